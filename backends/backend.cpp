@@ -16,6 +16,10 @@
 #include <sys/auxv.h>
 #endif
 
+#if !defined(THIMBLE_HAS_OWN_FLAGS) && !defined(__OPTIMIZE__)
+#error "Thimble is many times slower without optimisation: compile it with -O3"
+#endif
+
 namespace thimble::core {
 namespace {
 

@@ -5,6 +5,17 @@ if(CMAKE_SIZEOF_VOID_P EQUAL 4 AND CMAKE_SYSTEM_PROCESSOR MATCHES "86|AMD64")
 endif()
 # The arena's scratch memory holds different types in turn.
 add_compile_options(-fno-strict-aliasing)
+add_compile_definitions(THIMBLE_HAS_OWN_FLAGS)
+
+# A parent project's build type, or its lack of one, is about its own code. Unoptimised, the kernels
+# run many times the instructions.
+set(optimisation_by_default -O3)
+if(PROJECT_IS_TOP_LEVEL AND CMAKE_BUILD_TYPE MATCHES "^(Debug|Checked)$")
+  set(optimisation_by_default "")
+endif()
+if(NOT DEFINED THIMBLE_OPTIMISATION)
+  set(THIMBLE_OPTIMISATION ${optimisation_by_default})
+endif()
 
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wdouble-promotion
                     -Wno-missing-field-initializers)

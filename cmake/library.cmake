@@ -42,6 +42,7 @@ get_property(has_shared_libraries GLOBAL PROPERTY TARGET_SUPPORTS_SHARED_LIBS)
 function(thimble_objects name)
   add_library(${name} OBJECT ${ARGN})
   target_link_libraries(${name} PRIVATE thimble_internal)
+  target_compile_options(${name} PRIVATE ${THIMBLE_OPTIMISATION})
   set_target_properties(${name} PROPERTIES
     POSITION_INDEPENDENT_CODE ${has_shared_libraries}
     CXX_VISIBILITY_PRESET hidden
@@ -78,8 +79,11 @@ if(THIMBLE_POSIX)
     ${device_sources}
     runtime/posix/atomic_file.cpp
     runtime/posix/device.cpp
+    runtime/posix/file_stamp.cpp
     runtime/posix/file_storage.cpp
+    runtime/posix/file_watch.cpp
     runtime/posix/mapping.cpp
+    runtime/posix/output_kind.cpp
     runtime/posix/threads.cpp)
   target_link_libraries(thimble_posix_objects PRIVATE Threads::Threads)
   target_compile_definitions(thimble_posix_objects PRIVATE _FILE_OFFSET_BITS=64)

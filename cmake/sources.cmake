@@ -5,6 +5,7 @@ set(portable_sources
   codecs/kv_tile.cpp
   codecs/weights.cpp
   backends/head_codec.cpp
+  backends/known_answer.cpp
   backends/scalar/attend.cpp
   backends/scalar/encode.cpp
   backends/scalar/multiply.cpp
@@ -13,6 +14,7 @@ set(portable_sources
   runtime/api_prefix.cpp
   runtime/api_session.cpp
   runtime/container.cpp
+  runtime/file_changes.cpp
   runtime/status.cpp
   runtime/constraint/choices.cpp
   runtime/constraint/matcher.cpp
@@ -22,6 +24,8 @@ set(portable_sources
   runtime/kv/flash_storage.cpp
   runtime/kv/kv_quality.cpp
   runtime/kv/kv_setting.cpp
+  runtime/kv/model_check.cpp
+  runtime/kv/pinned_text.cpp
   runtime/kv/prefix_file.cpp
   runtime/kv/prefix_saver.cpp
   runtime/kv/sequence.cpp

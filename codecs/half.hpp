@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "codecs/exact_floats.hpp"
+
 namespace thimble::core {
 
 inline constexpr float kLargestF16 = 65504.0F;

@@ -14,9 +14,7 @@
 #include <numbers>
 #include <span>
 
-#if defined(__FAST_MATH__)
-#error "Thimble's arithmetic is exact: compile it without -ffast-math"
-#endif
+#include "codecs/exact_floats.hpp"
 
 namespace thimble::core {
 

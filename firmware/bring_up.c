@@ -60,7 +60,7 @@ int main(void) {
   do {
     obey(line, size);
     print("> ");
-  } while (read_line(line, sizeof line, &size));
+  } while (read_line(line, sizeof line, &size, NULL));
   print("\n");
   return 0;
 }

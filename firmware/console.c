@@ -4,7 +4,7 @@
 
 #include "firmware/board.h"
 
-enum { kCtrlC = 3, kCtrlD = 4, kDelete = 127, kTypeAhead = 256 };
+enum { kCtrlC = 3, kCtrlD = 4, kDelete = 127, kTypeAhead = 256, kIdleMs = 250 };
 
 /* A ring of what was typed while the image was busy. */
 static struct {
@@ -61,10 +61,15 @@ bool interrupted(void) {
   return false;
 }
 
-static int next_byte(void) {
+/* `idle` may be NULL. */
+static int next_byte(void (*idle)(void)) {
   int byte = 0;
   if (waiting.count == 0) {
-    while ((byte = board_get()) < 0) board_idle();
+    for (uint32_t since = board_clock_ms(); (byte = board_get()) < 0; board_idle()) {
+      if (idle == NULL || board_clock_ms() - since < kIdleMs) continue;
+      since = board_clock_ms();
+      idle();
+    }
     return byte;
   }
   byte = waiting.bytes[waiting.first];
@@ -75,10 +80,10 @@ static int next_byte(void) {
 }
 
 /* CR, LF and CR LF are each one '\n'. */
-static int next_key(void) {
+static int next_key(void (*idle)(void)) {
   static bool after_return;
-  int byte = next_byte();
-  if (after_return && byte == '\n') byte = next_byte();
+  int byte = next_byte(idle);
+  if (after_return && byte == '\n') byte = next_byte(idle);
   after_return = byte == '\r';
   return after_return ? '\n' : byte;
 }
@@ -89,9 +94,9 @@ static size_t without_last_character(const char* line, size_t size) {
   return last;
 }
 
-bool read_line(char* line, size_t capacity, size_t* size) {
+bool read_line(char* line, size_t capacity, size_t* size, void (*idle)(void)) {
   *size = 0;
-  for (int key = next_key(); key != '\n'; key = next_key()) {
+  for (int key = next_key(idle); key != '\n'; key = next_key(*size == 0 ? idle : NULL)) {
     if (key == kCtrlD && *size == 0) return false;
     if (key == kCtrlC) *size = 0;
     if (key == kCtrlC || key == kCtrlD) break;

@@ -41,6 +41,9 @@ done
 [[ ${#names[@]} -eq 2 && -n ${names[1]} ]] || refuse "Give a board and a model."
 board=${names[0]} model=${names[1]}
 [[ -f $root/firmware/boards/$board/board.sh ]] || refuse "There is no board named $board."
+if [[ -e $output ]] && ! [[ -f $output && (! -s $output || $(head -c 4 -- "$output" | tr -d '\0') == $'\x7fELF') ]]; then
+  refuse "$output exists and is not an ELF image; remove it or choose another name."
+fi
 [[ ! -e $model ]] || model=$(realpath -- "$model")
 
 preset="" packages=()
@@ -67,7 +70,12 @@ source "$root/firmware/boards/$board/board.sh"
 
 image=$root/build-$preset/bin/assistant.elf
 if [[ -n $output ]]; then
-  cp -- "$image" "$output"
+  # By a rename, so that a failure leaves the old image whole.
+  output=$(realpath -m -- "$output")
+  partial=$(mktemp "$output.XXXXXX")
+  trap 'rm -f -- "$partial"' EXIT
+  cp --preserve=mode -- "$image" "$partial"
+  mv -- "$partial" "$output"
 else
   exec "$root/firmware/boot.sh" "$board" "$image"
 fi

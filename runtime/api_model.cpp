@@ -151,6 +151,17 @@ thimble_status thimble_pool_describe(const thimble_pool* pool, thimble_pool_stat
   });
 }
 
+thimble_status thimble_pool_verify(thimble_pool* pool, bool* done, thimble_error* error) {
+  return answer(error, [&]() -> Status {
+    THIMBLE_TRY(require(pool, done));
+    ModelCheck& check = unwrap(pool)->engine.model_check;
+    *done = false;
+    THIMBLE_TRY(check.step());
+    *done = check.is_trusted() && check.is_between_rounds();
+    return {};
+  });
+}
+
 thimble_status thimble_tokenize(thimble_pool* pool, const char* text, size_t size,
                                 thimble_token* tokens, size_t capacity, size_t* count,
                                 thimble_error* error) {

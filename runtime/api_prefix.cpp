@@ -3,6 +3,7 @@
 
 #include "runtime/handles.hpp"
 #include "runtime/kv/flash_storage.hpp"
+#include "runtime/kv/pinned_text.hpp"
 #include "runtime/kv/storage_callbacks.hpp"
 
 using namespace thimble::core;  // NOLINT(google-build-using-namespace)
@@ -19,6 +20,25 @@ void thimble_pool_unpin(thimble_pool* pool) {
   if (pool == nullptr) return;
   unwrap(pool)->engine.saver.cancel();
   unwrap(pool)->engine.cache.unpin_all();
+}
+
+void thimble_pool_wipe(thimble_pool* pool) {
+  if (pool != nullptr) unwrap(pool)->engine.wipe();
+}
+
+thimble_status thimble_prefix_pinned(const void* data, size_t size, uint32_t number,
+                                     thimble_token* tokens, size_t capacity, size_t* count,
+                                     thimble_error* error) {
+  return answer(error, [&]() -> Status {
+    THIMBLE_TRY(require(data, count));
+    THIMBLE_TRY(require_data(tokens, capacity));
+    *count = 0;
+    std::span<const StoredRecord> blocks;
+    THIMBLE_TRY(PrefixFile::read_blocks({static_cast<const std::byte*>(data), size}, blocks));
+    *count = read_pinned_text(blocks, number, {tokens, capacity});
+    if (*count <= capacity) return {};
+    return {THIMBLE_BUFFER_TOO_SMALL, "the buffer holds too few tokens", *count, capacity};
+  });
 }
 
 thimble_status thimble_pool_attach(thimble_pool* pool, const void* data, size_t size,

@@ -52,7 +52,8 @@ struct Container {
 FileHeader make_header(const FileKind& kind, std::span<const std::byte> metadata,
                        uint64_t data_bytes);
 
-// Bytes after the end of the data are ignored: a flash partition is larger than its file.
+// Bytes after the end of the data are ignored: a flash partition is larger than its file. A
+// file that is cut short within its data is refused, but `container` then has what is left of it.
 Status open_container(const FileKind& kind, std::span<const std::byte> file, Container& container);
 
 }  // namespace thimble::core

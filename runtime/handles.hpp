@@ -67,7 +67,7 @@ THIMBLE_GROWS(thimble_options, trace_user, trace_user);
 THIMBLE_GROWS(thimble_plan, kv_bits_per_value, kv_bits_per_value);
 THIMBLE_GROWS(thimble_memory, kv_bytes, kv_bytes);
 THIMBLE_GROWS(thimble_pool_stats, refused_blocks, refused_blocks);
-THIMBLE_GROWS(thimble_request, seed, seed);
+THIMBLE_GROWS(thimble_request, seed, cache_owner);
 THIMBLE_GROWS(thimble_step, logits_hash, logits_hash);
 THIMBLE_GROWS(thimble_storage, abort, abort);
 THIMBLE_GROWS(thimble_flash, program, program);

@@ -9,7 +9,7 @@
  * Pointers A struct and its strings are read only during the call, unless a comment says otherwise.
  *          Callbacks and their `user` are kept. Names and details that come back are static.
  * Versions Later versions add functions, enum values, and fields at the end of structs that have a
- *          `struct_size`. They change nothing else, so expect values that are not listed here.
+ *          `struct_size`, so expect values that are not listed here.
  */
 #ifndef THIMBLE_H
 #define THIMBLE_H
@@ -82,7 +82,8 @@ typedef struct thimble_model {
 } thimble_model;
 
 /* Checks the metadata of a .thimble file, and reads no weights. `data` is 8-byte aligned (64 is
- * faster), and must stay valid and unchanged. */
+ * faster), and must stay valid. Memory of your own must stay unchanged too, but a file of
+ * thimble_map_file is watched. */
 THIMBLE_API thimble_status thimble_model_open(thimble_model* model, const void* data, size_t size,
                                               thimble_error* error);
 
@@ -240,6 +241,12 @@ typedef struct thimble_pool_stats {
 THIMBLE_API thimble_status thimble_pool_describe(const thimble_pool* pool,
                                                  thimble_pool_stats* stats, thimble_error* error);
 
+/* Checks the next MiB of the model again, and sets `*done` at the end of each round. Call it while
+ * idle, to catch rot. After THIMBLE_DAMAGED the arena's blocks are dropped, and steps and saves
+ * fail in the same way until the model is whole again. */
+THIMBLE_API thimble_status thimble_pool_verify(thimble_pool* pool, bool* done,
+                                               thimble_error* error);
+
 /* Plain text to tokens: no BOS, and a control token's spelling stays text. `*count` is set even
  * if `capacity` is too small. */
 THIMBLE_API thimble_status thimble_tokenize(thimble_pool* pool, const char* text, size_t size,
@@ -280,6 +287,12 @@ enum {
   THIMBLE_THINKING_OFF = 2
 };
 
+/* For `reserve_tokens`: `max_tokens`, but at most a quarter of what the system prompt leaves of the
+ * context. Any reserve that cannot be met is taken for this. */
+#define THIMBLE_RESERVE_SHARE 0xFFFFFFFFU
+/* For `logits_from`: reuse whatever is cached, and give rows only for the tokens after it. */
+#define THIMBLE_LOGITS_AFTER_REUSE 0xFFFFFFFFU
+
 typedef struct thimble_request {
   size_t struct_size;
   uint32_t max_tokens; /* to generate; 0 only evaluates the prompt */
@@ -290,7 +303,9 @@ typedef struct thimble_request {
   float repetition_penalty;   /* as in transformers: once for each distinct token in the window */
   uint32_t repetition_window; /* in tokens; 0 is the whole context */
 
-  const char* const* stop; /* copied: at most 16 strings, of 512 bytes in all */
+  /* Copied: at most 16 strings, of 512 bytes in all. They do not end a chat reply's thought, or a
+   * reply with a grammar. One that spells a control token stops at that token. */
+  const char* const* stop;
   uint32_t stop_count;
   bool ignore_end; /* do not stop at the model's end token */
   bool no_reuse;   /* evaluate the whole prompt, whatever is cached */
@@ -308,11 +323,16 @@ typedef struct thimble_request {
   size_t grammar_words;
 
   /* Optional: `logits_rows` rows of `vocabulary` floats. Each step fills it with the logits of the
-   * tokens that it evaluates from position `logits_from` on. */
+   * next tokens from position `logits_from` on, which are evaluated even if they are cached. After
+   * thimble_session_append, only tokens that the session had not evaluated get a row. */
   float* logits;
   uint32_t logits_rows, logits_from;
 
   uint64_t seed; /* of the sampler */
+
+  /* Any number that stands for a client. A request reuses only blocks that are pinned, are in the
+   * attached file, or were left by the same owner, so no hit tells it what another has sent. */
+  uint64_t cache_owner;
 } thimble_request;
 
 /* Fills in the model's own sampling settings, and no limit on length. */
@@ -335,7 +355,8 @@ typedef struct thimble_message {
 } thimble_message;
 
 /* Each of these ends the session's last request and starts one with the whole prompt, which is
- * copied. Whatever prefix of it is cached and validates is reused. */
+ * copied. Whatever prefix of it is cached and validates is reused. If a chat ends with the
+ * assistant's message, the reply goes on from that message. */
 THIMBLE_API thimble_status thimble_session_start_tokens(thimble_session* session,
                                                         const thimble_token* tokens, size_t count,
                                                         const thimble_request* request,
@@ -388,8 +409,8 @@ typedef struct thimble_step {
   uint64_t logits_hash;   /* of the raw logits that each generated token was drawn from */
 } thimble_step;
 
-/* Does a bounded piece of work: validates a few cached blocks, or evaluates one batch and perhaps
- * draws a token. To cancel, stop calling. After THIMBLE_CACHE_FULL the step may be tried again;
+/* Does a bounded piece of work: validates about a MiB, or evaluates one batch and perhaps draws a
+ * token. To cancel, stop calling. After THIMBLE_CACHE_FULL the step may be tried again;
  * any other error ends the request. */
 THIMBLE_API thimble_status thimble_session_step(thimble_session* session, thimble_step* step,
                                                 thimble_error* error);
@@ -411,7 +432,17 @@ THIMBLE_API void thimble_pool_unpin(thimble_pool* pool);
  * neither pinned nor held by another session. */
 THIMBLE_API void thimble_session_wipe(thimble_session* session);
 
+/* The same with no session, for when all of them are in use. */
+THIMBLE_API void thimble_pool_wipe(thimble_pool* pool);
+
 /* ---- Prefix files ---- */
+
+/* The tokens of a text that a prefix file pins, by its number from 0; `*count` is 0 past the last.
+ * It reads files of any model, KV format and arithmetic: to rebuild one that is refused, evaluate
+ * and pin each text, and save. `*count` is set even if `capacity` is too small. */
+THIMBLE_API thimble_status thimble_prefix_pinned(const void* data, size_t size, uint32_t number,
+                                                 thimble_token* tokens, size_t capacity,
+                                                 size_t* count, thimble_error* error);
 
 /* Uses a prefix file in place, instead of any before it; a size of 0 detaches. `data` is 8-byte
  * aligned and stays valid until then. A refused file is counted, and leaves none attached. */
@@ -444,7 +475,8 @@ enum {
   THIMBLE_SAVE_UNCHANGED = 2 /* the storage has every block already, so nothing was written */
 };
 
-/* Validates or writes about a MiB. Sessions may step in between. An error ends the save. */
+/* Validates or writes about a MiB. No new block is written until the whole model has been
+ * verified again. Sessions may step in between. An error ends the save. */
 THIMBLE_API thimble_status thimble_pool_save_step(thimble_pool* pool, thimble_save_state* state,
                                                   thimble_error* error);
 

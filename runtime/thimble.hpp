@@ -141,6 +141,8 @@ class Pool {
     return status;
   }
   void unpin() const { thimble_pool_unpin(pool_); }
+  void wipe() const { thimble_pool_wipe(pool_); }
+  Status verify_step(bool& done) const { return Status::of(thimble_pool_verify, pool_, &done); }
 
   [[nodiscard]] thimble_pool* get() const { return pool_; }
 

@@ -18,7 +18,9 @@ typedef struct thimble_mapping {
   size_t size;
 } thimble_mapping;
 
-/* Read-only. Replace a mapped file by renaming another over it, never by writing to it. */
+/* Read-only, and watched: if the file is written to or cut short, a pool notices at its next step
+ * and verifies it again before it goes on. For that it keeps a descriptor, a copy of a model's
+ * metadata, and a SIGBUS handler, which passes on the signals that are not for a mapped file. */
 THIMBLE_API thimble_status thimble_map_file(const char* path, thimble_mapping* mapping,
                                             thimble_error* error);
 
@@ -40,7 +42,9 @@ THIMBLE_API void thimble_threads_use(thimble_threads* threads, thimble_options* 
 
 THIMBLE_API void thimble_threads_destroy(thimble_threads* threads);
 
-/* The file need not exist. A save writes PATH.partial, syncs it and renames it over PATH. */
+/* The file need not exist, and is watched as by thimble_map_file. A save writes PATH.partial, syncs
+ * it and renames it over PATH. It fails with EEXIST if PATH is not a prefix file, or is a newer
+ * one. A file with any block that is not pinned can be read only by its owner. */
 THIMBLE_API thimble_status thimble_file_storage_open(const char* path, thimble_storage* storage,
                                                      thimble_error* error);
 

@@ -64,7 +64,7 @@ thimble_test(runtime
 thimble_test(accelerators
   accelerators/seam_test.cpp accelerators/self_test_test.cpp accelerators/simulators_test.cpp)
 target_link_libraries(accelerators_tests PRIVATE metal_simulator xdna_simulator)
-thimble_test(tools tools/calibrate_test.cpp tools/import_test.cpp)
+thimble_test(tools tools/calibrate_test.cpp tools/import_test.cpp tools/processors_test.cpp)
 
 add_subdirectory(schema)
 
@@ -77,6 +77,7 @@ endforeach()
 thimble_test(simulation $<TARGET_OBJECTS:simulation_objects>)
 thimble_test(prefix
   $<TARGET_OBJECTS:reuse_objects>
+  runtime/changing_files_test.cpp
   runtime/checkpoint_test.cpp
   runtime/file_storage_test.cpp
   runtime/prefix_damage_test.cpp
@@ -123,7 +124,7 @@ endfunction()
 thimble_mutant(fails_without_checksum simulation_objects runtime/kv/block_cache.cpp
   "== claimed.checksum" "|| true")
 thimble_mutant(fails_without_parent simulation_objects runtime/kv/block_cache.cpp
-  "candidate.parent != parent" "false")
+  "candidate.parent != place.parent" "false")
 thimble_mutant(fails_without_tokens simulation_objects runtime/kv/block_cache.cpp
   "tokens.begin(), tokens.end()).first" "tokens.begin(), tokens.end(), [](Token, Token) { return true; }).first")
 thimble_mutant(fails_without_descendants reuse_objects runtime/kv/block_cache.cpp

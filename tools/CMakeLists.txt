@@ -48,6 +48,9 @@ add_library(thimble_tools STATIC
   util/format.cpp
   util/hosted.cpp
   util/json.cpp
+  util/json_parser.cpp
+  util/output.cpp
+  util/processors.cpp
   util/progress.cpp)
 target_link_libraries(thimble_tools PUBLIC thimble::thimble thimble_internal PRIVATE ${THIMBLE_UTF8PROC})
 target_include_directories(thimble_tools SYSTEM PUBLIC ${THIMBLE_BOOST_DIR} PRIVATE ${THIMBLE_UTF8PROC_DIR})
@@ -58,10 +61,13 @@ add_executable(thimble_command
   cli/conversation.cpp
   cli/eval_commands.cpp
   cli/model_commands.cpp
+  cli/prefix_cache.cpp
   cli/prefix_commands.cpp
   cli/setup.cpp
   cli/text_commands.cpp
   hub/download.cpp
+  hub/hub_cache.cpp
+  hub/hub_settings.cpp
   hub/http.cpp
   hub/resolve.cpp)
 set_target_properties(thimble_command PROPERTIES OUTPUT_NAME thimble)

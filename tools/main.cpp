@@ -17,6 +17,13 @@ const CLI::Range& positive() {
   return range;
 }
 
+// As from a shell variable that is not set. It must not pass for a flag that was left out.
+const CLI::Validator& not_empty() {
+  static const CLI::Validator validator(
+      [](const std::string& value) { return value.empty() ? "it is empty" : ""; }, "");
+  return validator;
+}
+
 class Grammar {
  public:
   Grammar()
@@ -49,40 +56,54 @@ class Grammar {
  private:
   CLI::App& command(CLI::App& parent, const char* name, const char* description, Command action) {
     CLI::App& added = *parent.add_subcommand(name, description);
-    added.callback([this, action] { chosen_ = action; });
     RuntimeFlags& f = flags_.runtime;
     CLI::App& common = *added.add_option_group("Common");
-    common.add_option("-c,--ctx", f.context, "Context length in tokens")->check(positive());
-    common.add_option("--memory", f.memory,
-                      "The arena's size, such as 64M; alone, it picks the context");
-    common.add_option("-t,--threads", f.threads, "Default: the processors, up to 8")
+    common.add_option("-t,--threads", f.threads, "Default: the fast processors, up to 8")
         ->check(CLI::Range(1, 256));
-    common.add_option("--batch", f.batch, "Tokens evaluated in one step; default 32")
-        ->check(positive());
-    common
-        .add_option("--max-input", f.max_input_bytes, "The longest text in bytes; default 8 * ctx")
-        ->check(positive());
-    common
-        .add_option("--cache-tokens", f.cache_tokens,
-                    "KV positions in the arena; default sessions * ctx")
-        ->check(positive());
-    common
-        .add_option("--checkpoints", f.checkpoints,
-                    "Cached copies of a window's or recurrent state; default 3")
-        ->check(CLI::Range(0, 4096));
     common.add_option("--backend", f.backend, "Default: auto")
         ->check(CLI::IsMember({"auto", "scalar", "ssse3", "avx2", "avx2-plain", "avx2-vnni",
                                "avx512", "avx512-plain", "avx512-vbmi", "neon", "neon-plain",
                                "neon-sdot", "metal", "xdna"}));
-    common.add_option("--array-images", f.array_images,
-                      "The folder of XDNA's array images; default the installed one");
-    common.add_option("--kv-quant", f.kv,
-                      "auto (default), tq4, k5v3, f16, or mean bits such as 3.5");
-    common.add_option("--kv-layer", f.kv_layers, "Override layers: last=tq8, 0=f16, 3-5=k6v4")
-        ->allow_extra_args(false);
-    common.add_flag("--lock", f.lock, "Touch and lock the whole arena at start");
     common.add_flag("--json", flags_.json, "Print the result as JSON");
+
+    CLI::App& memory = *added.add_option_group("Memory");
+    memory.add_option("-c,--ctx", f.context, "Context length in tokens")->check(positive());
+    memory.add_option("--batch", f.batch, "Tokens evaluated in one step; default 32")
+        ->check(positive());
+    // A packed model serves any arena and any KV setting.
+    if (action != pack_command) {
+      add_arena(memory);
+      common.add_option("--array-images", f.array_images,
+                        "The folder of XDNA's array images; default the installed one");
+    }
+    added.callback([this, action, &memory] {
+      chosen_ = action;
+      const bool has_model = !flags_.runtime.model.empty() || flags_.paths.size() == 2;
+      for (const CLI::Option* option : memory.get_options()) {
+        if (!has_model && option->count() > 0)
+          throw CLI::RequiresError(option->get_name(), "MODEL");
+      }
+    });
     return added;
+  }
+
+  void add_arena(CLI::App& to) {
+    RuntimeFlags& f = flags_.runtime;
+    to.add_option("--memory", f.memory,
+                  "The arena's size, such as 64M; alone, it picks the context")
+        ->check(not_empty());
+    to.add_option("--max-input", f.max_input_bytes, "The longest text in bytes; default 8 * ctx")
+        ->check(positive());
+    to.add_option("--cache-tokens", f.cache_tokens,
+                  "KV positions in the arena; default sessions * ctx")
+        ->check(positive());
+    to.add_option("--checkpoints", f.checkpoints,
+                  "Cached copies of a window's or recurrent state; default 3")
+        ->check(CLI::Range(0, 4096));
+    to.add_option("--kv-quant", f.kv, "auto (default), tq4, k5v3, f16, or mean bits such as 3.5");
+    to.add_option("--kv-layer", f.kv_layers, "Override layers: last=tq8, 0=f16, 3-5=k6v4")
+        ->allow_extra_args(false);
+    to.add_flag("--lock", f.lock, "Touch and lock the whole arena at start");
   }
 
   CLI::App& model_command(CLI::App& parent, const char* name, const char* description,
@@ -134,7 +155,16 @@ class Grammar {
         ->check(CLI::Range(0.0, 1e4));
     to.add_option("--repeat-window", f.repetition_window,
                   "Tokens that the penalty sees; default all");
-    to.add_option("--seed", f.seed, "Default: random");
+    to.add_option_function<std::string>(
+          "--seed",
+          [&f](const std::string& text) {
+            if (text == "-1") return;
+            if (!CLI::detail::lexical_cast(text, f.seed.emplace())) {
+              throw CLI::ConversionError(text, "--seed");
+            }
+          },
+          "Default: -1, a random one")
+        ->type_name("INT");
     auto* thinking = to.add_flag_callback(
         "--thinking", [&f] { f.thinking = THIMBLE_THINKING_ON; },
         "Have a reasoning model think first; by default its template decides");
@@ -143,7 +173,8 @@ class Grammar {
           "Have a reasoning model answer at once")
         ->excludes(thinking);
     auto* cache =
-        to.add_option("--prefix-cache", f.prefix_cache, "Reuse this prefix file, and save to it");
+        to.add_option("--prefix-cache", f.prefix_cache, "Reuse this prefix file, and save to it")
+            ->check(not_empty());
     to.add_flag("--prefix-read-only", f.prefix_read_only, "Do not save to it")->needs(cache);
   }
 
@@ -174,13 +205,14 @@ class Grammar {
       add_constraint(*each);
       each->get_option("--thinking")->excludes("--json-schema")->excludes("--choice");
       GenerateFlags& f = flags_.generate;
-      each->add_option("--stop", f.stop, "End the reply at this text; may be repeated")
+      each->add_option("--stop", f.stop, "End a free answer at this text; may be repeated")
           ->allow_extra_args(false);
       each->add_flag("--ignore-end", f.ignore_end, "Go on past the model's end token")
           ->excludes("--json-schema")
           ->excludes("--choice");
       each->add_option("--logits", f.logits_file,
-                       "Write each evaluated token's logits to a .npy file");
+                       "Write each evaluated token's logits to a .npy file")
+          ->check(not_empty());
     }
     chat.add_flag("--drop-old-turns", flags_.generate.drop_old_turns,
                   "When the context is full, drop the oldest turns and keep the system prompt")
@@ -192,7 +224,9 @@ class Grammar {
         *app_.add_subcommand("grammar", "Compile a constraint to a C header, for firmware");
     grammar.callback([this] { chosen_ = grammar_command; });
     add_constraint(grammar);
-    grammar.add_option("-o,--output", flags_.output, "The header to write")->required();
+    grammar.add_option("-o,--output", flags_.output, "The header to write")
+        ->required()
+        ->check(not_empty());
     grammar.add_option("--name", flags_.grammar.name, "The array's name; default grammar");
     grammar.add_flag("--json", flags_.json, "Print the result as JSON");
   }
@@ -233,10 +267,13 @@ class Grammar {
   void add_models() {
     PackFlags& f = flags_.pack;
     CLI::App& pack = model_command(app_, "pack", "Convert and calibrate a model", pack_command);
-    pack.add_option("-o,--output", flags_.output, "The .thimble file to write")->required();
+    pack.add_option("-o,--output", flags_.output, "The .thimble file to write")
+        ->required()
+        ->check(not_empty());
     pack.add_option("--weights", f.weights, "Default: q8, or a GGUF file's own types")
         ->check(CLI::IsMember({"q4", "q5", "q6", "q8", "f16"}));
-    pack.add_option("--calibrate", f.calibrate, "Calibrate on this text, not the built-in one");
+    pack.add_option("--calibrate", f.calibrate, "Calibrate on this text, not the built-in one")
+        ->check(not_empty());
     pack.add_option("--chat-format", f.chat_format, "Default: auto, from the model's template")
         ->check(CLI::IsMember(chat_choices()));
     pack.add_option("--conditioning", f.conditioning,
@@ -244,12 +281,14 @@ class Grammar {
         ->check(CLI::IsMember({"none", "centre", "first-token", "all"}));
 
     CLI::App& plan = model_command(app_, "plan", "Show where every byte goes", plan_command);
-    plan.add_option("--header", flags_.header_file, "Write the plan as a C header");
+    plan.add_option("--header", flags_.header_file, "Write the plan as a C header")
+        ->check(not_empty());
     plan.add_option("--sessions", flags_.runtime.sessions, "Sessions in the arena; default 1")
         ->check(positive());
     CLI::App& doctor =
         command(app_, "doctor", "Report on this machine and, if given, a model", doctor_command);
-    doctor.add_option("MODEL", flags_.runtime.model, "A model to verify and report on");
+    doctor.add_option("MODEL", flags_.runtime.model, "A model to verify and report on")
+        ->check(not_empty());
     doctor.add_flag("--self-test", flags_.self_test,
                     "Compare each backend that is here, or that of --backend, with scalar");
   }
@@ -296,7 +335,9 @@ class Grammar {
     CLI::App& build = model_command(
         prefix, "build", "Evaluate a prompt's start and save it, pinned", prefix_build_command);
     add_prompt(build);
-    build.add_option("-o,--output", flags_.output, "The prefix file to write")->required();
+    build.add_option("-o,--output", flags_.output, "The prefix file to write")
+        ->required()
+        ->check(not_empty());
     for (CLI::App* each :
          {&command(prefix, "inspect", "Show what a prefix file holds", prefix_inspect_command),
           &command(prefix, "verify", "Check every block, and that it fits MODEL",

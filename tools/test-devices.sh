@@ -18,7 +18,7 @@ build() {
   cmake --build --preset "$1" -j "$jobs"
 }
 
-tools/install-deps.sh python3-venv git pkg-config dpkg-dev file qemu-user qemu-system-arm \
+tools/install-deps.sh python3-venv git clang pkg-config dpkg-dev file qemu-user qemu-system-arm \
   g++-aarch64-linux-gnu g++-arm-linux-gnueabihf picolibc-aarch64-linux-gnu \
   gcc-arm-none-eabi libstdc++-arm-none-eabi-dev picolibc-arm-none-eabi
 build release

@@ -77,9 +77,10 @@ void quantize(std::span<const float> values, ActivationBlock* blocks) {
     ActivationBlock& block = blocks[i];
     block.scale =
         quantize_symmetric(values.subspan(i * kBlockColumns, kBlockColumns), 127, block.codes);
-    const auto* middle = block.codes.cbegin() + kBlockColumns / 2;
-    block.first_sum = std::accumulate(block.codes.cbegin(), middle, int32_t{0});
-    block.sum = std::accumulate(middle, block.codes.cend(), block.first_sum);
+    const auto first = std::span(block.codes).first<kBlockColumns / 2>();
+    const auto second = std::span(block.codes).last<kBlockColumns / 2>();
+    block.first_sum = std::accumulate(first.begin(), first.end(), int32_t{0});
+    block.sum = std::accumulate(second.begin(), second.end(), block.first_sum);
   }
 }
 

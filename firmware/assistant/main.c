@@ -36,15 +36,25 @@ static void answer(Assistant* a, const char* question, size_t size) {
   }
 }
 
+static Assistant assistant;
+
+/* Flash rots. An image that finds its model damaged stops, as it would refuse to start. */
+static void verify_a_part(void) {
+  bool done = false;
+  if (!thimble_pool_verify(assistant.pool, &done, &assistant.error)) return;
+  complain(&assistant, "\nmodel");
+  print("refusing to go on\n");
+  board_halt(HALT_REFUSED);
+}
+
 int main(void) {
-  static Assistant assistant;
   static char line[THIMBLE_PLAN_MAX_INPUT_BYTES];
   if (!boot(&assistant)) {
     print("refusing to start\n");
     return HALT_REFUSED;
   }
   print("Ask a question. Ctrl-C stops an answer, and Ctrl-D halts.\n> ");
-  for (size_t size = 0; read_line(line, sizeof line, &size); print("> ")) {
+  for (size_t size = 0; read_line(line, sizeof line, &size, verify_a_part); print("> ")) {
     if (size > sizeof line) {
       print("error: the question has %zu bytes, and the most is %zu\n", size, sizeof line);
     } else if (size > 0) {

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
+
+#include "runtime/file_changes.hpp"
 
 namespace thimble::core {
 namespace {
@@ -23,14 +26,15 @@ Status refusal_status(thimble_refusal refusal) {
 }  // namespace
 
 BlockCache::BlockCache(const CacheIdentity& identity, TileRegion<std::byte> arena, uint32_t states,
-                       uint32_t file_blocks, Layout& layout)
+                       uint32_t checkpoints, uint32_t file_blocks, Layout& layout)
     : identity_(&identity),
       fingerprint_(identity.fingerprint()),
       arena_(arena),
       slots_(layout.take<Slot>(arena.capacity + states)),
-      lost_pins_(layout.take<uint64_t>(arena.capacity + states)),
+      checkpoints_(checkpoints),
+      lost_pins_(layout.take<LostPin>(arena.capacity + states)),
       marks_(layout.take<FileMark>(file_blocks)) {
-  static_assert(sizeof(Slot) == 168 && sizeof(FileMark) == 1);
+  static_assert(sizeof(Slot) == 176 && sizeof(LostPin) == 24 && sizeof(FileMark) == 1);
 }
 
 void BlockCache::reset() { std::fill(slots_.begin(), slots_.end(), Slot{}); }
@@ -66,22 +70,23 @@ bool BlockCache::is_pinned(BlockRef block) const {
          (block.in_file() ? marks_[block.number()].pinned : slots_[block.number()].pinned);
 }
 
-BlockCache::Match BlockCache::find(uint64_t parent, uint32_t index,
-                                   std::span<const Token> tokens) const {
-  return search(false, parent, index, tokens);
+BlockCache::Match BlockCache::find(const Place& place, std::span<const Token> tokens) const {
+  return search(false, place, tokens);
 }
 
-BlockCache::Match BlockCache::find_checkpoint(uint64_t parent, uint32_t index,
+BlockCache::Match BlockCache::find_checkpoint(const Place& place,
                                               std::span<const Token> tokens) const {
-  return search(true, parent, index, tokens);
+  return search(true, place, tokens);
 }
 
-BlockCache::Match BlockCache::search(bool checkpoints, uint64_t parent, uint32_t index,
+BlockCache::Match BlockCache::search(bool checkpoints, const Place& place,
                                      std::span<const Token> tokens) const {
   Match best;
   const auto consider = [&](BlockRef block) {
     const BlockRecord& candidate = record(block);
-    if (candidate.parent != parent || candidate.index != index || !is_sealed(block)) return;
+    if (candidate.parent != place.parent || candidate.index != place.index) return;
+    const bool is_shared = block.in_file() || is_pinned(block);
+    if (!is_sealed(block) || (!is_shared && slots_[block.number()].owner != place.owner)) return;
     const auto held = std::span(candidate.tokens).first(std::min(candidate.count, kBlockTokens));
     const auto common = static_cast<uint32_t>(
         std::mismatch(held.begin(), held.end(), tokens.begin(), tokens.end()).first - held.begin());
@@ -106,18 +111,50 @@ bool BlockCache::validate(BlockRef block) {
   ++refused_[THIMBLE_REFUSAL_CHECKSUM];
   ++epoch_;
   refuse(block);
+  if (block.in_file() && !is_auditing()) audited_ = 0;
   // A checkpoint is checked as it is copied, and nothing is ever computed from it in place.
   if (is_checkpoint(block)) return false;
   refuse_descendants(claimed);
   return false;
 }
 
-void BlockCache::refuse(BlockRef block) {
-  const auto lost = lost_pins_.first(lost_pin_count_);
-  if (is_pinned(block) && lost.size() < lost_pins_.size() &&
-      std::find(lost.begin(), lost.end(), record(block).checksum) == lost.end()) {
-    lost_pins_[lost_pin_count_++] = record(block).checksum;
+void BlockCache::refuse_arena() {
+  ++epoch_;
+  for (uint32_t i = 0; i < slots_.size(); ++i) {
+    if (slots_[i].state != State::kFree) refuse(BlockRef::arena(i));
   }
+}
+
+uint32_t BlockCache::audit_step() {
+  uint32_t refused = 0;
+  for (size_t bytes = 0; is_auditing() && bytes < kStepBytes; ++audited_) {
+    const BlockRef block = BlockRef::file(audited_);
+    if (!is_pinned(block)) continue;
+    if (!validate(block)) ++refused;
+    bytes += bytes_of(block);
+  }
+  return refused;
+}
+
+bool BlockCache::notice_change() {
+  if (attached_ == nullptr) return false;
+  const uint64_t before = std::exchange(file_changes_, count_file_changes(attached_));
+  if (file_changes_ == before) return false;
+  ++epoch_;
+  ++file_epoch_;
+  return true;
+}
+
+void BlockCache::lose_pin(const BlockRecord& lost, bool of_checkpoint) {
+  const auto known = lost_pins();
+  const auto is_same = [&](const LostPin& pin) { return pin.checksum == lost.checksum; };
+  if (known.size() == lost_pins_.size() || std::any_of(known.begin(), known.end(), is_same)) return;
+  lost_pins_[lost_pin_count_++] = {lost.checksum, lost.parent,
+                                   lost.index * kBlockTokens + lost.count, of_checkpoint};
+}
+
+void BlockCache::refuse(BlockRef block) {
+  if (is_pinned(block)) lose_pin(record(block), is_checkpoint(block));
   if (block.in_file()) {
     marks_[block.number()].refused = true;
     return;
@@ -202,6 +239,15 @@ std::optional<BlockRef> BlockCache::allocate(std::optional<BlockRef> near) {
   return claim({0, arena_.capacity}, near && !near->in_file() ? near->number() + 1 : 0, true);
 }
 
+std::optional<BlockRef> BlockCache::allocate_copy(BlockRef source) {
+  const std::optional<BlockRef> copy = allocate(source);
+  if (!copy) return std::nullopt;
+  identity_->format.for_each_tile([&](const TileFormat&, TileSlot slot) {
+    std::memcpy(open_tile(*copy, slot), tile(source, slot), slot.bytes);
+  });
+  return copy;
+}
+
 std::optional<BlockRef> BlockCache::allocate_state(std::span<const std::byte> source) {
   const std::optional<BlockRef> claimed =
       claim({arena_.capacity, arena_blocks()}, 0, source.empty());
@@ -230,11 +276,10 @@ std::optional<BlockRef> BlockCache::reopen(BlockRef source, uint32_t rows) {
   const bool is_ours = is_only_ours(source);
   // A copy keeps the source for others, unless the new block will contain it or there is no room.
   std::optional<BlockRef> target;
-  if (!is_ours || rows < record(source).count) target = allocate(source);
+  if (!is_ours || rows < record(source).count) target = allocate_copy(source);
   if (!target && !is_ours) return std::nullopt;
   const BlockRef opened = target.value_or(source);
   identity_->format.for_each_tile([&](const TileFormat& format, TileSlot slot) {
-    if (target) std::memcpy(open_tile(opened, slot), tile(source, slot), slot.bytes);
     if (rows < record(source).count) clear_rows(format, rows, open_tile(opened, slot));
   });
   if (target) release(source);
@@ -243,21 +288,24 @@ std::optional<BlockRef> BlockCache::reopen(BlockRef source, uint32_t rows) {
   return opened;
 }
 
-void BlockCache::seal(BlockRef block, uint64_t parent, uint32_t index,
-                      std::span<const Token> tokens) {
+void BlockCache::seal(BlockRef block, const Place& place, std::span<const Token> tokens) {
   Slot& slot = slots_[block.number()];
-  slot.record = {0, parent, index, static_cast<uint32_t>(tokens.size()), {}};
+  slot.owner = place.owner;
+  slot.record = {0, place.parent, place.index, static_cast<uint32_t>(tokens.size()), {}};
   std::copy(tokens.begin(), tokens.end(), slot.record.tokens.begin());
   slot.record.checksum = block_checksum(*identity_, slot.record, region(block), block.number());
   for (Slot& twin : slots_) {
     if (twin.state != State::kSealed || twin.holders > 0 || twin.record != slot.record) continue;
+    if (!twin.pinned && twin.owner != slot.owner) continue;
     slot.pinned |= twin.pinned;
     twin.pinned = false;
     twin.state = State::kFree;
   }
   const auto lost = lost_pins_.first(lost_pin_count_);
-  const auto kept = std::remove(lost.begin(), lost.end(), slot.record.checksum);
-  slot.pinned |= kept != lost.end();
+  const auto kept = std::remove_if(lost.begin(), lost.end(), [&](const LostPin& pin) {
+    return pin.checksum == slot.record.checksum;
+  });
+  if (kept != lost.end()) slot.pinned |= !is_checkpoint(block) || pinned_states() < checkpoints_;
   lost_pin_count_ = static_cast<size_t>(kept - lost.begin());
   slot.state = State::kSealed;
 }
@@ -280,6 +328,10 @@ uint32_t BlockCache::pinned_states() const {
   const auto states = slots_.subspan(arena_.capacity);
   return static_cast<uint32_t>(
       std::count_if(states.begin(), states.end(), [](const Slot& slot) { return slot.pinned; }));
+}
+
+size_t BlockCache::bytes_of(BlockRef block) const {
+  return is_checkpoint(block) ? state(block).size() : identity_->format.block_bytes();
 }
 
 void BlockCache::wipe() {
@@ -312,12 +364,17 @@ Status BlockCache::attach(std::span<const std::byte> file) {
   }
   attached_ = file.data();
   file_ = opened;
+  file_changes_ = count_file_changes(attached_);
+  audited_ = static_cast<uint32_t>(file_.records.size());
+  uint32_t repairs = 0;
   for (uint32_t i = 0; i < file_.records.size(); ++i) {
     const StoredRecord& stored = file_.records[i];
-    marks_[i] = {false, (stored.flags & StoredRecord::kPinned) != 0};
-    if (stored.intact()) continue;
+    marks_[i] = {!stored.intact(), stored.is_pinned()};
+    if (!marks_[i].refused) continue;
     ++refused_[THIMBLE_REFUSAL_CHECKSUM];
-    refuse(BlockRef::file(i));
+    const StoredRecord meant =
+        ++repairs <= kMostRepairs ? stored.repaired().value_or(stored) : stored;
+    if (meant.is_pinned()) lose_pin(meant.block, is_checkpoint(BlockRef::file(i)));
   }
   return {};
 }

@@ -32,6 +32,16 @@ uint64_t record_checksum(const StoredRecord& record) {
   return checksum_of(record.block, checksum_of(record.flags));
 }
 
+Status read_metadata(const Container& container, const schema::Prefix*& stored) {
+  flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(container.metadata.data()),
+                                 container.metadata.size());
+  if (container.metadata.empty() || !schema::VerifyPrefixBuffer(verifier)) {
+    return damaged("the prefix file's metadata is malformed");
+  }
+  stored = schema::GetPrefix(container.metadata.data());
+  return {};
+}
+
 }  // namespace
 
 StoredRecord StoredRecord::make(const BlockRecord& block, bool pinned) {
@@ -44,15 +54,36 @@ bool StoredRecord::intact() const {
   return checksum == record_checksum(*this) && block.count >= 1 && block.count <= kBlockTokens;
 }
 
+std::optional<StoredRecord> StoredRecord::repaired() const {
+  StoredRecord tried = *this;
+  for (std::byte& byte : std::as_writable_bytes(std::span(&tried, 1))) {
+    for (unsigned bit = 0; bit < 8; ++bit) {
+      byte ^= std::byte{1} << bit;
+      if (tried.intact()) return tried;
+      byte ^= std::byte{1} << bit;
+    }
+  }
+  return std::nullopt;
+}
+
+Status PrefixFile::read_blocks(std::span<const std::byte> file,
+                               std::span<const StoredRecord>& blocks) {
+  Container container;
+  const Status status = open_container(kPrefixFile, file, container);
+  if (!status.ok() && container.metadata.empty()) return status;
+  const schema::Prefix* stored = nullptr;
+  THIMBLE_TRY(read_metadata(container, stored));
+  blocks = {reinterpret_cast<const StoredRecord*>(container.data.data()),
+            std::min<size_t>(stored->blocks(), container.data.size() / sizeof(StoredRecord))};
+  return {};
+}
+
 Status PrefixFile::open(std::span<const std::byte> file) {
   Container container;
   THIMBLE_TRY(open_container(kPrefixFile, file, container));
-  flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(container.metadata.data()),
-                                 container.metadata.size());
-  if (container.metadata.empty() || !schema::VerifyPrefixBuffer(verifier)) {
-    return damaged("the prefix file's metadata is malformed");
-  }
-  const schema::Prefix& stored = *schema::GetPrefix(container.metadata.data());
+  const schema::Prefix* metadata = nullptr;
+  THIMBLE_TRY(read_metadata(container, metadata));
+  const schema::Prefix& stored = *metadata;
   const uint32_t blocks = stored.blocks();
   const uint64_t count = uint64_t{blocks} + stored.checkpoints();
   const uint64_t states_at = records_bytes(count) + blocks * stored.block_bytes();

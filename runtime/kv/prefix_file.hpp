@@ -8,6 +8,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 
 #include "runtime/container.hpp"
@@ -24,8 +25,15 @@ struct StoredRecord {
 
   static StoredRecord make(const BlockRecord& block, bool pinned);
   [[nodiscard]] bool intact() const;
+  [[nodiscard]] bool is_pinned() const { return (flags & kPinned) != 0; }
+  // What a record that is not intact said, if only one bit is wrong. It tries every bit, and is for
+  // learning which text was pinned: the block itself is never reused.
+  [[nodiscard]] std::optional<StoredRecord> repaired() const;
 };
 static_assert(sizeof(StoredRecord) == 168);
+
+// More damage than this is not the odd flipped bit, and trying to repair it would only take time.
+inline constexpr uint32_t kMostRepairs = 8;
 
 constexpr uint64_t records_bytes(uint64_t records) {
   return round_up<uint64_t>(records * sizeof(StoredRecord), kFileAlignment);
@@ -46,6 +54,9 @@ struct PrefixFile {
   TileRegion<const std::byte> tiles;
 
   Status open(std::span<const std::byte> file);
+  // Only the records of the blocks. They come first, so a file that is cut short may still have
+  // them all.
+  static Status read_blocks(std::span<const std::byte> file, std::span<const StoredRecord>& blocks);
   // THIMBLE_REFUSAL_NONE if its blocks were made under this identity.
   [[nodiscard]] thimble_refusal compare(const CacheIdentity& identity) const;
 };

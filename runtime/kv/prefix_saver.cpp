@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 namespace thimble::core {
 namespace {
-
-constexpr size_t kStepBytes = size_t{1} << 20U;
 
 Status storage_status(int32_t result, const char* detail) {
   if (result == 0) return {};
@@ -87,7 +86,9 @@ Status PrefixSaver::start(const thimble_storage& storage, const Sequence* chain)
   }
   storage_ = storage;
   phase_ = Phase::kValidating;
+  model_verified_at_ = model_->after_a_round();
   epoch_ = cache_->epoch();
+  file_epoch_ = cache_->file_epoch();
   return {};
 }
 
@@ -113,9 +114,13 @@ void PrefixSaver::drop_refused() {
       room_[kept++] = entry;
     }
   }
-  if (kept == count_) return;
+  if (std::exchange(count_, kept) != kept) start_again();
+}
+
+void PrefixSaver::start_again() {
   if (phase_ == Phase::kWriting) storage_.abort(storage_.user);
-  count_ = kept;
+  model_verified_at_ = model_->after_a_round();
+  file_epoch_ = cache_->file_epoch();
   phase_ = Phase::kValidating;
   done_ = 0;
 }
@@ -126,18 +131,16 @@ bool PrefixSaver::is_stored() const {
   const auto records = cache_->file().records;
   if (only_pinned_ && records.size() != count_) return false;
   for (uint32_t i = 0; i < records.size(); ++i) {
-    const bool was_pinned = (records[i].flags & StoredRecord::kPinned) != 0;
     // With only pinned blocks the entries decide, as a pin may now be on a twin in the arena.
     if (cache_->is_refused(BlockRef::file(i)) ||
-        (was_pinned && !only_pinned_ && !cache_->is_pinned(BlockRef::file(i)))) {
+        (records[i].is_pinned() && !only_pinned_ && !cache_->is_pinned(BlockRef::file(i)))) {
       return false;
     }
   }
   const auto all = entries();
   return std::all_of(all.begin(), all.end(), [&](const Entry& entry) {
     return std::any_of(records.begin(), records.end(), [&](const StoredRecord& record) {
-      return record.block == cache_->record(entry.block) &&
-             (!entry.pinned || (record.flags & StoredRecord::kPinned) != 0);
+      return record.block == cache_->record(entry.block) && (!entry.pinned || record.is_pinned());
     });
   });
 }
@@ -187,7 +190,9 @@ Status PrefixSaver::write_data() {
     if (!next.empty()) THIMBLE_TRY(append(next));
     bytes += next.size();
   }
-  return done_ < parts ? Status{} : commit();
+  if (done_ < parts) return {};
+  // If tiles were copied from a file that was changing, the next step starts again.
+  return cache_->notice_change() ? Status{} : commit();
 }
 
 Status PrefixSaver::commit() {
@@ -204,6 +209,8 @@ Status PrefixSaver::commit() {
 }
 
 Status PrefixSaver::advance(thimble_save_state& state) {
+  cache_->notice_change();
+  if (file_epoch_ != cache_->file_epoch()) start_again();
   if (epoch_ != cache_->epoch()) drop_refused();
   if (phase_ == Phase::kWriting) {
     THIMBLE_TRY(write_data());
@@ -215,13 +222,19 @@ Status PrefixSaver::advance(thimble_save_state& state) {
     state = THIMBLE_SAVE_UNCHANGED;
     return {};
   }
+  if (done_ == count_) {
+    // A save that adds no block only forgets, which a damaged model must not prevent.
+    const auto all = entries();
+    const bool adds_blocks =
+        std::any_of(all.begin(), all.end(), [](const Entry& e) { return !e.block.in_file(); });
+    return adds_blocks && model_->passed() < model_verified_at_ ? model_->step() : begin_file();
+  }
   for (size_t bytes = 0; done_ < count_ && bytes < kStepBytes; ++done_) {
     const BlockRef block = room_[static_cast<size_t>(done_)].block;
     if (!cache_->validate(block)) return {};
-    bytes += cache_->is_checkpoint(block) ? cache_->state(block).size()
-                                          : cache_->identity().format.block_bytes();
+    bytes += cache_->bytes_of(block);
   }
-  return done_ < count_ ? Status{} : begin_file();
+  return {};
 }
 
 Status PrefixSaver::step(thimble_save_state& state) {

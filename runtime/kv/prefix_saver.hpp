@@ -1,11 +1,13 @@
 // Writes blocks to storage as a prefix file, in bounded steps.
 //
-// It chooses the blocks, holds them so that they stay, validates each, and only then writes, so a
-// damaged block never replaces a good file. If a block is refused meanwhile it starts again.
+// It chooses the blocks, holds them so that they stay, validates each, verifies the model that they
+// were computed from, and only then writes, so a damaged block never replaces a good file. If a
+// block is refused meanwhile it starts again.
 #pragma once
 
 #include <span>
 
+#include "runtime/kv/model_check.hpp"
 #include "runtime/kv/sequence.hpp"
 
 namespace thimble::core {
@@ -13,8 +15,8 @@ namespace thimble::core {
 class PrefixSaver {
  public:
   PrefixSaver() = default;
-  PrefixSaver(BlockCache& cache, uint32_t file_blocks, Layout& layout)
-      : cache_(&cache), room_(layout.take<Entry>(file_blocks)) {}
+  PrefixSaver(BlockCache& cache, ModelCheck& model, uint32_t file_blocks, Layout& layout)
+      : cache_(&cache), model_(&model), room_(layout.take<Entry>(file_blocks)) {}
 
   // Saves the pinned blocks and the sealed ones of `chain`, with its checkpoints. With no chain, a
   // file that has any other block counts as changed, so that such a save never leaves a visitor's
@@ -37,6 +39,7 @@ class PrefixSaver {
   [[nodiscard]] uint32_t blocks() const;  // the entries that are not checkpoints, which come first
   Status add(BlockRef block);
   void drop_refused();
+  void start_again();
   [[nodiscard]] bool is_stored() const;
   Status begin_file();
   Status write_data();
@@ -45,6 +48,8 @@ class PrefixSaver {
   Status advance(thimble_save_state& state);
 
   BlockCache* cache_ = nullptr;
+  ModelCheck* model_ = nullptr;
+  uint64_t model_verified_at_ = 0;  // of ModelCheck::passed
   std::span<Entry> room_;
   size_t count_ = 0;
   thimble_storage storage_{};
@@ -52,6 +57,7 @@ class PrefixSaver {
   Phase phase_ = Phase::kIdle;
   uint64_t done_ = 0;  // entries validated; or tiles written, and then pieces of states
   uint64_t epoch_ = 0;
+  uint64_t file_epoch_ = 0;
 };
 
 }  // namespace thimble::core

@@ -12,6 +12,7 @@ std::span<Token> Sequence::restart() {
 
 bool Sequence::is_stale() const {
   if (epoch_ == cache_->epoch()) return false;
+  if (state_ && cache_->is_refused(*state_)) return true;
   const auto held = blocks();
   return std::any_of(held.begin(), held.end(), [&](BlockRef block) {
     return (block.in_file() && file_epoch_ != cache_->file_epoch()) || cache_->is_refused(block);
@@ -39,8 +40,10 @@ void Sequence::rewind() {
   file_epoch_ = cache_->file_epoch();
 }
 
-uint64_t Sequence::parent_of(uint32_t index) const {
-  return index == 0 ? cache_->fingerprint() : cache_->record(blocks_[index - 1]).checksum;
+BlockCache::Place Sequence::place_of(uint32_t index) const {
+  const uint64_t parent =
+      index == 0 ? cache_->fingerprint() : cache_->record(blocks_[index - 1]).checksum;
+  return {parent, index, owner_};
 }
 
 Sequence::Stop Sequence::last_checkpoint(uint32_t limit) const {
@@ -51,10 +54,10 @@ Sequence::Stop Sequence::last_checkpoint(uint32_t limit) const {
     const bool is_held = index < std::min(held_, position_ / kBlockTokens);
     const BlockCache::Match block =
         is_held ? BlockCache::Match{blocks_[index], static_cast<uint32_t>(wanted.size())}
-                : cache_->find(parent, index, wanted);
+                : cache_->find({parent, index, owner_}, wanted);
     if (block.tokens == 0) break;
     const BlockCache::Match found =
-        cache_->find_checkpoint(parent, index, wanted.first(block.tokens));
+        cache_->find_checkpoint({parent, index, owner_}, wanted.first(block.tokens));
     if (found.tokens > 0) stop = {found.block, stop.matched + found.tokens, stop.matched};
     stop.matched += block.tokens;
     parent = cache_->record(block.block).checksum;
@@ -79,7 +82,7 @@ Sequence::Reuse Sequence::take_state() {
   if (position_ == 0) return Reuse::kDone;
   const uint32_t index = (position_ - 1) / kBlockTokens;
   const auto tail = tokens_.first(position_).subspan(size_t{index} * kBlockTokens);
-  const BlockCache::Match found = cache_->find_checkpoint(parent_of(index), index, tail);
+  const BlockCache::Match found = cache_->find_checkpoint(place_of(index), tail);
   const bool is_there = found.tokens == tail.size();
   const bool is_valid = is_there && cache_->validate(found.block);
   if (is_valid) {
@@ -98,7 +101,7 @@ Sequence::Reuse Sequence::take_state() {
 
 Sequence::Reuse Sequence::take_block(uint32_t limit) {
   const auto wanted = tokens_.subspan(position_, std::min(kBlockTokens, limit - position_));
-  const BlockCache::Match match = cache_->find(parent_of(held_), held_, wanted);
+  const BlockCache::Match match = cache_->find(place_of(held_), wanted);
   if (match.tokens == 0) return Reuse::kDone;
   if (!cache_->validate(match.block)) return Reuse::kRefused;
   // It holds nothing of an earlier file, or it would have been rewound.
@@ -136,7 +139,7 @@ Status Sequence::reserve(uint32_t count) {
 
 void Sequence::seal(BlockRef block, uint32_t index) {
   const uint32_t first = index * kBlockTokens;
-  cache_->seal(block, parent_of(index), index,
+  cache_->seal(block, place_of(index),
                tokens_.subspan(first, std::min(kBlockTokens, position_ - first)));
 }
 
@@ -151,6 +154,32 @@ void Sequence::checkpoint() {
   if (checkpoints_ == 0) return;
   if (const std::optional<BlockRef> copy = cache_->allocate_state(state())) {
     seal(*copy, (position_ - 1) / kBlockTokens);
+    cache_->release(*copy);
+  }
+}
+
+uint32_t Sequence::next_lost_pin() const {
+  uint32_t next = kMaxContext;
+  for (const BlockCache::LostPin& pin : cache_->lost_pins()) {
+    if (pin.end > position_) next = std::min(next, pin.end);
+  }
+  return next;
+}
+
+void Sequence::restore_lost_pins() {
+  const uint32_t index = (position_ - 1) / kBlockTokens;
+  const auto is_lost = [&](bool is_checkpoint) {
+    const auto lost = cache_->lost_pins();
+    return std::any_of(lost.begin(), lost.end(), [&](const BlockCache::LostPin& pin) {
+      return pin.end == position_ && pin.is_checkpoint == is_checkpoint &&
+             pin.parent == place_of(index).parent;
+    });
+  };
+  if (is_lost(true)) checkpoint();
+  // A full block has just been sealed.
+  if (position_ % kBlockTokens == 0 || !is_lost(false)) return;
+  if (const std::optional<BlockRef> copy = cache_->allocate_copy(blocks_[index])) {
+    seal(*copy, index);
     cache_->release(*copy);
   }
 }

@@ -37,6 +37,8 @@ class Sequence {
   // Drops the blocks and the tokens, and returns the room for a new prompt.
   std::span<Token> restart();
   void set_length(uint32_t length) { length_ = length; }
+  // The request's `cache_owner`.
+  void set_owner(uint64_t owner) { owner_ = owner; }
   void push(Token token) { tokens_[length_++] = token; }
 
   // True if a block that it holds was refused, or lay in a file that is no longer attached.
@@ -54,6 +56,10 @@ class Sequence {
   void advance(uint32_t count);
   // Caches a copy of the state, if there is room.
   void checkpoint();
+  // The first position after this one at which a pinned block or checkpoint was lost.
+  [[nodiscard]] uint32_t next_lost_pin() const;
+  // Seals a copy of whatever was lost at this position, which the cache then pins again.
+  void restore_lost_pins();
   // Seals a partly filled last block and the state, so that others can find them.
   void finish();
   // Gives back those two, so that `reuse_block` validates them and opens them again.
@@ -85,7 +91,7 @@ class Sequence {
 
   // The furthest, up to `limit`, that has all the blocks before it. Nothing is validated.
   [[nodiscard]] Stop last_checkpoint(uint32_t limit) const;
-  [[nodiscard]] uint64_t parent_of(uint32_t index) const;
+  [[nodiscard]] BlockCache::Place place_of(uint32_t index) const;
   Reuse take_block(uint32_t limit);
   Reuse take_state();
   void seal(BlockRef block, uint32_t index);
@@ -105,6 +111,7 @@ class Sequence {
   uint32_t length_ = 0;
   uint32_t position_ = 0;
   uint32_t held_ = 0;
+  uint64_t owner_ = 0;
   uint64_t epoch_ = 0;  // the cache's, when the chain was begun
   uint64_t file_epoch_ = 0;
 };

@@ -5,6 +5,7 @@
 
 #include "codecs/checksum.hpp"
 #include "runtime/container.hpp"
+#include "runtime/file_changes.hpp"
 #include "runtime/model/schema.hpp"
 
 namespace thimble::core {
@@ -140,7 +141,9 @@ Status Model::open(std::span<const std::byte> bytes) {
     return kNewerArchitecture;
   }
   data_ = container.data;
-  verified_bytes_ = 0;
+  data_checksums_ = reinterpret_cast<const std::byte*>(stored.data_checksums()->Data());
+  verified_parts_ = 0;
+  changes_at_open = count_file_changes(bytes.data());
   architecture = kArchitectures[static_cast<size_t>(stored.architecture())];
   THIMBLE_TRY(read_shape());
   identity = container.checksum;
@@ -187,16 +190,23 @@ Status Model::check_weights() const {
 
 Status Model::verify_step() {
   if (verified()) return {};
-  const auto part =
-      data_.subspan(verified_bytes_, std::min(kChecksumBytes, data_.size() - verified_bytes_));
-  // Read as bytes: the verifier does not promise that the elements are 8-byte aligned.
-  const auto* sums = reinterpret_cast<const std::byte*>(metadata_->data_checksums()->Data());
-  if (checksum(part) !=
-      load<uint64_t>(sums + verified_bytes_ / kChecksumBytes * sizeof(uint64_t))) {
-    return damaged("the model is damaged: its weights do not match their checksum");
-  }
-  verified_bytes_ += part.size();
+  THIMBLE_TRY(verify_part(verified_parts_));
+  ++verified_parts_;
   return {};
+}
+
+Status Model::verify_part(size_t index) const {
+  if (index == parts() - 1) {
+    Container container;
+    if (open_container(kModelFile, file, container).ok() && container.checksum == identity) {
+      return {};
+    }
+    return damaged("the model is damaged: its metadata does not match its checksum");
+  }
+  const auto rest = data_.subspan(index * kChecksumBytes);
+  const auto expected = load<uint64_t>(data_checksums_ + index * sizeof(uint64_t));
+  if (checksum(rest.first(std::min(rest.size(), kChecksumBytes))) == expected) return {};
+  return damaged("the model is damaged: its weights do not match their checksum");
 }
 
 Layer Model::layer(uint32_t index) const {

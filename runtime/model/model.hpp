@@ -64,9 +64,13 @@ struct Measurement {
 class Model {
  public:
   Status open(std::span<const std::byte> bytes);
-  // Checks the next kChecksumBytes of weights.
+  // Checks the next part of the weights.
   Status verify_step();
-  [[nodiscard]] bool verified() const { return verified_bytes_ == data_.size(); }
+  [[nodiscard]] bool verified() const { return verified_parts_ == parts() - 1; }
+
+  // The file is checked in parts: kChecksumBytes of weights each, and last the metadata.
+  [[nodiscard]] size_t parts() const { return ceil_div(data_.size(), kChecksumBytes) + 1; }
+  Status verify_part(size_t index) const;
 
   [[nodiscard]] Layer layer(uint32_t index) const;
   [[nodiscard]] std::span<const float> rope_frequencies(LayerKind kind) const;
@@ -78,6 +82,7 @@ class Model {
   Shape shape;
   uint64_t identity = 0;            // changes with any byte of the file
   std::span<const std::byte> file;  // without any bytes after its end
+  uint64_t changes_at_open = 0;     // of count_file_changes
   float norm_epsilon = 0;
   float embedding_scale = 1;
   Activation activation = kSilu;
@@ -96,7 +101,8 @@ class Model {
 
   const schema::Model* metadata_ = nullptr;
   std::span<const std::byte> data_;
-  size_t verified_bytes_ = 0;
+  const std::byte* data_checksums_ = nullptr;  // need not be 8-byte aligned
+  size_t verified_parts_ = 0;
 };
 
 }  // namespace thimble::core

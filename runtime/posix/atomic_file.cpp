@@ -9,28 +9,76 @@
 #include <cerrno>
 #include <climits>
 #include <cstdio>
-#include <cstdlib>
+#include <mutex>
 
 namespace thimble::posix {
 namespace {
 
+constexpr mode_t kOwnerOnly = 0600;
+constexpr int kMostLinks = 40;
+constexpr int kMostPartialNames = 9;
+
+// With its last slash; empty for the working folder.
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+
+// A link is followed and not replaced, even if what it names does not exist yet.
+int follow_links(std::string& path) {
+  std::array<char, PATH_MAX> buffer{};
+  for (int link = 0; link < kMostLinks; ++link) {
+    const ssize_t size = readlink(path.c_str(), buffer.data(), buffer.size());
+    if (size <= 0) return 0;
+    path = buffer[0] == '/' ? "" : folder_of(path);
+    path.append(buffer.data(), static_cast<size_t>(size));
+  }
+  return ELOOP;
+}
+
+int sync_to_disk(int descriptor) {
+#if defined(F_FULLFSYNC)
+  // On macOS fsync leaves the data in the drive's own cache. Not every file system has this.
+  if (fcntl(descriptor, F_FULLFSYNC) == 0) return 0;
+#endif
+  return fsync(descriptor) == 0 ? 0 : errno;
+}
+
 int sync_folder_of(const std::string& path) {
-  const size_t slash = path.rfind('/');
-  const std::string folder = slash == std::string::npos ? "." : path.substr(0, slash + 1);
-  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const int descriptor = open((folder_of(path) + '.').c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (descriptor < 0) return errno;
-  // Some file systems cannot sync a folder, and say so with EINVAL.
-  const int result = fsync(descriptor) == 0 || errno == EINVAL ? 0 : errno;
+  const int result = sync_to_disk(descriptor);
   close(descriptor);
-  return result;
+  // Some file systems cannot sync a folder, and say so with EINVAL.
+  return result == EINVAL ? 0 : result;
+}
+
+// That of the file at `path`, or else what a new one would get.
+mode_t mode_for(const std::string& path) {
+  struct stat old {};
+  if (stat(path.c_str(), &old) == 0) return old.st_mode & 0777U;
+  // The mask can be read only by setting it. A strict one harms no other thread meanwhile.
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  const mode_t mask = umask(077);
+  umask(mask);
+  return 0666U & ~mask;
 }
 
 }  // namespace
 
-int AtomicFile::lock_partial() {
+int AtomicFile::check_target() const {
+  const core::Status status = check_replaceable(path_, kind_);
+  if (status.ok()) return 0;
+  return status.code == THIMBLE_SYSTEM ? static_cast<int>(status.needed) : EEXIST;
+}
+
+int AtomicFile::lock_partial(bool& is_new) {
+  constexpr int kFlags = O_RDWR | O_CLOEXEC | O_NOFOLLOW;
   while (true) {
-    const int opened = open(partial_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
-    if (opened < 0) return errno;
+    int opened = open(partial_.c_str(), kFlags | O_CREAT | O_EXCL, kOwnerOnly);
+    is_new = opened >= 0;
+    if (!is_new && errno != EEXIST) return errno;
+    if (!is_new) opened = open(partial_.c_str(), kFlags);
+    if (opened < 0 && errno == ENOENT) continue;
+    if (opened < 0) return EEXIST;
     struct stat held {};
     struct stat named {};
     const int failure = flock(opened, LOCK_EX) == 0 && fstat(opened, &held) == 0 ? 0 : errno;
@@ -44,19 +92,31 @@ int AtomicFile::lock_partial() {
   }
 }
 
-int AtomicFile::begin(const std::string& path, bool resume) {
+// EEXIST if the name is that of somebody's own file.
+int AtomicFile::open_partial() {
+  for (bool is_new = false;;) {
+    if (const int failure = lock_partial(is_new)) return failure;
+    if (is_new || resume_) return 0;
+    // A leftover is removed and not emptied, since it may have another name or an open reader.
+    const bool is_removed = is_leftover(descriptor_, kind_) && unlink(partial_.c_str()) == 0;
+    unlock();
+    if (!is_removed) return EEXIST;
+  }
+}
+
+int AtomicFile::begin(const std::string& path, const OutputKind& kind, bool resume) {
   abort();
-  // A link is followed, not replaced.
-  std::array<char, PATH_MAX> resolved{};
-  path_ = realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
-  partial_ = path_ + ".partial";
+  path_ = path;
+  kind_ = kind;
   resume_ = resume;
-  struct stat old {};
-  const bool exists = stat(path_.c_str(), &old) == 0;
-  if (exists && !S_ISREG(old.st_mode)) return S_ISDIR(old.st_mode) ? EISDIR : EINVAL;
-  if (const int failure = lock_partial()) return failure;
-  if (exists) fchmod(descriptor_, old.st_mode & 0777U);  // not all file systems have modes
-  return resume || ftruncate(descriptor_, 0) == 0 ? 0 : errno;
+  if (const int failure = follow_links(path_)) return failure;
+  if (const int failure = check_target()) return failure;
+  int failure = EEXIST;
+  for (int number = 1; failure == EEXIST && number <= kMostPartialNames; ++number) {
+    partial_ = path_ + (number == 1 ? "" : '.' + std::to_string(number)) + ".partial";
+    failure = open_partial();
+  }
+  return failure;
 }
 
 int AtomicFile::write_at(uint64_t offset, std::span<const std::byte> bytes) const {
@@ -71,18 +131,25 @@ int AtomicFile::write_at(uint64_t offset, std::span<const std::byte> bytes) cons
   return 0;
 }
 
-int AtomicFile::commit() {
-  if (fsync(descriptor_) != 0 || std::rename(partial_.c_str(), path_.c_str()) != 0) return errno;
-  // A mapping of the file would keep the lock alive after the descriptor is closed.
-  flock(descriptor_, LOCK_UN);
-  close(descriptor_);
-  descriptor_ = -1;
+int AtomicFile::commit(Readers readers) {
+  // Not all file systems have modes.
+  fchmod(descriptor_, readers == Readers::kOwner ? kOwnerOnly : mode_for(path_));
+  if (const int failure = sync_to_disk(descriptor_)) return failure;
+  // Another file may have taken the name since `begin`.
+  if (const int failure = check_target()) return failure;
+  if (std::rename(partial_.c_str(), path_.c_str()) != 0) return errno;
+  unlock();
   return sync_folder_of(path_);
 }
 
 void AtomicFile::abort() {
   if (descriptor_ < 0) return;
-  if (!resume_) unlink(partial_.c_str());
+  if (!resume_ || lseek(descriptor_, 0, SEEK_END) == 0) unlink(partial_.c_str());
+  unlock();
+}
+
+void AtomicFile::unlock() {
+  // A mapping of the file would keep the lock alive after the descriptor is closed.
   flock(descriptor_, LOCK_UN);
   close(descriptor_);
   descriptor_ = -1;

@@ -1,7 +1,9 @@
-// Writes PATH.partial and renames it over PATH, so that PATH is always a whole file.
+// The one way to write a file. It writes PATH.partial and renames it over PATH, so that PATH is
+// always a whole file, and it never replaces a file of another kind.
 //
-// The partial file has a fixed name, so a crash leaves at most one and the next writer reuses it.
-// A lock on it makes writers take turns. Methods return 0 or an errno.
+// The partial file has a fixed name, so a crash leaves at most one and the next writer removes it.
+// A lock on it makes writers take turns. Methods return 0 or an errno, which is EEXIST if the
+// file at PATH may not be replaced.
 #pragma once
 
 #include <cstddef>
@@ -9,7 +11,12 @@
 #include <span>
 #include <string>
 
+#include "runtime/posix/output_kind.hpp"
+
 namespace thimble::posix {
+
+// Who may read the finished file. Until then only its owner may.
+enum class Readers : uint8_t { kAsBefore, kOwner };
 
 class AtomicFile {
  public:
@@ -19,18 +26,22 @@ class AtomicFile {
   ~AtomicFile() { abort(); }
 
   // With `resume`, what an earlier writer left is kept, and is left again by `abort`.
-  [[nodiscard]] int begin(const std::string& path, bool resume = false);
+  [[nodiscard]] int begin(const std::string& path, const OutputKind& kind, bool resume = false);
   [[nodiscard]] int write_at(uint64_t offset, std::span<const std::byte> bytes) const;
-  [[nodiscard]] int commit();
+  [[nodiscard]] int commit(Readers readers = Readers::kAsBefore);
   void abort();
 
   [[nodiscard]] int descriptor() const { return descriptor_; }
 
  private:
-  [[nodiscard]] int lock_partial();
+  [[nodiscard]] int check_target() const;
+  [[nodiscard]] int lock_partial(bool& is_new);
+  [[nodiscard]] int open_partial();
+  void unlock();
 
   std::string path_;
   std::string partial_;
+  OutputKind kind_{};
   int descriptor_ = -1;
   bool resume_ = false;
 };

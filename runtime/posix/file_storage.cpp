@@ -11,6 +11,15 @@
 namespace thimble::posix {
 namespace {
 
+// What is pinned was put there to be shared. Anything else is somebody's conversation.
+Readers readers_of(std::span<const std::byte> bytes) {
+  core::PrefixFile file;
+  const bool is_shared =
+      file.open(bytes).ok() && std::all_of(file.records.begin(), file.records.end(),
+                                           [](const auto& record) { return record.is_pinned(); });
+  return is_shared ? Readers::kAsBefore : Readers::kOwner;
+}
+
 class FileStorage {
  public:
   core::Status open(const char* path) {
@@ -23,7 +32,7 @@ class FileStorage {
 
   int32_t begin(uint64_t /*size*/) {
     written_ = buffered_ = 0;
-    return file_.begin(path_);
+    return file_.begin(path_, kPrefixOutput);
   }
 
   int32_t append(std::span<const std::byte> bytes) {
@@ -43,16 +52,21 @@ class FileStorage {
     if (const core::Status status = next.map_descriptor(file_.descriptor()); !status.ok()) {
       return status.code == THIMBLE_SYSTEM ? static_cast<int32_t>(status.needed) : EINVAL;
     }
-    if (const int failure = file_.commit()) return failure;
+    if (const int failure = file_.commit(readers_of(next.bytes()))) return failure;
     content_ = std::move(next);
     return 0;
   }
 
-  void abort() { file_.abort(); }
+  void abort() {
+    buffer_.fill(std::byte{0});
+    file_.abort();
+  }
 
  private:
   int flush() {
     const int failure = file_.write_at(written_, std::span(buffer_).first(buffered_));
+    // It may hold a visitor's tokens, which a wipe could not reach here.
+    std::fill_n(buffer_.begin(), buffered_, std::byte{0});
     written_ += std::exchange(buffered_, 0);
     return failure;
   }

@@ -9,8 +9,49 @@
 #include <limits>
 
 #include "runtime/handles.hpp"
+#include "runtime/posix/file_watch.hpp"
 
 namespace thimble::posix {
+namespace {
+
+// Metal shares a file with the GPU only if it is one mapping.
+#if defined(__APPLE__)
+constexpr bool kMayCopyTables = false;
+#else
+constexpr bool kMayCopyTables = true;
+#endif
+
+// How much of a model or prefix file holds offsets and counts, which the core checks only once.
+// Of any other file it is a header's worth, lest it become one. `known` bytes are safe to follow;
+// with more, the answer may grow.
+uint64_t table_bytes(std::span<const std::byte> file, uint64_t known) {
+  if (file.size() < sizeof(core::FileHeader)) return 0;
+  const auto header = core::load<core::FileHeader>(file.data());
+  if (header.magic != core::kModelFile.magic && header.magic != core::kPrefixFile.magic) {
+    return sizeof header;
+  }
+  const uint64_t head = sizeof header + uint64_t{header.metadata_bytes};
+  if (head > file.size()) return sizeof header;
+  core::PrefixFile prefix;
+  if (known < head || !prefix.open(file).ok()) return head;
+  return head + prefix.records.size_bytes();
+}
+
+}  // namespace
+
+// Changed weights or tiles give wrong numbers, which are noticed. Changed tables would send the
+// core out of bounds.
+core::Status Mapping::copy_tables() const {
+  for (uint64_t copied = 0; kMayCopyTables;) {
+    const uint64_t wanted = table_bytes(bytes(), copied);
+    if (wanted <= copied) break;
+    if (const int failure = copy_start_of_mapping(range_.data, static_cast<size_t>(wanted))) {
+      return system_error("the file cannot be read", failure);
+    }
+    copied = wanted;
+  }
+  return {};
+}
 
 core::Status Mapping::map(uint64_t size, int protection, int flags, int descriptor) {
   thimble_unmap(&range_);
@@ -31,7 +72,12 @@ core::Status Mapping::map_descriptor(int descriptor) {
   struct stat facts {};
   if (fstat(descriptor, &facts) != 0) return system_error("the file cannot be read");
   if (!S_ISREG(facts.st_mode)) return core::invalid("it is not a regular file");
-  return map(static_cast<uint64_t>(facts.st_size), PROT_READ, MAP_SHARED, descriptor);
+  THIMBLE_TRY(map(static_cast<uint64_t>(facts.st_size), PROT_READ, MAP_SHARED, descriptor));
+  if (range_.size == 0) return {};
+  if (const int failure = watch_mapping(bytes(), descriptor)) {
+    return system_error("the file cannot be watched", failure);
+  }
+  return copy_tables();
 }
 
 core::Status Mapping::map_file(const char* path) {
@@ -83,6 +129,9 @@ thimble_status thimble_map_arena(uint64_t size, bool lock, thimble_mapping* mapp
 
 void thimble_unmap(thimble_mapping* mapping) {
   if (mapping == nullptr) return;
-  if (mapping->data != nullptr) munmap(mapping->data, mapping->size);
+  if (mapping->data != nullptr) {
+    thimble::posix::unwatch_mapping(mapping->data);
+    munmap(mapping->data, mapping->size);
+  }
   *mapping = {};
 }

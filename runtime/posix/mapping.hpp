@@ -14,7 +14,7 @@ inline core::Status system_error(const char* detail, int number = errno) {
   return {THIMBLE_SYSTEM, detail, static_cast<uint64_t>(number)};
 }
 
-// Owns a mapped range, which may be empty.
+// Owns a mapped range, which may be empty. That of a file is watched, by file_watch.hpp.
 class Mapping {
  public:
   Mapping() = default;
@@ -36,6 +36,7 @@ class Mapping {
 
  private:
   core::Status map(uint64_t size, int protection, int flags, int descriptor);
+  core::Status copy_tables() const;
 
   thimble_mapping range_{};
 };

@@ -2,8 +2,10 @@
 // sessions can take turns in any order.
 #pragma once
 
+#include <algorithm>
 #include <span>
 
+#include "backends/accelerator.hpp"
 #include "runtime/kv/block_cache.hpp"
 #include "runtime/kv/prefix_saver.hpp"
 #include "runtime/memory/settings.hpp"
@@ -18,6 +20,7 @@ struct Engine {
   uint32_t batch = 0;
   CacheIdentity identity;
   BlockCache cache;
+  ModelCheck model_check;
   PrefixSaver saver;
 
   std::span<std::byte> scratch;  // the memory of the next four
@@ -31,6 +34,21 @@ struct Engine {
   uint64_t evaluated_tokens = 0;
 
   [[nodiscard]] const Model& model() const { return *machine.model; }
+
+  // True if the model's file or the attached one has changed since this was last asked. What was
+  // computed or copied in that time must not be kept.
+  bool notice_changes() {
+    const bool model_changed = model_check.notice_change();
+    return cache.notice_change() || model_changed;
+  }
+
+  // Zeroes the scratch memory, and every block that is neither pinned nor held.
+  void wipe() {
+    if (saver.holds_unpinned()) saver.cancel();
+    if (machine.device != nullptr) machine.device->wipe();
+    cache.wipe();
+    std::fill(scratch.begin(), scratch.end(), std::byte{0});
+  }
 };
 
 }  // namespace thimble::core

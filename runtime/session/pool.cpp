@@ -3,6 +3,7 @@
 #include <bit>
 #include <new>
 
+#include "backends/known_answer.hpp"
 #include "backends/vector_ops.hpp"
 #include "codecs/checksum.hpp"
 #include "runtime/kv/kv_quality.hpp"
@@ -73,8 +74,9 @@ Pool::Pool(const Model& model, const Settings& settings, std::byte* kv, Layout& 
   std::byte* states = layout.take<std::byte>(plan.state_bytes).data();
   mark += plan.state_bytes;
   engine.cache = BlockCache(engine.identity, {kv, settings.blocks, states}, settings.states,
-                            settings.file_blocks, layout);
-  engine.saver = PrefixSaver(engine.cache, settings.file_blocks, layout);
+                            settings.checkpoints, settings.file_blocks, layout);
+  engine.model_check = ModelCheck(model, engine.cache);
+  engine.saver = PrefixSaver(engine.cache, engine.model_check, settings.file_blocks, layout);
   plan.cache_bytes = bytes_since_mark();
 
   sessions_ = layout.take<std::byte>(uint64_t{settings.sessions} * kSessionBytes);
@@ -190,6 +192,11 @@ Status Pool::create(const Model& model, const thimble_options& options,
     return {THIMBLE_UNSUPPORTED,
             "the backend is not in this build, or this processor cannot run it; metal and xdna "
             "are opened with thimble_device_open"};
+  }
+  if (!gives_known_answer(*backend)) {
+    return {THIMBLE_UNSUPPORTED,
+            "this build does not compute Thimble's arithmetic: compile it with -ffp-contract=off "
+            "and no fast math, and leave floats rounding to nearest"};
   }
 
   Settings settings;

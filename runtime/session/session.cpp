@@ -1,8 +1,8 @@
 #include "runtime/session/session.hpp"
 
 #include <algorithm>
-#include <cstring>
 
+#include "backends/known_answer.hpp"
 #include "codecs/checksum.hpp"
 #include "runtime/model/offload.hpp"
 #include "runtime/text/chat.hpp"
@@ -10,8 +10,6 @@
 
 namespace thimble::core {
 namespace {
-
-constexpr size_t kValidatedBytesPerStep = size_t{1} << 20U;
 
 // A prompt that is mostly not a system prompt is taken for a document and a question of this
 // length.
@@ -79,12 +77,14 @@ void Session::close() {
   phase_ = Phase::kClosed;
 }
 
-Status Session::begin(const TokenSink& prompt, const thimble_request& request) {
+Status Session::begin(const TokenSink& prompt, const thimble_request& request, Thought thought) {
   THIMBLE_TRY(check_length(prompt.count));
   const auto length = static_cast<uint32_t>(prompt.count);
   sequence_.set_length(length);
+  sequence_.set_owner(request.cache_owner);
   request_ = request;
-  reply_.start({request.stop, request.stop_count});
+  // A stop string would leave a value that does not match its grammar.
+  reply_.start({request.stop, request.grammar == nullptr ? request.stop_count : 0}, thought);
   if (request.grammar != nullptr) {
     matcher_ = Matcher(GrammarTable({request.grammar, request.grammar_words}));
   }
@@ -94,6 +94,8 @@ Status Session::begin(const TokenSink& prompt, const thimble_request& request) {
   totals_.reused_tokens = sequence_.position();
   totals_.skipped_bytes = prompt.skipped_bytes;
   reuse_limit_ = request.no_reuse ? 0 : length - 1;
+  if (request.logits != nullptr) reuse_limit_ = std::min(reuse_limit_, request.logits_from);
+  if (request.logits_from == THIMBLE_LOGITS_AFTER_REUSE) request_.logits_from = 0;
   evaluated_ = 0;
   has_evaluated_ = false;
   phase_ = Phase::kReusing;
@@ -135,18 +137,17 @@ Status Session::start_text(std::string_view text, const thimble_request& request
 Status Session::start_chat(std::span<const thimble_message> messages,
                            const thimble_request& request) {
   THIMBLE_TRY(check(request));
-  const uint32_t context = sequence_.context();
   const bool answers_at_once =
       request.grammar != nullptr && request.thinking == THIMBLE_THINKING_DEFAULT;
   const ChatOptions options{
       !request.no_reply,
       answers_at_once ? thimble_thinking{THIMBLE_THINKING_OFF} : request.thinking,
-      request.drop_old_turns ? context - std::min(request.reserve_tokens, context - 1) : 0};
+      request.drop_old_turns ? sequence_.context() : 0, request.reserve_tokens, request.max_tokens};
   TokenSink prompt = restart();
   ChatOutline outline;
   THIMBLE_TRY(
       render_chat(engine_->model().chat, engine_->tokenizer, messages, options, prompt, outline));
-  THIMBLE_TRY(begin(prompt, request));
+  THIMBLE_TRY(begin(prompt, request, outline.thought));
   totals_.dropped_messages = outline.dropped_messages;
   totals_.dropped_tokens = outline.dropped_tokens;
   plan_checkpoints(outline.system_end, outline.messages_end);
@@ -171,15 +172,19 @@ Status Session::append(std::span<const Token> tokens, const thimble_request& req
   return {};
 }
 
+void Session::count_refusals(uint32_t count) {
+  totals_.refused_blocks += count;
+  if (count > 0) totals_.refusal = THIMBLE_REFUSAL_CHECKSUM;
+}
+
 void Session::reuse_blocks() {
   const uint32_t before = sequence_.position();
-  for (size_t bytes = 0; bytes < kValidatedBytesPerStep && phase_ == Phase::kReusing;
+  for (size_t bytes = 0; bytes < kStepBytes && phase_ == Phase::kReusing;
        bytes += engine_->identity.format.block_bytes()) {
     const Sequence::Reuse outcome = sequence_.reuse_block(reuse_limit_);
     if (outcome == Sequence::Reuse::kDone) phase_ = Phase::kEvaluating;
     if (outcome == Sequence::Reuse::kRefused) {
-      ++totals_.refused_blocks;
-      totals_.refusal = THIMBLE_REFUSAL_CHECKSUM;
+      count_refusals(1);
       // The refusal may have reached a twin of a block that this session holds.
       if (sequence_.is_stale()) break;
     }
@@ -197,7 +202,7 @@ void Session::reuse_blocks() {
 Status Session::evaluate_batch(thimble_step& step) {
   const auto length = static_cast<uint32_t>(sequence_.tokens().size());
   const uint32_t position = sequence_.position();
-  uint32_t end = std::min(position + engine_->batch, length);
+  uint32_t end = std::min({position + engine_->batch, length, sequence_.next_lost_pin()});
   for (const uint32_t checkpoint : checkpoints_) {
     if (checkpoint > position) end = std::min(end, checkpoint);
   }
@@ -214,12 +219,17 @@ Status Session::evaluate_batch(thimble_step& step) {
   const Status status = engine_->transformer.evaluate(
       sequence_, end - position, rows == 0 && draws ? 1 : rows,
       rows > 0 ? request_.logits : engine_->logits.data(), engine_->observer);
+  engine_->machine.trace(THIMBLE_OPERATION_CACHE);
+  if (engine_->notice_changes()) {
+    start_again();
+    return {};
+  }
   if (!status.ok()) {
     restart();
     return status;
   }
-  engine_->machine.trace(THIMBLE_OPERATION_CACHE);
   sequence_.advance(end - position);
+  sequence_.restore_lost_pins();
   const bool ends = end == length && !draws;
   if (!ends && std::count(checkpoints_.begin(), checkpoints_.end(), end) > 0)
     sequence_.checkpoint();
@@ -266,7 +276,11 @@ Status Session::draw(std::span<float> logits, thimble_step& step) {
   const std::string_view bytes =
       stop == THIMBLE_STOP_END ? std::string_view() : model.vocabulary.printed(token);
   if (constrained && matcher_.advance(bytes) && matcher_.is_finished()) stop = THIMBLE_STOP_END;
-  const ReplyStream::Piece piece = reply_.push(bytes, stop != THIMBLE_STOP_NONE);
+  const bool is_last = stop != THIMBLE_STOP_NONE;
+  const bool is_control = bytes.empty() && stop != THIMBLE_STOP_END;
+  const ReplyStream::Piece piece =
+      is_control ? reply_.push_control(model.vocabulary.spelling(token), is_last)
+                 : reply_.push(bytes, is_last);
   if (piece.stopped) stop = THIMBLE_STOP_STRING;
   step.has_token = true;
   step.token = token;
@@ -293,23 +307,44 @@ Status Session::step(thimble_step& step) {
   return status;
 }
 
+// The request keeps its tokens, and takes what it can of their blocks from the cache once more.
+void Session::start_again() {
+  reuse_limit_ = std::max(reuse_limit_, evaluated_);
+  sequence_.rewind();
+  phase_ = Phase::kReusing;
+}
+
+Status Session::work(thimble_step& made) {
+  // What changed between requests need not cost this one a step.
+  if (phase_ == Phase::kReusing) engine_->notice_changes();
+  if (!engine_->model_check.is_trusted()) {
+    const Status status = engine_->model_check.step();
+    if (!status.ok()) restart();
+    return status;
+  }
+  if (engine_->cache.is_auditing()) {
+    count_refusals(engine_->cache.audit_step());
+    return {};
+  }
+  if (sequence_.is_stale()) start_again();
+  if (phase_ == Phase::kEvaluating) return evaluate_batch(made);
+  reuse_blocks();
+  if (engine_->notice_changes()) start_again();
+  return {};
+}
+
 Status Session::advance(thimble_step& step) {
-  if (const Status status = settle_device(engine_->machine); !status.ok()) {
+  Status status = settle_device(engine_->machine);
+  if (!rounds_to_nearest()) {
+    status = {THIMBLE_UNSUPPORTED, "this thread's floats do not round to nearest"};
+  }
+  if (!status.ok()) {
     restart();
     return status;
   }
-  if (phase_ != Phase::kDone && sequence_.is_stale()) {
-    reuse_limit_ = std::max(reuse_limit_, evaluated_);
-    sequence_.rewind();
-    phase_ = Phase::kReusing;
-  }
   thimble_step made{};
   made.text = "";
-  if (phase_ == Phase::kReusing) {
-    reuse_blocks();
-  } else if (phase_ == Phase::kEvaluating) {
-    THIMBLE_TRY(evaluate_batch(made));
-  }
+  if (phase_ != Phase::kDone) THIMBLE_TRY(work(made));
   step = totals_;
   step.position = sequence_.position();
   step.text = made.text;
@@ -327,8 +362,10 @@ Status Session::refresh() {
     const uint32_t position = sequence_.position();
     if (phase_ != Phase::kDone) return invalid("the session has to step again first");
     sequence_.rewind();
+    engine_->notice_changes();
     while (sequence_.reuse_block(position) != Sequence::Reuse::kDone) {
     }
+    if (engine_->cache.notice_change()) sequence_.rewind();
     sequence_.finish();
     if (sequence_.is_stale()) sequence_.rewind();
   }
@@ -357,10 +394,7 @@ void Session::forget() {
 
 void Session::wipe() {
   forget();
-  if (engine_->saver.holds_unpinned()) engine_->saver.cancel();
-  if (engine_->machine.device != nullptr) engine_->machine.device->wipe();
-  engine_->cache.wipe();
-  std::memset(engine_->scratch.data(), 0, engine_->scratch.size());
+  engine_->wipe();
 }
 
 }  // namespace thimble::core

@@ -47,9 +47,13 @@ class Session {
   Status check_grammar(const thimble_request& request) const;
   TokenSink restart();
   void forget();
-  Status begin(const TokenSink& prompt, const thimble_request& request);
+  Status begin(const TokenSink& prompt, const thimble_request& request,
+               Thought thought = Thought::kNone);
   void plan_checkpoints(uint32_t shared_end, uint32_t messages_end);
+  void start_again();
   Status advance(thimble_step& step);
+  Status work(thimble_step& made);
+  void count_refusals(uint32_t count);
   void reuse_blocks();
   Status evaluate_batch(thimble_step& step);
   Status draw(std::span<float> logits, thimble_step& step);

@@ -54,10 +54,9 @@ const Rules& rules_of(const ChatFormat& format) {
 std::string_view text_of(const thimble_message& message) { return {message.text, message.size}; }
 
 std::string_view without_thoughts(std::string_view reply, bool trim) {
-  constexpr std::string_view kEnd = "</think>";
-  const size_t end = reply.rfind(kEnd);
+  const size_t end = reply.rfind(kThoughtEnd);
   if (end == std::string_view::npos) return reply;
-  reply.remove_prefix(end + kEnd.size());
+  reply.remove_prefix(end + kThoughtEnd.size());
   while (has_prefix(reply, "\n")) reply.remove_prefix(1);
   return trim ? trimmed(reply) : reply;
 }
@@ -70,6 +69,7 @@ struct Renderer {
   const ChatOptions& options;
   const thimble_message* thoughts_from;           // the first message that keeps its thoughts
   const thimble_message* inner_system = nullptr;  // Gemma's goes into the first turn
+  std::string_view begun;  // of the reply, by a last message that is the assistant's
 
   Status encode(const Passage& passage, TokenSink& sink) const {
     return tokenizer.encode(passage, false, sink);
@@ -147,12 +147,36 @@ struct Renderer {
     return open_turn(THIMBLE_ROLE_USER, {{}, text_of(*inner_system), "\n\n"}, sink);
   }
 
+  [[nodiscard]] bool thinks() const {
+    if (options.thinking == THIMBLE_THINKING_DEFAULT) return format.thinks_by_default;
+    return options.thinking == THIMBLE_THINKING_ON;
+  }
+
+  [[nodiscard]] bool has_begun_with_thought() const {
+    return has_prefix(begun, kThoughtStart) || begun.find(kThoughtEnd) != std::string_view::npos;
+  }
+
   Status open_reply(TokenSink& sink) const {
     if (!options.reply) return {};
-    const bool thinks = options.thinking == THIMBLE_THINKING_DEFAULT
-                            ? format.thinks_by_default
-                            : options.thinking == THIMBLE_THINKING_ON;
-    return open_turn(THIMBLE_ROLE_ASSISTANT, {.tail = thinks ? rules.think : rules.answer}, sink);
+    Passage body{.tail = rules.answer, .more_text = begun};
+    if (begun.empty() && thinks()) body.tail = rules.think;
+    if (has_begun_with_thought()) body.tail = {};
+    return open_turn(THIMBLE_ROLE_ASSISTANT, body, sink);
+  }
+
+  [[nodiscard]] Thought thought() const {
+    if (rules.answer.empty()) return Thought::kNone;
+    if (begun.empty() && thinks()) return rules.think.empty() ? Thought::kPossible : Thought::kOpen;
+    const bool is_closed = begun.find(kThoughtEnd) != std::string_view::npos;
+    return has_prefix(begun, kThoughtStart) && !is_closed ? Thought::kOpen : Thought::kNone;
+  }
+
+  // The most tokens that the prompt may have. A reserve that the system prompt leaves no room for
+  // would cost every turn and still not be met, so the reply then shares that room with the turns.
+  [[nodiscard]] size_t token_budget(size_t system_tokens) const {
+    const size_t room = options.context - std::min(system_tokens, options.context);
+    if (options.reserve_tokens < room) return options.context - options.reserve_tokens;
+    return options.context - std::min(options.max_tokens, room / 4);
   }
 
   // Whole turns go, so that what is kept starts with a user's message.
@@ -161,7 +185,7 @@ struct Renderer {
     THIMBLE_TRY(add(turns, all, inner_system));
     THIMBLE_TRY(open_reply(all));
     TokenSink gone;
-    while (all.count - gone.count > options.token_budget) {
+    while (all.count - gone.count > token_budget(outline.system_end)) {
       size_t next = 1;
       while (next < turns.size() && turns[next].role != THIMBLE_ROLE_USER) ++next;
       if (next >= turns.size()) break;
@@ -193,11 +217,13 @@ Status check(const ChatFormat& format, Messages messages, const ChatOptions& opt
       return invalid("this model's chat format takes a system message only as the first");
     }
   }
-  const thimble_role last = messages.back().role;
-  if (rules.thoughts == Thoughts::kKeptAfterLastQuestion && last == THIMBLE_ROLE_ASSISTANT) {
-    return invalid("a chat with this model cannot end with the assistant's message");
+  const bool ends_with_reply = messages.back().role == THIMBLE_ROLE_ASSISTANT;
+  if (rules.thoughts == Thoughts::kKeptAfterLastQuestion && ends_with_reply && !options.reply) {
+    return invalid("a prefix for this model cannot end with the assistant's message");
   }
-  if (rules.system_only_first && options.reply && last == THIMBLE_ROLE_SYSTEM) {
+  const auto is_question = [](const thimble_message& m) { return m.role == THIMBLE_ROLE_USER; };
+  if (rules.system_only_first && options.reply &&
+      std::none_of(messages.begin(), messages.end(), is_question)) {
     return invalid("a chat with this model needs a user's message");
   }
   return {};
@@ -226,6 +252,11 @@ Status render_chat(const ChatFormat& format, const Tokenizer& tokenizer, Message
   THIMBLE_TRY(check(format, messages, options));
   const Rules& rules = rules_of(format);
   Renderer renderer{format, rules, tokenizer, options, first_with_thoughts(rules, messages)};
+  if (options.reply && messages.back().role == THIMBLE_ROLE_ASSISTANT) {
+    renderer.begun = text_of(messages.back());
+    messages = messages.first(messages.size() - 1);
+  }
+  outline.thought = renderer.thought();
   size_t system = 0;
   while (system < messages.size() && messages[system].role == THIMBLE_ROLE_SYSTEM) ++system;
   auto turns = messages.subspan(system);
@@ -238,7 +269,7 @@ Status render_chat(const ChatFormat& format, const Tokenizer& tokenizer, Message
     THIMBLE_TRY(renderer.add_system(messages.first(system), sink));
   }
   outline.system_end = static_cast<uint32_t>(std::max(sink.count, shared.count));
-  if (options.token_budget > 0) THIMBLE_TRY(renderer.drop_oldest(sink.count, turns, outline));
+  if (options.context > 0) THIMBLE_TRY(renderer.drop_oldest(sink.count, turns, outline));
   THIMBLE_TRY(renderer.add(turns, sink, renderer.inner_system));
   outline.messages_end = static_cast<uint32_t>(sink.count);
   return renderer.open_reply(sink);

@@ -4,16 +4,21 @@
 
 #include <span>
 
+#include "runtime/text/reply_stream.hpp"
 #include "runtime/text/tokenizer.hpp"
 
 namespace thimble::core {
 
 struct ChatOptions {
-  bool reply = true;  // end by opening the assistant's turn
+  // End by opening the assistant's turn, or by leaving it open if the last message is its own.
+  bool reply = true;
   thimble_thinking thinking = THIMBLE_THINKING_DEFAULT;
-  // If not 0, the oldest turns are dropped until the prompt is this short or only the system
-  // prompt and the last turn are left.
-  size_t token_budget = 0;
+  // If not 0, the oldest turns are dropped until the prompt leaves room for the reply in so many
+  // tokens, or only the system prompt and the last turn are left.
+  size_t context = 0;
+  // As in thimble_request.
+  size_t reserve_tokens = 0;
+  size_t max_tokens = 0;
 };
 
 struct ChatOutline {
@@ -22,6 +27,7 @@ struct ChatOutline {
   // Counts of tokens: up to where another chat, and the next turn of this one, will be the same.
   uint32_t system_end = 0;
   uint32_t messages_end = 0;
+  Thought thought = Thought::kNone;  // at the start of the reply
 };
 
 // For thimble_model_info.

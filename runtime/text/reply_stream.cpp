@@ -23,7 +23,8 @@ Status ReplyStream::check(std::span<const char* const> stops) {
   return {};
 }
 
-void ReplyStream::start(std::span<const char* const> stops) {
+void ReplyStream::start(std::span<const char* const> stops, Thought thought) {
+  thought_ = stops.empty() ? Thought::kNone : thought;
   stop_count_ = raw_size_ = text_size_ = given_ = 0;
   for (const std::string_view text : stops) {
     const size_t at = stop_starts_[stop_count_];
@@ -55,21 +56,65 @@ void ReplyStream::append_whole(std::string_view bytes, bool last) {
   std::memmove(raw_.data(), raw_.data() + at, raw_size_);
 }
 
-ReplyStream::Piece ReplyStream::push(std::string_view bytes, bool last) {
+void ReplyStream::drop_given() {
   text_size_ = static_cast<uint16_t>(text_size_ - given_);
   std::memmove(text_.data(), text_.data() + given_, text_size_);
+  given_ = 0;
+}
+
+ReplyStream::Piece ReplyStream::give(size_t size) {
+  given_ = static_cast<uint16_t>(size);
+  return {{text_.data(), size}, false};
+}
+
+size_t ReplyStream::pass_thought(std::string_view text, bool last) {
+  if (thought_ == Thought::kPossible) {
+    if (!last && text.size() < kThoughtStart.size() && has_prefix(kThoughtStart, text)) return 0;
+    thought_ = has_prefix(text, kThoughtStart) ? Thought::kOpen : Thought::kNone;
+  }
+  size_t at = 0;
+  for (; thought_ == Thought::kOpen && at < text.size(); ++at) {
+    if (has_prefix(slice(text, at), kThoughtEnd)) {
+      thought_ = Thought::kClosed;
+      at += kThoughtEnd.size();
+      break;
+    }
+    if (!last && has_prefix(kThoughtEnd, slice(text, at))) return at;
+  }
+  if (thought_ == Thought::kClosed) {
+    while (at < text.size() && text[at] == '\n') ++at;
+    if (at < text.size()) thought_ = Thought::kNone;
+  }
+  return at;
+}
+
+ReplyStream::Piece ReplyStream::push(std::string_view bytes, bool last) {
+  drop_given();
   append_whole(bytes, last);
 
   const std::string_view text(text_.data(), text_size_);
+  const size_t answer = pass_thought(text, last);
+  if (thought_ != Thought::kNone) return give(answer);
   size_t safe = text.size();
-  for (size_t at = 0; at < text.size(); ++at) {
+  for (size_t at = answer; at < text.size(); ++at) {
     for (size_t i = 0; i < stop_count_; ++i) {
       if (has_prefix(slice(text, at), stop(i))) return {slice(text, 0, at), true};
       if (!last && has_prefix(stop(i), slice(text, at))) safe = std::min(safe, at);
     }
   }
-  given_ = static_cast<uint16_t>(safe);
-  return {slice(text, 0, safe), false};
+  return give(safe);
+}
+
+ReplyStream::Piece ReplyStream::push_control(std::string_view spelling, bool last) {
+  drop_given();
+  const std::string_view held(text_.data(), text_size_);
+  for (size_t i = 0; i < stop_count_ && !spelling.empty(); ++i) {
+    const size_t before = stop(i).find(spelling);
+    if (before > held.size()) continue;
+    const size_t at = held.size() - before;
+    if (has_prefix(stop(i), slice(held, at))) return {slice(held, 0, at), true};
+  }
+  return push({}, last);
 }
 
 }  // namespace thimble::core

@@ -1,5 +1,6 @@
 // Turns the bytes of generated tokens into pieces of whole UTF-8, and ends them at a stop string.
 // It holds back an unfinished character, and text that may yet turn out to be a stop string.
+// Stop strings are looked for in the answer, and not in a thought that comes before it.
 #pragma once
 
 #include <array>
@@ -10,6 +11,13 @@
 
 namespace thimble::core {
 
+inline constexpr std::string_view kThoughtStart = "<think>";
+inline constexpr std::string_view kThoughtEnd = "</think>";
+
+// How a reply stands towards a thought: it has none, it may open one, it is inside one, or it is
+// among the line breaks that follow one.
+enum class Thought : uint8_t { kNone, kPossible, kOpen, kClosed };
+
 class ReplyStream {
  public:
   static constexpr size_t kMaxStops = 16;
@@ -17,7 +25,7 @@ class ReplyStream {
 
   static Status check(std::span<const char* const> stops);
   // `stops` passed `check`.
-  void start(std::span<const char* const> stops);
+  void start(std::span<const char* const> stops, Thought thought = Thought::kNone);
 
   struct Piece {
     std::string_view text;  // valid until the next call
@@ -25,14 +33,22 @@ class ReplyStream {
   };
   // `bytes` has at most kMaxTokenBytes. With `last`, nothing is held back.
   Piece push(std::string_view bytes, bool last);
+  // For a token that prints nothing. A stop string that has its spelling ends the reply here, if
+  // the reply ends with whatever that string has before the spelling.
+  Piece push_control(std::string_view spelling, bool last);
 
  private:
+  void drop_given();
+  Piece give(size_t size);
+  // Returns how much of the text surely comes before the answer.
+  size_t pass_thought(std::string_view text, bool last);
   void append_whole(std::string_view bytes, bool last);
   [[nodiscard]] std::string_view stop(size_t index) const;
 
   std::array<char, kMaxStopBytes> stop_bytes_{};
   std::array<uint16_t, kMaxStops + 1> stop_starts_{};
   uint16_t stop_count_ = 0;
+  Thought thought_ = Thought::kNone;
 
   std::array<char, kMaxTokenBytes + 3> raw_{};
   uint16_t raw_size_ = 0;

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import socket
 
 import pexpect
 import pytest
@@ -62,6 +63,29 @@ def test_a_damaged_model_does_not_start(image):
     for offset in (0, 200, len(model) - 1, random.Random(2).randrange(len(model))):
         out = boot(image.board, image.flipping(model, offset), QUESTION, status=1)
         assert re.search(r"model: .*damaged.*\nrefusing to start\n$", out), offset
+
+
+def test_a_model_that_rots_while_the_image_is_idle_stops_it(image, tmp_path):
+    address = int(re.search(r"^(\w+) \w model_file$", run("nm", image.path), re.MULTILINE)[1], 16)
+    port = tmp_path / "qtest"
+    # This protocol writes to the board's memory behind the processor's back.
+    qemu = ("-accel", "tcg", "-qtest", f"unix:{port},server=on,wait=off", "-qtest-log", "/dev/null")
+    spawn = pexpect.spawn(str(ROOT / "firmware/boot.sh"), [image.board, str(image.path), *qemu])
+    spawn.timeout = 300
+    spawn.expect_exact("\n> ")
+    assert spawn.expect([pexpect.TIMEOUT, "damaged"], timeout=1.5) == 0
+    model = image.model.read_bytes()
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(str(port))
+        connection.sendall(f"writeb {address + len(model) - 9} {model[-9] ^ 1}\n".encode())
+        spawn.expect(r"model: .*damaged.*refusing to go on")
+    assert spawn.wait() == 1
+
+
+def test_an_image_replaces_no_file_of_another_kind(packed):
+    before = packed().read_bytes()
+    assert "not an ELF image" in run_script("virt", packed(), "-o", packed(), status=2)
+    assert packed().read_bytes() == before
 
 
 def test_other_logits_than_the_hosts_fail_the_self_test(image, packed):

@@ -1,5 +1,6 @@
 """Thimble as its users get it, used from outside the checkout."""
 
+import json
 import os
 import re
 import shutil
@@ -102,11 +103,22 @@ def test_fetch_content_builds_only_the_library(examples, packed, expected, tmp_p
     run(*git, "add", ".")
     run(*git, "commit", "--no-gpg-sign", "--message=Copy the working tree")
 
-    # A parent's fast math must not reach the arithmetic, and nothing may need optimisation.
+    # Neither a parent's fast math nor its lack of a build type may reach the library.
     build = examples / "build"
     settings = (f"-DTHIMBLE_URL={source.as_uri()}", "-DTHIMBLE_TAG=main")
     flags = ("-DCMAKE_C_FLAGS=-ffast-math", "-DCMAKE_CXX_FLAGS=-ffast-math")
-    run("cmake", "-S", examples / "fetched", "-B", build, *settings, *flags)
+    run(
+        "cmake",
+        "-S",
+        examples / "fetched",
+        "-B",
+        build,
+        *settings,
+        *flags,
+        "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
+    )
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        assert ("-O3" in entry["command"]) == entry["file"].endswith(".cpp"), entry
     run("cmake", "--build", build)
     assert run(build / "answer", packed(), QUESTION) == expected
     found = re.findall(r"^\w+(?=:\w*PATH=)", (build / "CMakeCache.txt").read_text(), re.MULTILINE)

@@ -1,6 +1,8 @@
 // One arithmetic: logits depend on the model, the KV format and the tokens, and on nothing else.
 #include <doctest/doctest.h>
 
+#include <cfenv>
+
 #include <numeric>
 #include <thread>
 
@@ -123,6 +125,21 @@ TEST_CASE("pools on different threads share one model" * doctest::test_suite("th
   const Outcome ours = run_cold(*model, options_for(64), prompt, greedy(40));
   second.join();
   CHECK(ours.equals(other));
+}
+
+TEST_CASE("under another rounding mode no pool is made and no step is taken") {
+  const auto model = seeded_model();
+  const HostedSession hosted(*model, options_for(32));
+  for (const int mode : {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}) {
+    check(hosted.session.start(std::vector<Token>{1, 2, 3}, greedy(1)));
+    REQUIRE(std::fesetround(mode) == 0);
+    Step step;
+    const Status stepped = hosted.session.step(step);
+    const Status created = Pool().create(model->api(), options_for(32), hosted.arena.bytes());
+    std::fesetround(FE_TONEAREST);
+    CHECK(stepped.status == THIMBLE_UNSUPPORTED);
+    CHECK(created.status == THIMBLE_UNSUPPORTED);
+  }
 }
 
 }  // namespace thimble::testing

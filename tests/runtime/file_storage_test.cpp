@@ -62,8 +62,8 @@ TEST_CASE(
   const std::string expected = text_of_file(prompt);
 
   for (size_t failing = 0;; ++failing) {
-    tools::write_file(path, old);
-    tools::write_file(folder / "cache.partial", std::string(100000, 'x'));  // as a crash leaves it
+    put_file(path, old);
+    put_file(folder / "cache.partial", old + std::string(100000, 'x'));  // as a crash leaves it
     const tools::FileStorage storage(path);
     const HostedSession hosted(*model, options_for(96));
     check(hosted.pool.attach(storage.get()));
@@ -98,10 +98,10 @@ TEST_CASE(
 TEST_CASE("a write follows a link, keeps the file's mode, and never replaces a folder or a pipe") {
   namespace fs = std::filesystem;
   const TempFolder folder;
-  tools::write_file(folder / "real", "old");
+  put_file(folder / "real", "old");
   fs::permissions(folder / "real", fs::perms::owner_read | fs::perms::owner_write);
   fs::create_symlink("real", folder / "link");
-  tools::write_file(folder / "link", "new");
+  put_file(folder / "link", "new");
   CHECK(fs::is_symlink(folder / "link"));
   CHECK(tools::read_bytes(folder / "real") == "new");
   CHECK(fs::status(folder / "real").permissions() ==
@@ -109,7 +109,7 @@ TEST_CASE("a write follows a link, keeps the file's mode, and never replaces a f
 
   REQUIRE(mkfifo((folder / "pipe").c_str(), 0600) == 0);
   for (const Path& path : {folder / "pipe", folder / ""}) {
-    CHECK_THROWS_AS(tools::write_file(path, "x"), tools::Failure);
+    CHECK_THROWS_AS(put_file(path, "x"), tools::Failure);
     CHECK_THROWS_AS(tools::FileStorage{path}, tools::Failure);
   }
 }

@@ -214,4 +214,24 @@ TEST_CASE(
   CHECK(run(hosted.session, visit).last.reused_tokens == pinned);
 }
 
+TEST_CASE("every row from logits_from on is handed out, however much of the prompt is cached") {
+  const auto model = seeded_model();
+  core::Random random(1);
+  const auto prompt = random_tokens(70, random);
+  const auto cold = all_logits(*model, options_for(96), prompt);
+  const HostedSession hosted(*model, options_for(96));
+  hosted.prefill(prompt);
+  std::vector<float> buffer(size_t{8} * 100);
+  for (const uint32_t from : {0U, 1U, 32U, 45U, 69U}) {
+    Request request;
+    request.logits = buffer.data();
+    request.logits_rows = 8;
+    request.logits_from = from;
+    check(hosted.session.start(prompt, request));
+    const Outcome outcome = finish(hosted.session, request, 100);
+    CHECK(outcome.last.reused_tokens == from);
+    CHECK(std::ranges::equal(outcome.logits, std::span(cold).subspan(size_t{from} * 100)));
+  }
+}
+
 }  // namespace thimble::testing

@@ -4,6 +4,7 @@
 
 #include "tests/support/runs.hpp"
 #include "tools/eval/needle.hpp"
+#include "tools/util/processors.hpp"
 
 namespace thimble::testing {
 

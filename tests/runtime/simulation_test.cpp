@@ -88,6 +88,7 @@ class Simulation {
     visitor.request = greedy(below(6, random_));
     visitor.request.logits = visitor.buffer.data();
     visitor.request.logits_rows = 8;
+    visitor.request.logits_from = THIMBLE_LOGITS_AFTER_REUSE;
   }
 
   void start(Visitor& visitor) {
@@ -170,7 +171,12 @@ class Simulation {
       return;
     }
     thimble_save_state state = THIMBLE_SAVE_RUNNING;
-    const Status status = hosted_.pool.save_step(state);
+    Status status{};
+    // Verifying the model takes a step for each part, which would leave few saves to finish.
+    for (uint32_t n = 1 + below(5, random_); n > 0 && status.ok() && state == THIMBLE_SAVE_RUNNING;
+         --n) {
+      status = hosted_.pool.save_step(state);
+    }
     saving_ = status.ok() && state == THIMBLE_SAVE_RUNNING;
     counts_["saves"] += state == THIMBLE_SAVE_WRITTEN ? 1 : 0;
     counts_["failed saves"] += status.status == THIMBLE_SYSTEM ? 1 : 0;

@@ -8,6 +8,7 @@
 #include "tests/support/seeded.hpp"
 #include "tools/pack/pack.hpp"
 #include "tools/selftest/seeded_model.hpp"
+#include "tools/util/output.hpp"
 
 namespace thimble::testing {
 
@@ -22,6 +23,11 @@ using tools::seeded_model;
 using tools::spec_with;
 using tools::TempFolder;
 using tools::write_model;
+
+// Replaces a file of any kind.
+inline void put_file(const Path& path, std::string_view content) {
+  tools::write_file(path, posix::kCacheOutput, content);
+}
 
 std::unique_ptr<HostedModel> calibrated_model(tools::Draft& draft, tools::PackOptions options);
 

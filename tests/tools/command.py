@@ -1,5 +1,6 @@
 """Runs the `thimble` command for the tests."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -11,6 +12,8 @@ ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
 BIN = Path(os.environ.get("THIMBLE_BUILD", ROOT / "build")) / "bin"
 SANITIZED = BIN.parent.name.endswith("san")
+# How many times over the seeded tests run.
+SCALE = int(os.environ.get("THIMBLE_TEST_SCALE", "1"))
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -32,6 +35,40 @@ def failure(*args, status=1, **options):
     out, err = thimble(*args, status=status, **options)
     assert out == ""
     return err
+
+
+class Chat:
+    """`thimble chat`, a turn at a time. With a `status` of None, it may end with 0 or 1."""
+
+    def __init__(self, model, *flags, status=0):
+        self.statuses = (0, 1) if status is None else (status,)
+        command = [BIN / "thimble", "chat", model, "--json", *flags]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self.process = subprocess.Popen(list(map(str, command)), bufsize=0, **pipes)
+
+    def __enter__(self):
+        # A line that is not UTF-8 gets an error, which shows that the files have been opened.
+        self.last_error = self.say(b"\xff")
+        return self
+
+    def __exit__(self, *_):
+        rest = self.process.communicate()[0].decode()
+        assert self.process.returncode in (*self.statuses, 1 if "1 of the messages" in rest else 0)
+        assert "Sanitizer" not in rest and "runtime error" not in rest, rest
+
+    def send(self, line):
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.write((line if isinstance(line, bytes) else line.encode()) + b"\n")
+
+    def say(self, line):
+        """The reply's JSON, or the message of an error."""
+        self.send(line)
+        while printed := self.process.stdout.readline().decode():
+            if printed.startswith("{"):
+                return json.loads(printed)
+            if "error: " in printed and "is not saved" not in printed:
+                return printed
+        return self.last_error
 
 
 def flip_bit(path, offset):

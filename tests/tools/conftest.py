@@ -1,16 +1,6 @@
-import json
-import shutil
-
 import pytest
-from command import FIXTURES, real_model, thimble
-
-
-def copy_fixture(folder, name="llama"):
-    """With a short trained context, which makes packing quick."""
-    shutil.copytree(FIXTURES / name, folder)
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps({**config, "max_position_embeddings": 192}))
-    return folder
+from command import real_model, thimble
+from models import copy_fixture
 
 
 @pytest.fixture
@@ -34,6 +24,6 @@ def real():
 def private_caches(tmp_path, monkeypatch):
     monkeypatch.setenv("THIMBLE_CACHE", str(tmp_path / "packed"))
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
-    for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"):
+    for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"):
         monkeypatch.delenv(name, raising=False)
     return tmp_path

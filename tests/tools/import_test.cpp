@@ -17,8 +17,7 @@ std::string refusal(const char* file, const std::string& from, const std::string
   std::filesystem::copy(fixture_path(architecture), folder / "");
   std::string text = tools::read_bytes(folder / file);
   REQUIRE(text.find(from) != std::string::npos);
-  tools::write_file(folder / file,
-                    from.empty() ? to : text.replace(text.find(from), from.size(), to));
+  put_file(folder / file, from.empty() ? to : text.replace(text.find(from), from.size(), to));
   try {
     write_model(*tools::import_hf_model(folder / ""));
   } catch (const tools::Failure& failure) {
@@ -115,8 +114,8 @@ TEST_CASE("a format that is named needs no template, but needs its markers") {
 TEST_CASE("a text model inside one for images is found, and the rest is left") {
   const TempFolder folder;
   std::filesystem::copy(fixture_path("qwen3_5"), folder / "");
-  tools::write_file(folder / "config.json", R"({"model_type": "qwen3_5", "text_config": )" +
-                                                tools::read_bytes(folder / "config.json") + "}");
+  put_file(folder / "config.json", R"({"model_type": "qwen3_5", "text_config": )" +
+                                       tools::read_bytes(folder / "config.json") + "}");
   const std::string weights = tools::read_bytes(folder / "model.safetensors");
   const auto size =
       static_cast<size_t>(core::load<uint64_t>(std::as_bytes(std::span(weights)).data()));
@@ -126,8 +125,8 @@ TEST_CASE("a text model inside one for images is found, and the rest is left") {
   }
   header.insert(1, R"("model.visual.x": {"dtype": "F32", "shape": [0], "data_offsets": [0, 0]},)");
   const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
-  tools::write_file(folder / "model.safetensors",
-                    std::string(length.begin(), length.end()) + header + weights.substr(8 + size));
+  put_file(folder / "model.safetensors",
+           std::string(length.begin(), length.end()) + header + weights.substr(8 + size));
   CHECK(write_model(*tools::import_hf_model(folder / "")) ==
         write_model(*tools::import_hf_model(fixture_path("qwen3_5"))));
 }
@@ -136,7 +135,7 @@ TEST_CASE("a GGUF file that is cut, oversized or self-contradicting is refused w
   const std::string whole = tools::read_bytes(fixture_path("llama3/model.gguf"));
   const auto outcome = [](const std::string& bytes) {
     const TempFolder folder;
-    tools::write_file(folder / "model.gguf", bytes);
+    put_file(folder / "model.gguf", bytes);
     try {
       write_model(*tools::import_gguf_model(folder / "model.gguf"));
     } catch (const tools::Failure& failure) {
@@ -191,7 +190,7 @@ TEST_CASE("weights that are cut, are a Git LFS pointer or are not finite are ref
 TEST_CASE("sampling defaults are the model's") {
   const TempFolder folder;
   std::filesystem::copy(fixture_path("qwen3"), folder / "");
-  tools::write_file(
+  put_file(
       folder / "generation_config.json",
       R"({"do_sample": true, "temperature": 0.25, "top_k": 20, "repetition_penalty": 1.5, "eos_token_id": [0, 7]})");
   const auto model = open_bytes(write_model(*tools::import_hf_model(folder / "")));

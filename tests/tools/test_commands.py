@@ -1,7 +1,9 @@
+import io
 import json
 import resource
 import shutil
 import subprocess
+import zipfile
 
 import numpy as np
 import pytest
@@ -153,6 +155,35 @@ def test_a_prompt_file_saved_on_windows_gives_the_same_reply(model, tmp_path, en
     assert result("run", model, "-f", path, *SHORT)["logits_hash"] == expected
 
 
+def word_file():
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("word/document.xml", "<w:document>Open daily</w:document>")
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        (b"%PDF-1.4\n1 0 obj\n<< /Type /Catalog >>\nendobj\n", "PDF"),
+        (b"{\\rtf1\\ansi Open daily}", "RTF"),
+        (word_file(), ".docx"),
+        (b"\xef\xbb\xbf \r\n\t\n", "blank"),
+    ],
+    ids=["pdf", "rtf", "docx", "blank"],
+)
+def test_a_document_that_is_not_plain_text_is_refused_by_name(model, tmp_path, content, named):
+    path = tmp_path / "document"
+    path.write_bytes(content)
+    for command in (
+        ("serve", model, "--port", 0, "--system-file"),
+        ("run", model, "-p", "When?", "--system-file"),
+        ("run", model, "-p", "When?", "-f"),
+        ("prefix", "build", model, "-o", tmp_path / "prefix", "-f"),
+    ):
+        assert named in failure(*command, path, timeout=20).replace(str(path), "")
+
+
 def test_chat_reuses_its_history_and_drops_turns_only_when_asked(model):
     lines = b"one\r\n\ntwo\n/reset\none\n"
     out = thimble("chat", model, *SHORT, "--json", stdin=lines)[0]
@@ -230,16 +261,16 @@ def test_a_folder_is_packed_once_and_again_when_it_or_the_copy_changes(folder, t
     assert len(list((tmp_path / "packed").iterdir())) == 1
 
 
-def test_a_pack_that_fails_or_is_killed_leaves_the_old_file(folder, tmp_path):
+def test_a_pack_that_fails_or_is_killed_leaves_the_old_file(model, folder, tmp_path):
     output = tmp_path / "out.thimble"
-    output.write_text("old")
+    shutil.copy(model, output)
     assert "cannot write" in failure("pack", folder, "-o", output, preexec_fn=small_files)
     partial = tmp_path / "out.thimble.partial"
     with subprocess.Popen([BIN / "thimble", "pack", folder, "-o", output]) as packing:
         while not partial.exists():
             assert packing.poll() is None
         packing.kill()
-    assert output.read_text() == "old"
+    assert output.read_bytes() == model.read_bytes()
     thimble("pack", folder, "-o", output, "--weights", "q4")
     assert not partial.exists()
     assert "4-bit weights" in thimble("doctor", output)[0]

@@ -1,14 +1,31 @@
 """Downloads from a stand-in for the hub, on loopback."""
 
 import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
+import huggingface_hub
 import pytest
 from command import failure, result, thimble
 
 COMMIT = "c0ffee" * 6 + "abcd"
 SHARD = "model-00001-of-00003.safetensors"
+TEMPLATE = "chat_template.jinja"
+SIGN_IN = b"<html>Sign in to this network</html>"
+
+
+def etag_of(path):
+    content = path.read_bytes()
+    if path.suffix == ".safetensors":
+        return hashlib.sha256(content).hexdigest()
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -17,7 +34,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def reply(self, status, headers=(), body=b"", size=None):
         self.send_response(status)
-        for name, value in headers:
+        for name, value in dict(headers).items():
             self.send_header(name, value)
         self.send_header("Content-Length", len(body) if size is None else size)
         self.end_headers()
@@ -28,24 +45,29 @@ class Handler(BaseHTTPRequestHandler):
         hub = self.server
         hub.requests.append((self.command, self.path, self.headers))
         path = hub.folder / self.path.rsplit("/", 1)[1]
-        if self.path.startswith("/storage/"):
+        # Answers that a test has put in the way of the usual one.
+        if queued := hub.instead.get((self.command, path.name)):
+            self.reply(*queued.pop(0))
+        elif self.path.startswith("/storage/"):
             self.send_content(path)
+        elif self.path.startswith("/api/") and "no listing" not in hub.faults:
+            files = [{"rfilename": file.name} for file in hub.folder.iterdir()]
+            self.reply(200, body=json.dumps({"siblings": files}).encode())
         elif self.path.startswith("/owner/gated/"):
-            self.reply(401, [("X-Error-Code", "GatedRepo")])
+            self.reply(401, {"X-Error-Code": "GatedRepo"})
         elif not self.path.startswith("/owner/tiny/resolve/"):
-            self.reply(401, [("X-Error-Code", "RepoNotFound")])
+            self.reply(401, {"X-Error-Code": "RepoNotFound"})
         elif not path.exists():
-            self.reply(404, [("X-Error-Code", "EntryNotFound")])
+            self.reply(404, {} if "bare 404" in hub.faults else {"X-Error-Code": "EntryNotFound"})
         else:
             # As on the real hub, the content is on another server.
-            location = f"http://127.0.0.1:{hub.storage_port}/storage/{path.name}"
-            digest = hashlib.sha256(path.read_bytes()).hexdigest()
             headers = {
-                "Location": location,
+                "Location": f"http://localhost:{hub.storage_port}/storage/{path.name}",
                 "X-Repo-Commit": COMMIT,
-                "X-Linked-Etag": f'"{digest}"',
+                "X-Linked-Etag": f'"{etag_of(path)}"',
+                "X-Linked-Size": path.stat().st_size,
             }
-            self.reply(302, headers.items())
+            self.reply(302, headers)
 
     def do_HEAD(self):
         self.do_GET()
@@ -57,21 +79,23 @@ class Handler(BaseHTTPRequestHandler):
         body = content[start:]
         if "damage" in faults:
             body = body[:-1] + b"?"
-        span = ("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
-        sent = body[:1000] if "cut" in faults else body
-        self.reply(206 if start else 200, [span] if start else [], sent, len(body))
+        span = {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"}
+        sent = body[:50000] if "cut" in faults else body
+        status = 206 if start and "ranges as 200" not in faults else 200
+        self.reply(status, span if start else {}, sent, len(body))
 
 
 @pytest.fixture
 def hub(folder, private_caches, monkeypatch):
     front, storage = (ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2))
-    requests, faults = [], set()
+    requests, faults, instead = [], set(), {}
     for server in (front, storage):
         server.folder, server.requests, server.faults = folder, requests, faults
+        server.instead = instead
         server.storage_port = storage.server_port
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{front.server_port}/")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
     yield front
     for server in (front, storage):
         server.shutdown()
@@ -95,19 +119,183 @@ def test_a_model_is_downloaded_once_and_the_token_stays_with_the_hub(
     assert packed.read_bytes() == (tmp_path / "a").read_bytes()
 
 
-@pytest.mark.parametrize("ranges", [True, False])
-def test_a_broken_download_is_not_taken_for_whole_and_is_resumed(hub, tmp_path, ranges):
-    hub.faults.add("cut")
+@pytest.fixture
+def repository(tmp_path):
+    return tmp_path / "hf" / "hub" / "models--owner--tiny"
+
+
+def cached_contents(repository):
+    return [path.read_bytes() for path in repository.rglob("*") if path.is_file()]
+
+
+def asked(hub, verb, name):
+    return [h for command, path, h in hub.requests if command == verb and path.endswith(name)]
+
+
+@pytest.mark.parametrize("faults", [[], ["no ranges"]])
+def test_a_broken_download_is_not_taken_for_whole_and_is_resumed(hub, folder, repository, faults):
+    content = (folder / SHARD).read_bytes()
+    give_up = (503, {"Retry-After": 86400})
+    hub.instead["GET", SHARD] = [(200, {}, content[:4000], len(content)), give_up]
     assert "resume" in failure("plan", "owner/tiny")
-    assert not list(tmp_path.glob(f"hf/**/{SHARD}"))
-    hub.faults.clear()
-    hub.faults.update([] if ranges else ["no ranges"])
+    assert not list(repository.rglob(SHARD))
+    hub.faults.update(faults)
     hub.requests.clear()
     thimble("plan", "owner/tiny")
-    asked = [
-        h["Range"] for verb, path, h in hub.requests if (verb, path) == ("GET", f"/storage/{SHARD}")
-    ]
-    assert asked == ["bytes=4000-"]
+    assert [h["Range"] for h in asked(hub, "GET", f"/storage/{SHARD}")] == ["bytes=4000-"]
+
+
+@pytest.mark.parametrize("faults", [["cut"], ["cut", "ranges as 200"]])
+def test_a_download_that_keeps_breaking_but_advances_is_finished(hub, folder, repository, faults):
+    hub.faults.update(faults)
+    thimble("plan", "owner/tiny")
+    assert (repository / "snapshots" / COMMIT / SHARD).read_bytes() == (folder / SHARD).read_bytes()
+
+
+@pytest.mark.parametrize(("verb", "status"), [("HEAD", 429), ("GET", 503)])
+def test_a_busy_hub_is_asked_again_after_a_wait(hub, verb, status):
+    hub.instead[verb, "config.json"] = [(status,), (status, {"Retry-After": 3})]
+    began = time.monotonic()
+    log = thimble("plan", "owner/tiny")[1]
+    assert "again in 1 s" in log and "again in 3 s" in log
+    assert time.monotonic() - began >= 4
+
+
+@pytest.mark.parametrize("verbs", [["GET"], ["HEAD", "GET"]])
+def test_a_sign_in_page_is_never_kept(hub, repository, verbs):
+    for verb in verbs:
+        hub.instead[verb, "config.json"] = [(200, {"ETag": '"portal-1"'}, SIGN_IN)] * 9
+    assert "sign-in page" in failure("plan", "owner/tiny")
+    assert cached_contents(repository) == []
+    hub.instead.clear()
+    thimble("plan", "owner/tiny")
+
+
+@pytest.fixture
+def template_apart(folder):
+    """The chat template is in a file of its own, as newer models have it."""
+    config = json.loads((folder / "tokenizer_config.json").read_text())
+    (folder / TEMPLATE).write_text(config.pop("chat_template"))
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+
+
+def has_chat_format():
+    return "no chat format" not in thimble("run", "owner/tiny", "-p", "a", "-n", 1)[1]
+
+
+def test_a_404_that_the_hub_does_not_confirm_is_not_remembered(hub, template_apart, tmp_path):
+    hub.faults.add("no listing")
+    hub.instead["HEAD", TEMPLATE] = [(404,)] * 3
+    assert TEMPLATE in failure("plan", "owner/tiny")
+    assert not list(tmp_path.rglob(".no_exist")) and not list(tmp_path.rglob("*.thimble"))
+    assert has_chat_format()
+
+
+@pytest.mark.parametrize("faults", [["bare 404"], ["bare 404", "no listing"]])
+def test_a_mirror_that_says_no_more_than_404_still_serves(hub, faults):
+    hub.faults.update(faults)
+    assert has_chat_format()
+    hub.requests.clear()
+    assert has_chat_format() and hub.requests == []
+
+
+def download_with_python(hub, folder, repository, but=()):
+    for path in folder.iterdir():
+        if path.name not in but:
+            endpoint = f"http://127.0.0.1:{hub.server_port}"
+            huggingface_hub.hf_hub_download(
+                "owner/tiny", path.name, cache_dir=repository.parent, endpoint=endpoint, token=False
+            )
+    hub.requests.clear()
+
+
+def test_the_cache_is_shared_with_huggingface_hub(hub, folder, repository, monkeypatch):
+    thimble("plan", "owner/tiny")
+    lookup = {"repo_id": "owner/tiny", "cache_dir": repository.parent}
+    assert huggingface_hub.try_to_load_from_cache(filename=SHARD, **lookup).endswith(SHARD)
+    absent = huggingface_hub.try_to_load_from_cache(filename=TEMPLATE, **lookup)
+    assert absent is huggingface_hub._CACHED_NO_EXIST
+
+    shutil.rmtree(repository)
+    download_with_python(hub, folder, repository)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "yes")
+    thimble("pack", "owner/tiny", "-o", folder / "m.thimble")
+    assert hub.requests == []
+
+
+def test_a_model_packed_offline_gains_the_file_that_it_missed(
+    hub, folder, template_apart, repository, monkeypatch
+):
+    download_with_python(hub, folder, repository, but=[TEMPLATE])
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert not has_chat_format()
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    assert has_chat_format()
+
+
+@pytest.mark.parametrize("harm", ["page", "page with no commit", "false mark"])
+def test_a_cache_that_the_first_release_spoiled_heals(
+    hub, folder, template_apart, repository, harm
+):
+    if harm == "page with no commit":
+        for name in ("refs", "blobs", "snapshots/main"):
+            (repository / name).mkdir(parents=True)
+        (repository / "refs/main").write_text("main")
+        (repository / "blobs/main-config.json").write_bytes(SIGN_IN)
+        (repository / "snapshots/main/config.json").symlink_to("../../blobs/main-config.json")
+    elif harm == "page":
+        download_with_python(hub, folder, repository)
+        (repository / "snapshots" / COMMIT / "config.json").write_bytes(SIGN_IN)
+    else:
+        download_with_python(hub, folder, repository, but=[TEMPLATE])
+        (repository / ".no_exist" / COMMIT).mkdir(parents=True)
+        (repository / ".no_exist" / COMMIT / TEMPLATE).touch()
+    assert has_chat_format()
+    assert SIGN_IN not in cached_contents(repository)
+    assert not list(repository.glob(f".no_exist/*/{TEMPLATE}"))
+
+
+def test_a_packed_copy_serves_when_the_download_is_gone(hub, repository, tmp_path, monkeypatch):
+    thimble("plan", "owner/tiny")
+    shutil.rmtree(repository)
+    hub.requests.clear()
+    assert thimble("plan", "owner/tiny")[1] == "" and hub.requests == []
+
+    # As the first release named it.
+    (packed,) = (tmp_path / "packed").iterdir()
+    name, source, _, stamp = packed.name.split("-")
+    packed.rename(packed.with_name(f"{name}-{source}-{stamp}"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert "packed earlier" in thimble("plan", "owner/tiny")[1]
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"HF_HOME": "~/hf", "HF_HUB_OFFLINE": "False"},
+        {"HF_HOME": "${HOME}/a$UNSET", "HF_HUB_OFFLINE": "off", "HF_TOKEN_PATH": "~/secret"},
+        {"HUGGINGFACE_HUB_CACHE": "$HOME/old", "HUGGING_FACE_HUB_TOKEN": " older\n"},
+        {"HF_HUB_CACHE": "~/new", "HF_TOKEN": "t", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "on"},
+    ],
+)
+def test_variables_mean_what_they_mean_to_huggingface_hub(hub, tmp_path, variables):
+    (tmp_path / "secret").write_text("from-a-file\n")
+    env = {**os.environ, "HOME": str(tmp_path), **variables}
+    ask = (
+        "from huggingface_hub import constants, utils; print(constants.HF_HUB_CACHE);"
+        "print(utils.build_hf_headers().get('authorization'))"
+    )
+    theirs = subprocess.check_output([sys.executable, "-c", ask], env=env, text=True)
+    cache, authorization = theirs.splitlines()
+    thimble("plan", "owner/tiny", env=env, cwd=tmp_path)
+    assert (Path(cache) / "models--owner--tiny" / "snapshots" / COMMIT / SHARD).exists()
+    assert str(hub.requests[0][2]["Authorization"]) == authorization
+
+
+def test_a_401_is_about_the_token(hub, monkeypatch):
+    assert "wants a token" in failure("plan", "owner/private")
+    monkeypatch.setenv("HF_TOKEN", "expired")
+    assert "refused the token in HF_TOKEN" in failure("plan", "owner/private")
 
 
 def test_each_refusal_has_its_own_message(hub, folder, monkeypatch):

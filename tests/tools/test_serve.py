@@ -8,7 +8,7 @@ import jsonschema
 import openai
 import pytest
 from command import FIXTURES, result, thimble
-from conftest import copy_fixture
+from models import copy_fixture
 from server import ENDLESS, Server, events, raw_post, read_response, user
 from tokenizers import Tokenizer
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import signal
 import socket
 from pathlib import Path
@@ -337,3 +338,52 @@ def test_a_wipe_leaves_nothing_of_a_visitor_in_memory_or_the_log(model):
         server.wait_for(requests_running=0)
         assert found() == [False, False]
     assert secret not in server.log()
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer keeps freed memory")
+def test_a_wipe_while_every_session_is_busy_forgets_a_finished_visitor_at_once(model):
+    ids = result("tokenize", model, "-p", " zq-4471-visitor")["tokens"]
+    trace = b"".join(token.to_bytes(4, "little") for token in ids[:8])
+
+    def is_found():
+        with server.paused():
+            return any(trace in region for region in writable_memory(server.process.pid))
+
+    with Server(model, "-c", 100000, "--sessions", 1) as server:
+        server.chat("I am zq-4471-visitor, " * 4)
+        with server.begin("Somebody else", stream=True, **ENDLESS):
+            server.wait_for(requests_running=1)
+            assert is_found()
+            assert server.call("POST", "/wipe").status == 204
+            assert not is_found()
+            assert server.metric("requests_running") == 1
+
+
+def test_an_empty_key_in_the_environment_is_refused(model):
+    env = {**os.environ, "THIMBLE_API_KEY": ""}
+    assert "THIMBLE_API_KEY" in failure("serve", model, "--port", 0, env=env, status=2, timeout=20)
+
+
+def test_a_crash_writes_no_core_dump(model):
+    def allow_dumps():
+        hard = resource.getrlimit(resource.RLIMIT_CORE)[1]
+        resource.setrlimit(resource.RLIMIT_CORE, (hard, hard))
+
+    with Server(model, preexec_fn=allow_dumps) as server:
+        assert resource.prlimit(server.process.pid, resource.RLIMIT_CORE) == (0, 0)
+
+
+def test_no_client_learns_from_the_cache_what_another_has_sent(model):
+    def cached(address="127.0.0.1", **body):
+        connection = socket.create_connection(("127.0.0.1", server.port), 60, (address, 0))
+        with connection:
+            request = {"messages": user("My PIN is 4471"), "max_tokens": 1, **body}
+            connection.sendall(raw_post(json.dumps(request).encode()))
+            usage = json.load(read_response(connection))["usage"]
+        return usage["prompt_tokens_details"]["cached_tokens"], usage["prompt_tokens"]
+
+    with Server(model, "-c", 1024, "--system", "Open daily.") as server:
+        for client in ({}, {"address": "127.0.0.2"}, {"user": "u"}, {"prompt_cache_key": "u"}):
+            assert cached(**client)[0] == server.ready["pinned_tokens"]
+            reused, prompt = cached(**client)
+            assert reused == prompt - 1

@@ -21,7 +21,7 @@ class Probe {
     const uint32_t count = core::ceil_div(tokens, core::kBlockTokens);
     const auto carve = [&](core::Layout& layout) {
       const auto tiles = layout.take<std::byte>(uint64_t{count} * identity_.format.block_bytes());
-      cache_ = core::BlockCache(identity_, {tiles.data(), count}, 0, 0, layout);
+      cache_ = core::BlockCache(identity_, {tiles.data(), count}, 0, 0, 0, layout);
       attention_ = core::Attention(machine, tokens, layout);
     };
     core::Layout counter;

@@ -3,8 +3,8 @@
 #include <chrono>
 #include <csignal>
 #include <iostream>
-#include <random>
 
+#include "tools/serve/request.hpp"
 #include "tools/util/format.hpp"
 #include "tools/util/json.hpp"
 #include "tools/util/progress.hpp"
@@ -29,6 +29,8 @@ class CatchInterrupt {
   void (*previous_)(int);
 };
 
+Path whole_path(const Path& path) { return weakly_canonical(absolute(path)); }
+
 }  // namespace
 
 Request sampling_of(const GenerateFlags& flags, const HostedModel& model) {
@@ -38,28 +40,13 @@ Request sampling_of(const GenerateFlags& flags, const HostedModel& model) {
   if (f.max_tokens >= 0) request.max_tokens = static_cast<uint32_t>(f.max_tokens);
   request.temperature = f.temperature.value_or(request.temperature);
   request.top_k = f.top_k.value_or(request.top_k);
-  request.top_p = f.top_p.value_or(request.top_p);
-  // The API reads 0 as "off", but a user who asks for no probability mass means the best token.
-  if (f.top_p == 0.0F) request.top_k = 1;
+  if (f.top_p) request.top_p = runtime_top_p(*f.top_p);
   request.min_p = f.min_p.value_or(request.min_p);
   request.repetition_penalty = f.repetition_penalty.value_or(request.repetition_penalty);
   request.repetition_window = f.repetition_window;
-  request.seed = f.seed ? *f.seed : std::random_device()();
+  request.seed = f.seed ? *f.seed : random_seed();
   request.thinking = f.thinking;
   return request;
-}
-
-bool attach_prefix_file(const GenerateFlags& flags, const FileStorage& file, const Pool& pool) {
-  const std::string& path = flags.prefix_cache;
-  bool may_save = !flags.prefix_read_only;
-  if (!may_save && !std::filesystem::exists(path)) warn(path + " does not exist");
-  const Status status = pool.attach(file.get());
-  if (status.ok()) return may_save;
-  // Only a cache that is outdated or damaged is replaced. Anything else may be worth keeping.
-  may_save &= status.status == THIMBLE_MISMATCH || status.status == THIMBLE_DAMAGED;
-  warn(join(path, ": ", explain(status),
-            may_save ? "; it will be replaced" : "; it is left as it is"));
-  return may_save;
 }
 
 Conversation::Conversation(const Flags& flags)
@@ -75,10 +62,17 @@ Conversation::Conversation(const Flags& flags)
     note("the model has no chat format, so the prompt is raw text");
     raw_ = true;
   }
-  prepare_request();
-  if (const std::string& path = flags.generate.prefix_cache; !path.empty()) {
-    may_save_ = attach_prefix_file(flags.generate, prefix_file_.emplace(path), hosted_.pool);
+  const GenerateFlags& f = flags.generate;
+  if (f.thinking == THIMBLE_THINKING_ON && (raw_ || !reply_format(info.chat_format).thinks)) {
+    warn("--thinking has no effect without the chat format of a reasoning model");
   }
+  if (!f.prefix_cache.empty()) {
+    if (!f.logits_file.empty() && whole_path(f.prefix_cache) == whole_path(f.logits_file)) {
+      throw UsageError("--logits and --prefix-cache name the same file");
+    }
+    prefix_file_.emplace(f.prefix_cache, f.prefix_read_only, setup_.model(), hosted_);
+  }
+  prepare_request();
 }
 
 void Conversation::prepare_request() {
@@ -92,13 +86,14 @@ void Conversation::prepare_request() {
   request_.grammar = grammar_.empty() ? nullptr : grammar_.data();
   request_.grammar_words = grammar_.size();
   request_.drop_old_turns = f.drop_old_turns;
-  request_.reserve_tokens = std::min(request_.max_tokens, hosted_.plan.context / 4);
+  request_.reserve_tokens = THIMBLE_RESERVE_SHARE;
   if (f.logits_file.empty()) return;
   const size_t vocabulary = setup_.model().info().vocabulary;
   logits_file_.emplace(f.logits_file, vocabulary);
   logits_.resize(hosted_.plan.batch * vocabulary);
   request_.logits = logits_.data();
   request_.logits_rows = hosted_.plan.batch;
+  request_.logits_from = THIMBLE_LOGITS_AFTER_REUSE;
 }
 
 void Conversation::start(const std::string& text) {
@@ -123,7 +118,10 @@ Conversation::Reply Conversation::generate() {
   Reply reply;
   Step& step = reply.last;
   while (step.stop == THIMBLE_STOP_NONE && interrupted == 0) {
-    check_request(hosted_.session.step(step));
+    const Status status = hosted_.session.step(step);
+    if (!status.ok() && !flags_.json && !reply.text.empty()) std::cout << '\n' << std::flush;
+    if (status.status == THIMBLE_DAMAGED) check(status, setup_.model().name() + " has changed");
+    check_request(status);
     reply.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
     if (logits_file_) {
       logits_file_->add(
@@ -156,10 +154,7 @@ void Conversation::report(const Reply& reply) {
     warn(join("cached blocks refused: ", count, " (", thimble_refusal_name(reason), ")"));
   }
   reported_ = stats;
-  if (last.skipped_bytes > 0) {
-    warn(join("the vocabulary has no token for ", last.skipped_bytes,
-              " bytes, which were left out"));
-  }
+  warn_of_skipped(last.skipped_bytes);
   if (last.dropped_messages > 0) {
     note(join("dropped the ", last.dropped_messages, " oldest messages (", last.dropped_tokens,
               " tokens) to fit the context"));
@@ -190,6 +185,7 @@ void Conversation::report(const Reply& reply) {
        {"rejected_reasons", reasons},
        {"dropped_messages", last.dropped_messages},
        {"dropped_tokens", last.dropped_tokens},
+       {"skipped_bytes", last.skipped_bytes},
        {"logits_hash", hex(last.logits_hash, 16)},
        {"stop_reason", last.stop == THIMBLE_STOP_NONE ? "cancelled" : thimble_stop_name(last.stop)},
        {"backend", stats.backend},
@@ -203,6 +199,7 @@ void Conversation::report(const Reply& reply) {
 bool Conversation::say(const std::string& text) {
   start(text);
   const Reply reply = generate();
+  evaluated_tokens_ = reply.last.position;
   report(reply);
   history_.erase(history_.begin(), history_.begin() + reply.last.dropped_messages);
   history_.push_back({THIMBLE_ROLE_USER, text});
@@ -214,14 +211,14 @@ bool Conversation::say(const std::string& text) {
 void Conversation::reset() {
   history_.clear();
   hosted_.session.wipe();
+  evaluated_tokens_ = 0;
+  if (prefix_file_) prefix_file_->save(0);
 }
 
 void Conversation::save() {
   if (logits_file_) logits_file_->commit();
-  if (!prefix_file_ || !may_save_) return;
-  thimble_save_state state = THIMBLE_SAVE_RUNNING;
-  check(hosted_.pool.save(prefix_file_->get(), hosted_.session.get(), state),
-        flags_.generate.prefix_cache);
+  // With nothing said, the last conversation is still the file's.
+  if (prefix_file_ && evaluated_tokens_ > 0) prefix_file_->save(evaluated_tokens_);
 }
 
 }  // namespace thimble::tools

@@ -7,14 +7,13 @@
 
 #include "tools/cli/grammar_command.hpp"
 #include "tools/cli/npy_writer.hpp"
+#include "tools/cli/prefix_cache.hpp"
 #include "tools/cli/setup.hpp"
 
 namespace thimble::tools {
 
-// The model's own settings, as the flags change them. `serve` shares this and the next.
+// The model's own settings, as the flags change them. `serve` shares this.
 Request sampling_of(const GenerateFlags& flags, const HostedModel& model);
-// Warns of a file that is refused. Returns whether it may be saved to.
-bool attach_prefix_file(const GenerateFlags& flags, const FileStorage& file, const Pool& pool);
 
 class Conversation {
  public:
@@ -22,7 +21,7 @@ class Conversation {
 
   // Prints the reply. If it throws, the history is as it was. False if Ctrl-C cut the reply short.
   bool say(const std::string& text);
-  // Forgets everything but the system prompt.
+  // Forgets everything but the system prompt, in the prefix file too.
   void reset();
   // Writes the prefix file and the logits.
   void save();
@@ -50,9 +49,9 @@ class Conversation {
   std::optional<std::string> system_;
   GrammarWords grammar_;
   Setup setup_;
-  std::optional<FileStorage> prefix_file_;
-  bool may_save_ = false;
   HostedSession hosted_;
+  std::optional<PrefixCache> prefix_file_;
+  size_t evaluated_tokens_ = 0;  // of the last reply
   bool raw_;
   Request request_;
   std::vector<const char*> stops_;

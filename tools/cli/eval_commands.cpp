@@ -41,16 +41,17 @@ std::vector<std::vector<Token>> read_chunks(const Flags& flags, const Setup& set
   return chunks;
 }
 
-// As fractions. A list with nothing above 1 is taken to be fractions already.
+// From percentages to fractions.
 std::vector<double> needle_depths(std::vector<double> depths) {
   if (depths.size() > kMaxNeedles)
     throw UsageError(join("a record holds at most ", kMaxNeedles, " needles"));
   if (depths.empty()) {
     for (int i = 0; i < 20; ++i) depths.push_back(2.5 + 5 * i);
   }
-  if (std::ranges::max(depths) > 1) {
-    for (double& depth : depths) depth /= 100;
+  if (depths.size() > 1 && std::ranges::max(depths) <= 1) {
+    warn("--depths is in percent, so every needle lies in the first 1% of the record");
   }
+  for (double& depth : depths) depth /= 100;
   std::ranges::sort(depths);
   return depths;
 }

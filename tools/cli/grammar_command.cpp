@@ -6,9 +6,14 @@
 #include "tools/schema/schema.hpp"
 #include "tools/util/failure.hpp"
 #include "tools/util/format.hpp"
+#include "tools/util/output.hpp"
 
 namespace thimble::tools {
 namespace {
+
+constexpr OutputKind kGrammarOutput = {
+    "header written by `thimble grammar`",
+    "/* A grammar for thimble_request, written by `thimble grammar`."};
 
 bool is_identifier(std::string_view name) {
   const auto is_part = [](unsigned char letter) {
@@ -20,7 +25,7 @@ bool is_identifier(std::string_view name) {
 std::string header_of(const GrammarWords& words, const std::string& name) {
   constexpr size_t kWordsInLine = 8;
   std::string text =
-      join("/* A grammar for thimble_request, written by `thimble grammar`. */\n#pragma once\n\n",
+      join(kGrammarOutput.signature, " */\n#pragma once\n\n",
            "#include <stdint.h>\n\nstatic const uint32_t ", name, '[', words.size(), "] = {");
   for (size_t i = 0; i < words.size(); ++i) {
     text += (i % kWordsInLine == 0 ? "\n    0x" : " 0x") + hex(words[i], 8) + ',';
@@ -44,7 +49,7 @@ void grammar_command(const Flags& flags) {
   if (!is_identifier(flags.grammar.name)) throw UsageError("--name must be a C identifier");
   const GrammarWords words = read_grammar(flags.grammar);
   if (words.empty()) throw UsageError("give the grammar with --json-schema or --choice");
-  write_file(flags.output, header_of(words, flags.grammar.name));
+  write_file(flags.output, kGrammarOutput, header_of(words, flags.grammar.name));
   const size_t bytes = words.size() * sizeof(uint32_t);
   if (flags.json) {
     print_json({{"file", flags.output}, {"words", words.size()}, {"bytes", bytes}});

@@ -11,11 +11,18 @@
 #include "tools/selftest/self_test.hpp"
 #include "tools/util/format.hpp"
 #include "tools/util/json.hpp"
+#include "tools/util/output.hpp"
+#include "tools/util/processors.hpp"
 
 namespace thimble::tools {
 namespace {
 
-const char* verdict(double kl) {
+constexpr OutputKind kPlanOutput = {"header written by `thimble plan`",
+                                    "/* Written by `thimble plan`."};
+
+const char* verdict(const HostedModel& model, double kl) {
+  // Such a model was measured on random tokens, which say little of any text.
+  if (!model.info().has_tokenizer && kl > 0) return "unknown";
   if (kl > static_cast<double>(core::kHarmfulKl)) return "harmful";
   return kl > static_cast<double>(core::kSafeKl) ? "some loss" : "safe";
 }
@@ -30,13 +37,14 @@ struct QualityReport {
     for (const std::string& name : names) {
       const Plan plan = model.plan(KvSetting{name, ""}.applied_to(options));
       table.push_back({name, fixed(plan.kv_bits_per_value, 2), byte_size(plan.kv_bytes),
-                       byte_size(plan.arena_bytes), fixed(plan.kv_kl, 4), verdict(plan.kv_kl)});
+                       byte_size(plan.arena_bytes), fixed(plan.kv_kl, 4),
+                       verdict(model, plan.kv_kl)});
       list.push_back({{"kv_quant", name},
                       {"kv_bits_per_value", plan.kv_bits_per_value},
                       {"kv_bytes", plan.kv_bytes},
                       {"arena_bytes", plan.arena_bytes},
                       {"kl", plan.kv_kl},
-                      {"verdict", verdict(plan.kv_kl)}});
+                      {"verdict", verdict(model, plan.kv_kl)}});
     }
   }
 
@@ -81,8 +89,8 @@ std::vector<Part> parts_of(const Plan& plan) {
 
 void write_header(const Path& path, const Setup& setup, const Plan& plan) {
   std::string text =
-      "/* Written by `thimble plan`. Start the pool's options from THIMBLE_PLAN_OPTIONS. */\n"
-      "#pragma once\n\n";
+      join(kPlanOutput.signature,
+           " Start the pool's options from THIMBLE_PLAN_OPTIONS. */\n#pragma once\n\n");
   const auto define = [&](const char* name, const auto& value) {
     text += join("#define THIMBLE_PLAN_", name, ' ', value, '\n');
   };
@@ -105,7 +113,7 @@ void write_header(const Path& path, const Setup& setup, const Plan& plan) {
    .max_input_bytes = THIMBLE_PLAN_MAX_INPUT_BYTES, \
    .checkpoints = THIMBLE_PLAN_CHECKPOINTS, .kv = THIMBLE_PLAN_KV, \
    .kv_layers = THIMBLE_PLAN_KV_LAYERS})");
-  write_file(path, text);
+  write_file(path, kPlanOutput, text);
 }
 
 json::object plan_json(const Setup& setup, const Plan& plan) {
@@ -175,17 +183,25 @@ void pack_command(const Flags& flags) {
                                                     {"centre", Remedies::kCentre},
                                                     {"first-token", Remedies::kFirstToken},
                                                     {"all", Remedies::kAll}};
+  if (std::ranges::count(kDeviceNames, flags.runtime.backend) > 0) {
+    throw UsageError("a model is packed on a CPU backend, and then runs on any backend");
+  }
+  check_backend(flags.runtime);
   PackOptions options;
+  options.backend = flags.runtime.backend;
+  options.batch = flags.runtime.batch;
   if (!flags.pack.weights.empty()) options.weights = weights.at(flags.pack.weights);
   options.remedies = remedies.at(flags.pack.conditioning);
   options.threads = thread_count(flags.runtime);
-  if (!flags.pack.calibrate.empty())
-    options.calibration_text = read_text(flags.pack.calibrate, LineEnds::kUnix);
-  pack(*import_model(flags.runtime.model, flags.pack.chat_format), options, flags.output);
+  if (!flags.pack.calibrate.empty()) options.calibration_text = read_document(flags.pack.calibrate);
+  check_output(flags.output, posix::kModelOutput);
+  pack_model(flags.runtime.model, flags.pack.chat_format, options, flags.output);
 
   const HostedModel model(flags.output, Verify::kMetadata);
-  const QualityReport quality(model, Options());
-  const Plan plan = model.plan(Options());
+  Options shown;
+  shown.context = flags.runtime.context;
+  const QualityReport quality(model, shown);
+  const Plan plan = model.plan(shown);
   if (flags.json) {
     print_json({{"file", flags.output},
                 {"weights_bytes", plan.weights_bytes},

@@ -5,13 +5,15 @@
 #include <string>
 
 #include "tools/util/failure.hpp"
-#include "tools/util/files.hpp"
+#include "tools/util/output.hpp"
 
 namespace thimble::tools {
 
+inline constexpr OutputKind kLogitsOutput = {"NumPy file", "\x93NUMPY"};
+
 class NpyWriter {
  public:
-  NpyWriter(const Path& path, size_t columns) : file_(path), columns_(columns) {}
+  NpyWriter(const Path& path, size_t columns) : file_(path, kLogitsOutput), columns_(columns) {}
 
   void add(std::span<const float> rows) {
     file_.write_at(kHeaderBytes + values_ * sizeof(float), std::as_bytes(rows));
@@ -20,9 +22,10 @@ class NpyWriter {
 
   void commit() {
     // The magic, version 1.0, the length of the rest of the header, and a Python literal.
-    std::string header = join("\x93NUMPY\x01", '\0', static_cast<char>(kHeaderBytes - 10), '\0',
-                              "{'descr': '<f4', 'fortran_order': False, 'shape': (",
-                              values_ / columns_, ", ", columns_, "), }");
+    std::string header =
+        join(kLogitsOutput.signature, '\1', '\0', static_cast<char>(kHeaderBytes - 10), '\0',
+             "{'descr': '<f4', 'fortran_order': False, 'shape': (", values_ / columns_, ", ",
+             columns_, "), }");
     header.resize(kHeaderBytes - 1, ' ');
     header += '\n';
     file_.write_at(0, std::as_bytes(std::span(header)));

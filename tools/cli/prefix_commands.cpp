@@ -2,10 +2,11 @@
 #include <iostream>
 
 #include "runtime/kv/prefix_file.hpp"
+#include "tools/cli/prefix_cache.hpp"
 #include "tools/cli/setup.hpp"
 #include "tools/util/format.hpp"
 #include "tools/util/json.hpp"
-#include "tools/util/progress.hpp"
+#include "tools/util/output.hpp"
 
 namespace thimble::tools {
 namespace {
@@ -61,7 +62,7 @@ class OpenedPrefix {
     for (const core::StoredRecord& stored : blocks()) {
       if (!stored.intact()) continue;
       tokens += stored.block.count;
-      if ((stored.flags & core::StoredRecord::kPinned) != 0) pinned += stored.block.count;
+      if (stored.is_pinned()) pinned += stored.block.count;
     }
     json::array checkpoints;
     for (const core::StoredRecord& stored : records().subspan(blocks().size())) {
@@ -140,20 +141,17 @@ void prefix_build_command(const Flags& flags) {
   const auto system = read_system_prompt(flags.prompt);
   const auto text = read_prompt(flags.prompt, LineEnds::kUnix);
   if (!system && !text) throw UsageError("give the prefix with --system, --system-file, -p or -f");
+  if (flags.prompt.file && is_blank(text.value_or("")))
+    fail(*flags.prompt.file, ": the file is blank");
+  check_output(flags.output, posix::kPrefixOutput);
   const Setup setup(flags.runtime);
   const FileStorage storage(flags.output);
   const HostedSession hosted = setup.session(setup.options());
   // What the old file has of this prefix is reused, and the rest of it is dropped.
-  if (hosted.pool.attach(storage.get()).status == THIMBLE_WRONG_FILE) {
-    fail(flags.output, " exists and is not a prefix file; remove it or choose another name");
-  }
+  std::ignore = hosted.pool.attach(storage.get());
   hosted.pool.unpin();
   start_prefix(flags, hosted, system, text);
-  {
-    Progress progress("reading the prefix", hosted.session.tokens().size());
-    Step last;
-    check_request(hosted.session.run(last, [&](const Step& step) { progress.set(step.position); }));
-  }
+  warn_of_skipped(read_to_end(hosted.session, "reading the prefix").skipped_bytes);
   check_request(hosted.session.pin());
   thimble_save_state state = THIMBLE_SAVE_RUNNING;
   check(hosted.pool.save(storage.get(), nullptr, state), flags.output);

@@ -1,7 +1,11 @@
 // serve.
+#include <sys/resource.h>
+
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
 
+#include "runtime/model/model.hpp"
 #include "tools/cli/conversation.hpp"
 #include "tools/serve/heap.hpp"
 #include "tools/serve/service.hpp"
@@ -15,14 +19,16 @@ constexpr uint32_t kDefaultSessions = 2;
 constexpr uint32_t kLeastFreeTokens = 32;
 
 // Reads the document, pins it and saves it, a step at a time. This is the server's only save, and
-// it comes before the first visitor.
+// it comes before the pool's first visitor.
 class Preparation {
  public:
-  Preparation(GenerateFlags flags, const std::optional<std::string>& document,
+  Preparation(const GenerateFlags& flags, const std::optional<std::string>& document,
               HostedSession& hosted)
       : path_(flags.prefix_cache), hosted_(hosted) {
-    flags.prefix_read_only |= !document;
-    if (!path_.empty()) may_save_ = attach_prefix_file(flags, file_.emplace(path_), hosted.pool);
+    if (!path_.empty()) {
+      const bool read_only = flags.prefix_read_only || !document;
+      may_save_ = attach_prefix_file(path_, read_only, file_.emplace(path_), hosted.pool);
+    }
     if (!document) return;
     // What the file has of this document is reused, and the rest of it is dropped.
     hosted.pool.unpin();
@@ -61,6 +67,7 @@ class Preparation {
     if (last_.stop == THIMBLE_STOP_NONE) return;
     progress_.reset();
     check(hosted_.session.pin());
+    warn_of_skipped(last_.skipped_bytes);
     if (last_.refused_blocks > 0) warn(join("cached blocks refused: ", last_.refused_blocks));
     note(join("pinned ", last_.prompt_tokens, " tokens, of which ", last_.reused_tokens,
               " were in the prefix file"));
@@ -93,14 +100,20 @@ class Preparation {
 };
 
 std::optional<std::string> read_api_key(const ServeFlags& flags) {
-  std::optional<std::string> key = flags.api_key ? flags.api_key : environment("THIMBLE_API_KEY");
+  std::optional<std::string> key = flags.api_key;
+  // One that is set but empty is a key that went missing, and not a wish for an open server.
+  if (const char* inherited = std::getenv("THIMBLE_API_KEY"); !key && inherited != nullptr) {
+    key = inherited;
+  }
   if (flags.api_key_file) {
     key = read_text(*flags.api_key_file, LineEnds::kUnix);
     key->erase(key->find_last_not_of(" \n") + 1);
   }
   const auto is_visible = [](char letter) { return letter > ' ' && letter <= '~'; };
   if (key && (key->empty() || !std::ranges::all_of(*key, is_visible))) {
-    throw UsageError("the API key must be visible ASCII characters, and at least one");
+    throw UsageError(
+        "the API key, from --api-key, --api-key-file or THIMBLE_API_KEY, must be visible ASCII "
+        "characters, and at least one");
   }
   return key;
 }
@@ -112,6 +125,45 @@ std::string model_name(const Flags& flags) {
   if (!path.has_filename()) path = path.parent_path();
   return (std::filesystem::is_directory(path) ? path.filename() : path.stem()).string();
 }
+
+RuntimeFlags with_sessions(RuntimeFlags flags) {
+  if (flags.sessions == 0) flags.sessions = kDefaultSessions;
+  return flags;
+}
+
+class ServedModel : public Deployment {
+ public:
+  // `on_ready` is told how the document was read.
+  ServedModel(const Flags& flags, std::optional<std::string> document,
+              std::function<void(const Step&)> on_ready)
+      : setup_(with_sessions(flags.runtime)),
+        hosted_(setup_.session(setup_.options())),
+        offer_{reply_format(model().info().chat_format),
+               hosted_.plan.context,
+               std::move(document),
+               std::string(model().inside().chat.default_system),
+               sampling_of(flags.generate, model()),
+               flags.generate.seed.has_value()},
+        preparation_(flags.generate, offer_.document, hosted_),
+        on_ready_(std::move(on_ready)) {}
+
+  [[nodiscard]] const HostedModel& model() const final { return setup_.model(); }
+  [[nodiscard]] const HostedSession& hosted() const final { return hosted_; }
+  [[nodiscard]] const Offer& offer() const final { return offer_; }
+
+  bool prepare() final {
+    const bool is_done = preparation_.step();
+    if (is_done) on_ready_(preparation_.last());
+    return is_done;
+  }
+
+ private:
+  Setup setup_;
+  HostedSession hosted_;
+  Offer offer_;
+  Preparation preparation_;
+  std::function<void(const Step&)> on_ready_;
+};
 
 void announce(const Flags& flags, const std::string& url, const Step& document) {
   if (flags.json) {
@@ -130,10 +182,13 @@ void serve_command(const Flags& flags) {
   if (flags.generate.max_tokens == 0) throw UsageError("--max-tokens must be at least 1, or -1");
   // A log that is no longer read must not end the service.
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
+  // Nor may a crash put a visitor's words on the disk.
+  const rlimit no_core_dump{};
+  setrlimit(RLIMIT_CORE, &no_core_dump);
   ServiceOptions options;
   options.access = {read_api_key(f), f.allowed_hosts, f.allowed_origins};
-  options.offer.document = read_system_prompt(flags.prompt);
-  if (options.offer.document && options.offer.document->empty()) fail("the system prompt is empty");
+  std::optional<std::string> document = read_system_prompt(flags.prompt);
+  if (document && is_blank(*document)) fail("the system prompt is empty");
   HttpServer server(f.host, f.port,
                     {parse_byte_size(f.max_body), f.connections, f.idle_seconds, f.drain_seconds});
   if (!server.is_loopback()) {
@@ -141,31 +196,32 @@ void serve_command(const Flags& flags) {
               options.access.api_key ? "" : " and no API key"));
   }
 
-  RuntimeFlags runtime = flags.runtime;
-  if (runtime.sessions == 0) runtime.sessions = kDefaultSessions;
-  const Setup setup(runtime);
-  HostedSession hosted = setup.session(setup.options());
-  Preparation preparation(flags.generate, options.offer.document, hosted);
-
-  options.offer.model = model_name(flags);
-  options.offer.format = reply_format(setup.model().info().chat_format);
-  options.offer.context = hosted.plan.context;
-  options.offer.defaults = sampling_of(flags.generate, setup.model());
-  options.offer.has_seed = flags.generate.seed.has_value();
-  options.plan = hosted.plan;
-  options.queue_places = f.queue;
+  options.model_name = model_name(flags);
   options.page_settings = {{"title", f.title},
                            {"suggestions", json::array(f.suggestions.begin(), f.suggestions.end())},
                            {"reset_seconds", f.reset_seconds}};
   options.on_idle = release_free_memory;
-  options.prepare = [&] {
-    const bool is_done = preparation.step();
-    if (is_done) announce(flags, server.url(), preparation.last());
-    return is_done;
+  options.keeper.queue_places = f.queue;
+  // A pipe can be read only once.
+  const std::string document_file = flags.prompt.system_file.value_or("");
+  if (std::filesystem::is_regular_file(document_file)) options.keeper.document_file = document_file;
+  bool has_announced = false;
+  const auto on_ready = [&](const Step& last) {
+    if (std::exchange(has_announced, true)) {
+      note("ready again");
+    } else {
+      announce(flags, server.url(), last);
+    }
   };
-  note(join("listening on ", server.url(), " with ", hosted.plan.sessions, " sessions of ",
-            hosted.plan.context, " tokens in ", byte_size(hosted.plan.arena_bytes)));
-  Service service(setup.model().api(), hosted.pool, std::move(options));
+  options.keeper.load = [&] {
+    if (std::filesystem::is_regular_file(document_file)) document = read_document(document_file);
+    auto served = std::make_unique<ServedModel>(flags, document, on_ready);
+    const Plan& plan = served->hosted().plan;
+    note(join("listening on ", server.url(), " with ", plan.sessions, " sessions of ", plan.context,
+              " tokens in ", byte_size(plan.arena_bytes)));
+    return served;
+  };
+  Service service(std::move(options));
   server.run(service);
 }
 

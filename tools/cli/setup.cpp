@@ -7,11 +7,10 @@
 #include "backends/backend.hpp"
 #include "tools/hub/resolve.hpp"
 #include "tools/util/format.hpp"
+#include "tools/util/processors.hpp"
 
 namespace thimble::tools {
-namespace {
 
-// Checked before the model is opened, which may take a download. Returns the device, if it is one.
 std::unique_ptr<posix::Device> check_backend(const RuntimeFlags& flags) {
   if (std::ranges::count(kDeviceNames, flags.backend) > 0) {
     if (flags.lock) throw UsageError("--lock is not for a device, whose driver holds the arena");
@@ -25,8 +24,6 @@ std::unique_ptr<posix::Device> check_backend(const RuntimeFlags& flags) {
        " backend is not in this build, or this machine cannot run it; `thimble doctor` lists those "
        "that it can");
 }
-
-}  // namespace
 
 uint32_t thread_count(const RuntimeFlags& flags) {
   return flags.threads != 0 ? flags.threads : default_thread_count();
@@ -71,6 +68,7 @@ Setup::Setup(const RuntimeFlags& flags, Verify verify)
 std::optional<std::string> read_prompt(const PromptFlags& flags, LineEnds line_ends) {
   if (!flags.file) return flags.text;
   std::string text = read_text(*flags.file, line_ends);
+  if (flags.text && is_blank(text)) fail(*flags.file, ": the file is blank");
   if (flags.text) text += (text.ends_with('\n') ? "\n" : "\n\n") + *flags.text;
   return text;
 }
@@ -84,7 +82,7 @@ std::string require_prompt(PromptFlags flags, LineEnds line_ends) {
 }
 
 std::optional<std::string> read_system_prompt(const PromptFlags& flags) {
-  return flags.system_file ? read_text(*flags.system_file, LineEnds::kUnix) : flags.system;
+  return flags.system_file ? read_document(*flags.system_file) : flags.system;
 }
 
 void check_request(const Status& status) {

@@ -11,6 +11,8 @@
 namespace thimble::tools {
 
 uint32_t thread_count(const RuntimeFlags& flags);
+// Throws unless --backend runs here. Returns the device, if it is one.
+std::unique_ptr<posix::Device> check_backend(const RuntimeFlags& flags);
 
 class Setup {
  public:

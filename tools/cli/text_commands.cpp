@@ -41,12 +41,12 @@ void chat_command(const Flags& flags) {
   size_t failures = 0;
   if (!turn) turn = read_turn(interactive);
   for (; turn && *turn != "/exit"; turn = read_turn(interactive)) {
-    if (*turn == "/reset") {
-      conversation.reset();
-      continue;
-    }
     try {
-      conversation.say(*turn);
+      if (*turn == "/reset") {
+        conversation.reset();
+      } else {
+        conversation.say(*turn);
+      }
     } catch (const Failure& failure) {
       ++failures;
       const bool suggest = failure.status == THIMBLE_CONTEXT_FULL && !flags.generate.drop_old_turns;

@@ -2,18 +2,32 @@
 
 #include <curl/curl.h>
 
+#include <algorithm>
 #include <array>
+#include <chrono>
+#include <cstdlib>
 #include <exception>
 #include <memory>
+#include <thread>
 
 #include "tools/util/files.hpp"
 
 namespace thimble::tools {
 namespace {
 
+constexpr std::array<long, 6> kPassingStatuses = {408, 429, 500, 502, 503, 504};
+
+// The number that follows `label` in a header.
+std::optional<uint64_t> number_after(std::string_view label, const std::string& header) {
+  const size_t at = header.find(label);
+  if (at == std::string::npos || header.empty()) return std::nullopt;
+  return std::strtoull(&header[at + label.size()], nullptr, 10);
+}
+
 class Transfer {
  public:
-  Transfer(std::string url, const std::optional<std::string>& token) : url_(std::move(url)) {
+  Transfer(std::string url, const std::optional<std::string>& token, long timeout_seconds)
+      : url_(std::move(url)) {
     if (!curl_) fail("libcurl could not be started");
     set(CURLOPT_URL, url_.c_str());
     set(CURLOPT_PROTOCOLS_STR, "http,https");
@@ -21,10 +35,10 @@ class Transfer {
     set(CURLOPT_MAXREDIRS, 8L);
     set(CURLOPT_USERAGENT, "thimble/" THIMBLE_VERSION);
     set(CURLOPT_ERRORBUFFER, error_.data());
-    set(CURLOPT_CONNECTTIMEOUT, 30L);
+    set(CURLOPT_CONNECTTIMEOUT, timeout_seconds);
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    set(CURLOPT_LOW_SPEED_TIME, 120L);
-    for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"}) {
+    set(CURLOPT_LOW_SPEED_TIME, timeout_seconds);
+    for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
       if (const auto bundle = environment(name)) set(CURLOPT_CAINFO, bundle->c_str());
     }
     if (token) {
@@ -60,17 +74,40 @@ class Transfer {
     return code == CURLHE_OK ? found->value : "";
   }
 
-  void perform() {
+  HttpReply perform() {
     const CURLcode code = curl_easy_perform(curl_.get());
     if (thrown) std::rethrow_exception(thrown);
-    if (code == CURLE_OK) return;
-    throw NetworkFailure(
-        join(url_, ": ", error_[0] != '\0' ? error_.data() : curl_easy_strerror(code)));
+    const long status = info<long>(CURLINFO_RESPONSE_CODE);
+    if (std::ranges::count(kPassingStatuses, status) > 0) {
+      throw NetworkFailure(join(url_, ": the server is busy or at fault (HTTP ", status, ')'),
+                           asked_wait_seconds());
+    }
+    if (code != CURLE_OK) {
+      const std::string message =
+          join(url_, ": ", error_[0] != '\0' ? error_.data() : curl_easy_strerror(code));
+      if (status == 0) throw Unreachable(message);
+      throw NetworkFailure(message);
+    }
+    HttpReply reply{status, header("X-Error-Code"), header("X-Repo-Commit"),
+                    header("X-Linked-Etag"), number_after("", header("X-Linked-Size"))};
+    if (reply.etag.empty()) reply.etag = header_of("ETag", -1);
+    if (reply.etag.starts_with("W/")) reply.etag.erase(0, 2);
+    std::erase(reply.etag, '"');
+    if (!reply.size) reply.size = number_after("", header_of("Content-Length", -1));
+    return reply;
   }
 
   std::exception_ptr thrown;  // by a callback, which must not throw through libcurl
 
  private:
+  [[nodiscard]] int64_t asked_wait_seconds() const {
+    // The hub says when its rate limit is lifted as in `RateLimit: "api";r=0;t=55`.
+    const std::string limit = header_of("RateLimit", -1);
+    const uint64_t lifted =
+        number_after("r=", limit) == 0U ? number_after("t=", limit).value_or(0) : 0;
+    return std::max<int64_t>(info<curl_off_t>(CURLINFO_RETRY_AFTER), static_cast<int64_t>(lifted));
+  }
+
   std::string url_;
   std::array<char, CURL_ERROR_SIZE> error_{};
   std::unique_ptr<CURL, void (*)(CURL*)> curl_{curl_easy_init(), curl_easy_cleanup};
@@ -79,15 +116,15 @@ class Transfer {
 struct Body {
   Transfer& transfer;
   const HttpClient::Receiver& receive;
-  uint64_t asked_offset;
   uint64_t received = 0;
 
   static size_t write(char* data, size_t /*one*/, size_t size, void* user) {
     Body& body = *static_cast<Body*>(user);
     try {
-      const bool partial = body.transfer.info<long>(CURLINFO_RESPONSE_CODE) == 206;
-      body.receive((partial ? body.asked_offset : 0) + body.received,
-                   std::as_bytes(std::span(data, size)));
+      if (body.transfer.info<long>(CURLINFO_RESPONSE_CODE) / 100 != 2) return size;
+      // Some servers send a range with the status 200, so only this header says where it starts.
+      const auto start = number_after("bytes ", body.transfer.header_of("Content-Range", -1));
+      body.receive(start.value_or(0) + body.received, std::as_bytes(std::span(data, size)));
       body.received += size;
       return size;
     } catch (...) {
@@ -99,29 +136,31 @@ struct Body {
 
 }  // namespace
 
-RemoteFile HttpClient::head(const std::string& url) const {
-  Transfer transfer(url, token_);
+HttpReply HttpClient::head(const std::string& url) const {
+  Transfer transfer(url, settings_.token, settings_.headers_timeout_seconds);
   transfer.set(CURLOPT_NOBODY, 1L);
-  transfer.perform();
-  RemoteFile file{transfer.info<long>(CURLINFO_RESPONSE_CODE), transfer.header("X-Error-Code"),
-                  transfer.header("X-Repo-Commit"), transfer.header("X-Linked-Etag"), std::nullopt};
-  if (file.etag.empty()) file.etag = transfer.header_of("ETag", -1);
-  if (file.etag.starts_with("W/")) file.etag.erase(0, 2);
-  std::erase(file.etag, '"');
-  if (const auto size = transfer.info<curl_off_t>(CURLINFO_CONTENT_LENGTH_DOWNLOAD_T); size >= 0) {
-    file.size = static_cast<uint64_t>(size);
-  }
-  return file;
+  return transfer.perform();
 }
 
-void HttpClient::get(const std::string& url, uint64_t offset, const Receiver& receive) const {
-  Transfer transfer(url, token_);
-  Body body{transfer, receive, offset};
-  transfer.set(CURLOPT_FAILONERROR, 1L);
+HttpReply HttpClient::get(const std::string& url, uint64_t offset, const Receiver& receive) const {
+  Transfer transfer(url, settings_.token, settings_.content_timeout_seconds);
+  Body body{transfer, receive};
   transfer.set(CURLOPT_WRITEFUNCTION, &Body::write);
   transfer.set(CURLOPT_WRITEDATA, &body);
   if (offset > 0) transfer.set(CURLOPT_RANGE, join(offset, '-').c_str());
-  transfer.perform();
+  return transfer.perform();
+}
+
+bool Retries::wait_after(const NetworkFailure& failure) {
+  constexpr int kMostRetries = 5;
+  constexpr int64_t kLongestWaitSeconds = 600;
+  if (failures_ == kMostRetries || failure.wait_seconds > kLongestWaitSeconds) return false;
+  const int64_t seconds =
+      failure.wait_seconds > 0 ? failure.wait_seconds : 1 << std::min(failures_, 3);
+  ++failures_;
+  note(join(failure.what(), "; trying again in ", seconds, " s"));
+  std::this_thread::sleep_for(std::chrono::seconds(seconds));
+  return true;
 }
 
 }  // namespace thimble::tools

@@ -6,15 +6,18 @@
 #include "codecs/checksum.hpp"
 #include "runtime/container.hpp"
 #include "tools/hub/download.hpp"
+#include "tools/hub/http.hpp"
 #include "tools/import/gguf_model.hpp"
 #include "tools/import/hf_model.hpp"
-#include "tools/pack/pack.hpp"
 #include "tools/util/format.hpp"
 
 namespace thimble::tools {
 namespace {
 
 namespace fs = std::filesystem;
+
+// Raise it when the same source should be packed again, as after a fix to an importer.
+constexpr int kPackRevision = 2;
 
 bool names_a_file(const std::string& name) {
   return fs::exists(name) ? !fs::is_directory(name)
@@ -34,62 +37,8 @@ void refuse_parts(const std::string& name) {
     fail(name, ": give the model's folder, not one file of it");
 }
 
-std::string file_stamp(const Path& file) {
-  return join(file.filename(), fs::file_size(file), ' ',
-              fs::last_write_time(file).time_since_epoch().count());
-}
-
-// Changes when any file that packing reads does.
-std::string folder_stamp(const Path& folder) {
-  std::set<std::string> files;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const Path kind = entry.path().extension();
-    if (!entry.is_regular_file() || (kind != ".json" && kind != ".safetensors" && kind != ".jinja"))
-      continue;
-    files.insert(file_stamp(entry.path()));
-  }
-  std::string stamp;
-  for (const std::string& file : files) stamp += file;
-  return stamp;
-}
-
-std::string short_hash(const std::string& text) {
-  return hex(core::checksum(std::as_bytes(std::span(text))), 16);
-}
-
-// NAME-SOURCE-STATE.thimble
-struct CacheEntry {
-  explicit CacheEntry(const std::string& name) {
-    const Path source = fs::exists(name) ? fs::canonical(name) : Path(name);
-    std::string stamp;
-    if (fs::exists(name))
-      stamp = fs::is_directory(name) ? folder_stamp(source) : file_stamp(source);
-    stem = join(source.filename().string().substr(0, 100), '-', short_hash(source.string()), '-');
-    const std::string state =
-        join(THIMBLE_VERSION, ' ', core::kModelFile.version, ' ', core::kArithmeticId, stamp);
-    const auto folder = environment("THIMBLE_CACHE");
-    path = (folder ? Path(*folder) : user_cache_folder() / "thimble") /
-           (stem + short_hash(state) + ".thimble");
-  }
-
-  void remove_outdated() const {
-    for (const fs::directory_entry& entry : fs::directory_iterator(path.parent_path())) {
-      if (entry.path() != path && entry.path().extension() == ".thimble" &&
-          entry.path().filename().string().starts_with(stem)) {
-        fs::remove(entry.path());
-      }
-    }
-  }
-
-  std::string stem;
-  Path path;
-};
-
-}  // namespace
-
-std::unique_ptr<Draft> import_model(const std::string& name, const std::string& chat) {
-  if (fs::is_directory(name)) return import_hf_model(name, chat);
-  if (is_gguf(name)) return import_gguf_model(name, chat);
+void check_packable(const std::string& name) {
+  if (fs::is_directory(name) || is_gguf(name)) return;
   refuse_parts(name);
   if (fs::exists(name))
     fail(name, ": only a GGUF file, or a Hugging Face folder or repository, can be packed");
@@ -97,7 +46,132 @@ std::unique_ptr<Draft> import_model(const std::string& name, const std::string& 
     fail(name,
          ": there is no such file or folder, and it is not a repository's name like owner/model");
   }
-  return import_hf_model(download_model(name), chat);
+}
+
+// A GGUF file or a folder, on this machine.
+struct Source {
+  Path path;
+  // Then its links name their content, and it stays the same when it is copied to another disk.
+  bool is_snapshot = false;
+
+  [[nodiscard]] std::string stamp_of(const Path& file) const {
+    if (is_snapshot && fs::is_symlink(file)) return join(file.filename(), fs::read_symlink(file));
+    const auto stamp = posix::FileStamp::of_path(file.c_str());
+    stamp.settle();
+    return join(file.filename(), stamp.inode, ' ', stamp.size, ' ', stamp.modified_ns, ' ',
+                stamp.changed_ns);
+  }
+
+  // Changes when any file that packing reads does.
+  [[nodiscard]] std::string stamp() const {
+    if (!fs::is_directory(path)) return stamp_of(fs::weakly_canonical(path));
+    std::set<std::string> files;
+    for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
+      const Path kind = entry.path().extension();
+      const bool is_read = kind == ".json" || kind == ".safetensors" || kind == ".jinja";
+      if (is_read && entry.is_regular_file()) files.insert(stamp_of(entry.path()));
+    }
+    std::string all;
+    for (const std::string& file : files) all += file;
+    return all;
+  }
+
+  // `before` is its stamp.
+  void pack_into(const Path& output, const std::string& chat, PackOptions options,
+                 const std::string& before) const {
+    options.before_commit = [&] {
+      if (stamp() != before) fail(path.string(), " changed while it was being packed; try again");
+    };
+    const bool is_folder = fs::is_directory(path);
+    pack(*(is_folder ? import_hf_model(path, chat) : import_gguf_model(path, chat)), options,
+         output);
+  }
+};
+
+Source find_source(const std::string& name) {
+  return fs::exists(name) ? Source{name} : Source{download_model(name), true};
+}
+
+std::string short_hash(const std::string& text) {
+  return hex(core::checksum(std::as_bytes(std::span(text))), 16);
+}
+
+// What the user's cache has of one source, as NAME-SOURCE-PACKER-STAMP.thimble.
+class PackedCopies {
+ public:
+  explicit PackedCopies(const std::string& name) {
+    const Path source = fs::exists(name) ? fs::canonical(name) : Path(name);
+    const auto folder = environment("THIMBLE_CACHE");
+    folder_ = folder ? Path(*folder) : user_cache_folder() / "thimble";
+    of_source_ =
+        join(source.filename().string().substr(0, 100), '-', short_hash(source.string()), '-');
+    const std::string packer = join(THIMBLE_VERSION, ' ', core::kModelFile.version, ' ',
+                                    core::kArithmeticId, ' ', kPackRevision);
+    of_this_version_ = of_source_ + short_hash(packer) + '-';
+  }
+
+  [[nodiscard]] Path path_for(const std::string& stamp) const {
+    return folder_ / (of_this_version_ + short_hash(stamp) + ".thimble");
+  }
+  [[nodiscard]] std::vector<Path> all() const { return starting(of_source_); }
+  [[nodiscard]] std::vector<Path> of_this_version() const { return starting(of_this_version_); }
+
+ private:
+  [[nodiscard]] std::vector<Path> starting(const std::string& start) const {
+    std::vector<Path> found;
+    std::error_code no_folder;
+    for (const Path& path : fs::directory_iterator(folder_, no_folder)) {
+      if (path.extension() == ".thimble" && path.filename().string().starts_with(start)) {
+        found.push_back(path);
+      }
+    }
+    return found;
+  }
+
+  Path folder_;
+  std::string of_source_;
+  std::string of_this_version_;
+};
+
+// The packed copy that is up to date, if there is one. It downloads no weights.
+std::optional<Path> current_copy(const std::string& name, const PackedCopies& copies) {
+  Source source{name};
+  if (!fs::exists(name)) {
+    const std::optional<Path> snapshot = cached_snapshot(name);
+    if (!snapshot) {
+      // The download has been removed, to save room.
+      const std::vector<Path> packed = copies.of_this_version();
+      return packed.empty() ? std::nullopt : std::optional(packed[0]);
+    }
+    source = {*snapshot, true};
+    if (fs::exists(copies.path_for(source.stamp()))) fetch_missed_files(name);
+  }
+  const Path path = copies.path_for(source.stamp());
+  return fs::exists(path) ? std::optional(path) : std::nullopt;
+}
+
+Path pack_copy(const std::string& name, const PackedCopies& copies, uint32_t threads) {
+  const Source source = find_source(name);
+  const std::string stamp = source.stamp();
+  Path path = copies.path_for(stamp);
+  note(join("packing ", name, ", once, into ", path.string()));
+  fs::create_directories(path.parent_path());
+  PackOptions options;
+  options.threads = threads;
+  source.pack_into(path, "auto", options, stamp);
+  for (const Path& copy : copies.all()) {
+    if (copy != path) fs::remove(copy);
+  }
+  return path;
+}
+
+}  // namespace
+
+void pack_model(const std::string& name, const std::string& chat, const PackOptions& options,
+                const Path& output) {
+  check_packable(name);
+  const Source source = find_source(name);
+  source.pack_into(output, chat, options, source.stamp());
 }
 
 std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t threads, Verify verify) {
@@ -105,22 +179,24 @@ std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t thread
     refuse_parts(name);
     return std::make_unique<HostedModel>(name, verify);
   }
-  const CacheEntry entry(name);
-  if (fs::exists(entry.path)) {
+  check_packable(name);
+  const PackedCopies copies(name);
+  if (const std::optional<Path> path = current_copy(name, copies)) {
     try {
-      return std::make_unique<HostedModel>(entry.path, verify);
+      return std::make_unique<HostedModel>(*path, verify);
     } catch (const Failure& failure) {
       warn(join(failure.what(), "; packing it again"));
+      fs::remove(*path);
     }
   }
-  const auto draft = import_model(name, "auto");
-  note(join("packing ", name, ", once, into ", entry.path.string()));
-  fs::create_directories(entry.path.parent_path());
-  PackOptions options;
-  options.threads = threads;
-  pack(*draft, options, entry.path);
-  entry.remove_outdated();
-  return std::make_unique<HostedModel>(entry.path, verify);
+  try {
+    return std::make_unique<HostedModel>(pack_copy(name, copies, threads), verify);
+  } catch (const Unreachable& failure) {
+    const std::vector<Path> earlier = copies.all();
+    if (earlier.empty()) throw;
+    warn(join(failure.what(), "; using the copy that was packed earlier"));
+    return std::make_unique<HostedModel>(earlier[0], verify);
+  }
 }
 
 }  // namespace thimble::tools

@@ -5,13 +5,14 @@
 #include <memory>
 #include <string>
 
-#include "tools/pack/draft.hpp"
+#include "tools/pack/pack.hpp"
 #include "tools/util/hosted.hpp"
 
 namespace thimble::tools {
 
 // Downloads it if need be. `chat` is one of chat_choices().
-std::unique_ptr<Draft> import_model(const std::string& name, const std::string& chat);
+void pack_model(const std::string& name, const std::string& chat, const PackOptions& options,
+                const Path& output);
 
 // All but a .thimble file are packed once, with the default options, into the user's cache.
 std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t threads, Verify verify);

@@ -63,8 +63,13 @@ std::string run_template(const jinja::Node& tree, const ChatTemplate& given, con
   return jinja::render(tree, std::move(variables));
 }
 
-// The first is a lone question, with the template's own choice of thinking.
-std::vector<Probe> run_probes(const ChatTemplate& given, const std::string& source) {
+// Where some of the probes are. The first three are a lone question.
+constexpr size_t kPlainProbe = 0;
+constexpr size_t kThinkingProbe = 1;
+constexpr size_t kSystemProbe = 3;
+
+std::vector<Probe> run_probes(const ChatTemplate& given, const std::string& source,
+                              size_t most = SIZE_MAX) {
   if (source.size() > kLongestTemplate) fail("it is too long");
   const jinja::Node tree = jinja::parse(source);
   const auto system = [](std::string_view text) { return message(THIMBLE_ROLE_SYSTEM, text); };
@@ -80,6 +85,7 @@ std::vector<Probe> run_probes(const ChatTemplate& given, const std::string& sour
             reply("<think>\nd\n</think>\n\nD"), user("E")}}) {
     for (const thimble_thinking thinking :
          {THIMBLE_THINKING_DEFAULT, THIMBLE_THINKING_ON, THIMBLE_THINKING_OFF}) {
+      if (probes.size() == most) return probes;
       probes.push_back({chat, thinking, ""});
       probes.back().text = run_template(tree, given, probes.back());
     }
@@ -116,8 +122,8 @@ class Recogniser {
   [[nodiscard]] core::ChatFormat fitted(const Format& format, const std::vector<Probe>& probes,
                                         const std::string& bos) const {
     core::ChatFormat chat = plain(format);
-    chat.thinks_by_default = probes[0].text == probes[1].text;
-    std::string_view text = probes[0].text;
+    chat.thinks_by_default = probes[kPlainProbe].text == probes[kThinkingProbe].text;
+    std::string_view text = probes[kPlainProbe].text;
     if (!bos.empty() && bos != format.turn_start && text.starts_with(bos)) {
       chat.bos = control_token(tables_, bos);
       text.remove_prefix(bos.size());
@@ -127,8 +133,12 @@ class Recogniser {
         join(format.turn_start, "system", has_header ? format.header_end : "\n");
     if (text.starts_with(opening)) {
       text.remove_prefix(opening.size());
-      (has_header ? chat.system_lead : chat.default_system) =
-          text.substr(0, text.find(format.turn_end));
+      text = text.substr(0, text.find(format.turn_end));
+      // A lead stays when the chat has a system prompt of its own, and a default one goes.
+      const bool stays = has_header && probes.size() > kSystemProbe &&
+                         probes[kSystemProbe].text.find(text) != std::string::npos;
+      if (has_header && !stays && text.starts_with("\n\n")) text.remove_prefix(2);
+      (stays ? chat.system_lead : chat.default_system) = text;
     }
     chat.present &= chat.system_lead.size() <= core::kMaxLeadBytes;
     return chat;
@@ -191,6 +201,37 @@ std::unique_ptr<schema::ChatT> recognise(const Recogniser& recogniser, const Cha
   fail(nearest, "it renders a chat as ", shown(furthest->text));
 }
 
+// A format that is named still takes its settings from the model's template, if that is written
+// with the format's markers.
+std::unique_ptr<schema::ChatT> named_format(const Recogniser& recogniser, const Format& format,
+                                            const ChatTemplate& given, Token tokenizer_bos) {
+  core::ChatFormat chat = recogniser.plain(format);
+  if (!chat.present) {
+    fail("the format ", name_of(format), " needs special tokens such as ", format.turn_start,
+         " and ", format.turn_end, ", which the tokenizer lacks. Pack with --chat-format none");
+  }
+  if (format.has_bos) chat.bos = tokenizer_bos;
+  if (!given.source) return to_stored(chat);
+  std::string problem;
+  // A template may refuse a system prompt.
+  for (const size_t count : {kSystemProbe + 1, kSystemProbe}) {
+    try {
+      const std::vector<Probe> probes = run_probes(given, *given.source, count);
+      if (probes[kPlainProbe].text.find(format.turn_start) == std::string::npos) {
+        return to_stored(chat);
+      }
+      const core::ChatFormat fitted = recogniser.fitted(format, probes, given.bos);
+      if (!fitted.present) fail("what it puts before a system prompt is too long");
+      return to_stored(fitted);
+    } catch (const Failure& failure) {
+      problem = failure.what();
+    }
+  }
+  warn(join("the chat template's own settings, such as a default system prompt, are left out: ",
+            problem));
+  return to_stored(chat);
+}
+
 }  // namespace
 
 std::vector<std::string> chat_choices() {
@@ -207,14 +248,7 @@ std::unique_ptr<schema::ChatT> import_chat_format(const ChatTemplate& given,
   std::string names;
   for (const Format& format : kFormats) {
     names += join(names.empty() ? "" : ", ", name_of(format));
-    if (name_of(format) != choice) continue;
-    core::ChatFormat chat = recogniser.plain(format);
-    if (!chat.present) {
-      fail("the format ", choice, " needs special tokens such as ", format.turn_start, " and ",
-           format.turn_end, ", which the tokenizer lacks. Pack with --chat-format none");
-    }
-    if (format.has_bos) chat.bos = tokenizer.bos;
-    return to_stored(chat);
+    if (name_of(format) == choice) return named_format(recogniser, format, given, tokenizer.bos);
   }
   try {
     return recognise(recogniser, given, given.source.value_or(""));

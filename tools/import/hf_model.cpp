@@ -37,17 +37,28 @@ std::string text_prefix(const Safetensors& weights) {
   return "model.";
 }
 
+std::string head_prefix(const std::string& text_prefix) {
+  return text_prefix.starts_with("language_model.") ? "language_model." : "";
+}
+
 TensorSource source_of(const std::shared_ptr<Safetensors>& weights, const Family& family) {
   return [weights, &family, prefix = text_prefix(*weights)](Role role, uint32_t layer,
                                                             uint32_t rows, uint32_t columns) {
-    const std::string head_prefix = prefix.starts_with("language_model.") ? "language_model." : "";
     const std::string name =
-        (role == Role::kOutput ? head_prefix : prefix) + family.hf_name(role, layer);
+        (role == Role::kOutput ? head_prefix(prefix) : prefix) + family.hf_name(role, layer);
     const Tensor* tensor = &weights->take(name, {rows, columns});
     return TensorReader{name, [weights, tensor](uint32_t row, std::span<float> values) {
                           tensor->read(row * values.size(), values);
                         }};
   };
+}
+
+// A checkpoint that says it is tied may still hold a head of its own, which transformers then uses.
+bool has_own_head(const Safetensors& weights) {
+  const std::string prefix = text_prefix(weights);
+  const Tensor* head = weights.find(head_prefix(prefix) + "lm_head.weight");
+  const Tensor* embedding = weights.find(prefix + "embed_tokens.weight");
+  return head != nullptr && embedding != nullptr && !head->has_values_of(*embedding);
 }
 
 // Those for images, and for drafting further tokens, are no part of the text model.
@@ -56,7 +67,8 @@ bool is_spare(const std::string& name, const std::string& prefix) {
          name.starts_with("mtp.") || (prefix != "model." && !name.starts_with(prefix));
 }
 
-std::optional<std::string> find_template(const Path& folder, const JsonView& entry) {
+std::optional<std::string> find_template(const Path& folder, const JsonView& entry,
+                                         const std::string& chat) {
   if (std::filesystem::exists(folder / "chat_template.jinja"))
     return read_text(folder / "chat_template.jinja", LineEnds::kUnix);
   if (!entry.present()) return std::nullopt;
@@ -64,17 +76,19 @@ std::optional<std::string> find_template(const Path& folder, const JsonView& ent
   for (const JsonView& named : entry.items()) {
     if (named["name"].string() == "default") return std::string(named["template"].string());
   }
+  if (chat != "auto") return std::nullopt;
   entry.refuse("has several templates, and none is named \"default\". Pack with --chat-format");
 }
 
-ChatTemplate read_template(const Path& folder) {
+ChatTemplate read_template(const Path& folder, const std::string& chat) {
+  if (chat == "none") return {};
   const JsonDocument config = JsonDocument::read_if_present(folder / "tokenizer_config.json");
   const JsonDocument older = JsonDocument::read_if_present(folder / "special_tokens_map.json");
   const auto spelling = [&](const char* key) {
     const JsonView token = config[key].present() ? config[key] : older[key];
     return std::string(token.is_string() ? token.string() : token["content"].string_or(""));
   };
-  return {find_template(folder, config["chat_template"]), spelling("bos_token"),
+  return {find_template(folder, config["chat_template"], chat), spelling("bos_token"),
           spelling("eos_token")};
 }
 
@@ -88,8 +102,9 @@ std::unique_ptr<Draft> import_hf_model(const Path& folder, const std::string& ch
     fail(folder.string(), ": there is no config.json, so this is not a Hugging Face model folder");
   }
   const JsonDocument document = JsonDocument::read(config_file);
-  const HfConfig config = read_hf_config(document);
+  HfConfig config = read_hf_config(document);
   const auto weights = std::make_shared<Safetensors>(folder);
+  if (has_own_head(*weights)) config.blueprint.features.tied_output = false;
   auto draft = std::make_unique<Draft>(config.blueprint, source_of(weights, *config.family));
   const std::string prefix = text_prefix(*weights);
   for (const std::string& name : weights->unused()) {
@@ -105,8 +120,7 @@ std::unique_ptr<Draft> import_hf_model(const Path& folder, const std::string& ch
   if (std::filesystem::exists(folder / "tokenizer.json")) {
     model.tokenizer =
         import_hf_tokenizer(JsonDocument::read(folder / "tokenizer.json"), model.vocabulary);
-    model.chat = import_chat_format(chat == "auto" ? read_template(folder) : ChatTemplate{},
-                                    *model.tokenizer, chat);
+    model.chat = import_chat_format(read_template(folder, chat), *model.tokenizer, chat);
   } else {
     warn(join(folder.string(), " has no tokenizer.json, so the model will take only token ids"));
   }

@@ -66,6 +66,20 @@ void Tensor::read(size_t first, std::span<float> out) const {
   }
 }
 
+bool Tensor::has_values_of(const Tensor& other) const {
+  if (!same_shape(shape, other.shape)) return false;
+  if (type == other.type) return std::ranges::equal(bytes, other.bytes);
+  if (element_bytes(type) == 0 || element_bytes(other.type) == 0) return false;
+  for (size_t i = 0; i < bytes.size() / element_bytes(type); ++i) {
+    float ours = 0;
+    float theirs = 0;
+    read(i, {&ours, 1});
+    other.read(i, {&theirs, 1});
+    if (ours != theirs) return false;
+  }
+  return true;
+}
+
 void parse_safetensors(std::span<const std::byte> file, const std::string& name,
                        TensorMap& tensors) {
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
@@ -110,6 +124,11 @@ Safetensors::Safetensors(const Path& folder) : folder_(folder.string()) {
     files_.push_back(map_file(folder / name));
     parse_safetensors(files_.back().bytes(), (folder / name).string(), tensors_);
   }
+}
+
+const Tensor* Safetensors::find(std::string_view name) const {
+  const auto found = tensors_.find(name);
+  return found == tensors_.end() ? nullptr : &found->second;
 }
 
 const Tensor& Safetensors::take(const std::string& name, const std::vector<uint64_t>& shape) {

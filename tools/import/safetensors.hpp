@@ -17,6 +17,8 @@ struct Tensor {
 
   // Elements from `first` on, as floats. The type is F32, F16 or BF16.
   void read(size_t first, std::span<float> out) const;
+  // Whatever their types.
+  [[nodiscard]] bool has_values_of(const Tensor& other) const;
 };
 
 std::string spell_shape(const std::vector<uint64_t>& shape);
@@ -39,6 +41,8 @@ class Safetensors {
   explicit Safetensors(const Path& folder);
 
   [[nodiscard]] bool has(std::string_view name) const { return tensors_.contains(name); }
+  // Null if it is not there.
+  [[nodiscard]] const Tensor* find(std::string_view name) const;
   // Throws unless it is there, of a float type and of this shape.
   const Tensor& take(const std::string& name, const std::vector<uint64_t>& shape);
   // Those that `take` was never asked for.

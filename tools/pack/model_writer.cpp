@@ -47,7 +47,7 @@ bool write_row(const TensorReader& reader, const core::Matrix& matrix, uint32_t 
 }  // namespace
 
 ModelWriter::ModelWriter(Draft& draft, std::optional<core::WeightType> weights, const Path& path)
-    : draft_(draft), file_(path) {
+    : draft_(draft), file_(path, posix::kModelOutput) {
   place_matrices(weights);
   draft_.model.data_checksums.assign(core::ceil_div<uint64_t>(data_bytes_, core::kChecksumBytes),
                                      0);

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "tools/pack/draft.hpp"
-#include "tools/util/files.hpp"
 #include "tools/util/hosted.hpp"
+#include "tools/util/output.hpp"
 
 namespace thimble::tools {
 

@@ -1,6 +1,7 @@
 // From a draft to a finished model: weights, conditioning, widths and measured quality.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -15,7 +16,12 @@ struct PackOptions {
   std::optional<std::string> calibration_text;
   Remedies remedies = Remedies::kAll;
   uint32_t threads = 1;
-  // Packing evaluates 18 chunks and 32 single tokens, so under 19,000 tokens.
+  uint32_t batch = 0;
+  std::string backend = "auto";
+  // It may throw, to keep the file from being written.
+  std::function<void()> before_commit;
+  // Packing evaluates 18 chunks and 32 single tokens, so under 19,000 tokens. A calibration text
+  // adds 12 chunks.
   uint32_t chunk_tokens = 1024;
 };
 

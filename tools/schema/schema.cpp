@@ -9,6 +9,7 @@
 
 #include "tools/schema/json_syntax.hpp"
 #include "tools/util/failure.hpp"
+#include "tools/util/url.hpp"
 
 namespace thimble::tools {
 namespace {
@@ -202,7 +203,7 @@ class Compiler {
     a_.spend(target.size());
     if (!target.starts_with('#')) reference.refuse("must point into this schema, as #/$defs/name");
     boost::system::error_code error;
-    const json::value* found = root_.get()->find_pointer(target.substr(1), error);
+    const json::value* found = root_.get()->find_pointer(percent_decoded(target.substr(1)), error);
     if (found == nullptr) reference.refuse(join("points to ", target, ", which is not there"));
     return {found, join(root_.place(), ' ', target)};
   }

@@ -8,6 +8,7 @@ add_library(thimble_serve STATIC
   ${PROJECT_BINARY_DIR}/generated/page.cpp
   access.cpp
   http_server.cpp
+  keeper.cpp
   metrics.cpp
   reply_format.cpp
   reply_parser.cpp

@@ -1,6 +1,7 @@
 // HTTP as the rest of the server sees it. Only http_server.cpp knows of sockets.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -17,6 +18,7 @@ struct HttpRequest {
   std::string method;  // HEAD arrives as GET
   std::string path;    // without a query
   std::optional<std::string> host, origin, authorization, asked_headers;
+  std::string client;  // its IP address
   std::string body;
 };
 
@@ -55,6 +57,8 @@ class Exchange {
   [[nodiscard]] virtual bool is_gone() const = 0;
 };
 
+inline constexpr std::chrono::milliseconds kLongestRest{250};
+
 class Application {
  public:
   virtual ~Application() = default;
@@ -66,7 +70,8 @@ class Application {
   [[nodiscard]] virtual HttpResponse refusal(const ApiError& error) const = 0;
   virtual void count_response(unsigned status) = 0;
 
-  // Does a bounded piece of work, between which the sockets are served. False if there was none.
+  // Does a bounded piece of work, between which the sockets are served. False if there was none;
+  // it is then called again at the next event, or after kLongestRest.
   virtual bool work() = 0;
   // Take nothing new; and later, fail whatever is left.
   virtual void drain() = 0;

@@ -52,6 +52,7 @@ class Connection : public Exchange, public std::enable_shared_from_this<Connecti
   void start() {
     error_code ignored;
     std::ignore = socket_.set_option(tcp::no_delay(true), ignored);
+    client_ = socket_.remote_endpoint(ignored).address().to_string();
     await_request();
     if (site_.connections.size() > site_.limits.connections) {
       refuse_and_close({503, "too_many_connections", "the server has too many connections"});
@@ -196,7 +197,8 @@ class Connection : public Exchange, public std::enable_shared_from_this<Connecti
                 field(http::field::host),
                 field(http::field::origin),
                 field(http::field::authorization),
-                field(http::field::access_control_request_headers)};
+                field(http::field::access_control_request_headers),
+                client_};
     site_.application->screen(request_, headers_);
     if (!parser_->is_done() &&
         boost::beast::iequals(message[http::field::expect], "100-continue")) {
@@ -284,6 +286,7 @@ class Connection : public Exchange, public std::enable_shared_from_this<Connecti
 
   Site& site_;
   tcp::socket socket_;
+  std::string client_;
   asio::steady_timer timer_;
   State state_ = State::kReading;
 
@@ -326,7 +329,7 @@ class HttpServer::Loop {
     await_signal();
     accept();
     for (bool busy = true; !is_cut_ && (busy || !site_.draining || !site_.connections.empty());) {
-      if (!busy) io_.run_one();
+      if (!busy) io_.run_one_for(kLongestRest);
       serve_ready();
       busy = application.work();
     }

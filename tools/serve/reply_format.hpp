@@ -6,13 +6,14 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/text/reply_stream.hpp"
 #include "tools/schema/automaton.hpp"
 #include "tools/util/json.hpp"
 
 namespace thimble::tools {
 
-inline constexpr std::string_view kThoughtStart = "<think>";
-inline constexpr std::string_view kThoughtEnd = "</think>";
+using core::kThoughtEnd;
+using core::kThoughtStart;
 
 // A call is: marker, before_name, the name, before_arguments, a JSON object, end.
 struct ToolFormat {

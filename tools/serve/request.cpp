@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <boost/json/parse.hpp>
 #include <limits>
 #include <random>
 #include <set>
 
-#include "tools/serve/http.hpp"
+#include "codecs/checksum.hpp"
+#include "codecs/numeric.hpp"
 #include "tools/util/failure.hpp"
 
 namespace thimble::tools {
@@ -17,15 +17,10 @@ constexpr size_t kMaxTools = 128;
 constexpr uint32_t kCompletionTokens = 16;  // OpenAI's default
 
 // They cannot change the answer. There is one model, whatever a client calls it.
-constexpr std::array kIgnored = {"model",
-                                 "user",
-                                 "metadata",
-                                 "store",
-                                 "service_tier",
-                                 "safety_identifier",
-                                 "prediction",
-                                 "prompt_cache_key",
-                                 "prompt_cache_retention"};
+constexpr std::array kIgnored = {"model",        "metadata",   "store",
+                                 "service_tier", "prediction", "prompt_cache_retention"};
+// Requests that differ in any of these do not share cached prompts.
+constexpr std::array kOwnerNames = {"user", "safety_identifier", "prompt_cache_key"};
 
 // Not supported, but clients send them with the value that does nothing.
 constexpr std::array<std::array<std::string_view, 2>, 10> kNeutral = {
@@ -43,31 +38,33 @@ constexpr std::array<std::array<std::string_view, 2>, 10> kNeutral = {
 // Hands out a request's parameters, and refuses any that nobody asked for.
 class Parameters {
  public:
-  explicit Parameters(std::string_view body) {
-    boost::system::error_code error;
-    json::parse_options options;
-    options.max_depth = kMaxJsonDepth;
-    root_ = json::parse(body, error, {}, options);
+  explicit Parameters(std::string_view body) : parsed_(body, kMaxJsonDepth) {
+    const boost::system::error_code& error = parsed_.error();
     if (error == json::error::too_deep) {
       throw ApiError(400, "invalid_json", join("the body nests deeper than ", kMaxJsonDepth));
     }
     if (error) throw ApiError(400, "invalid_json", "the body is not JSON: " + error.message());
-    if (!root_.is_object()) throw ApiError(400, "invalid_json", "the body is not a JSON object");
+    if (!parsed_.root().is_object()) {
+      throw ApiError(400, "invalid_json", "the body is not a JSON object");
+    }
   }
 
   JsonView operator[](std::string_view name) {
     taken_.insert(name);
-    return {root_.get_object().if_contains(name), std::string(name)};
+    return {parsed_.root().get_object().if_contains(name), std::string(name)};
   }
 
   void refuse_the_rest() {
     taken_.insert(kIgnored.begin(), kIgnored.end());
     for (const auto& [name, neutral] : kNeutral) {
       const JsonView given = (*this)[name];
-      if (!given.present() || json_text(*given.get()) == neutral) continue;
+      if (!given.present()) continue;
+      // A number may be written as 0.0.
+      const json::value plain = given.get()->is_double() ? given.get()->get_double() : *given.get();
+      if (json_text(plain) == neutral) continue;
       throw unsupported(name, join(" is not supported, except as ", neutral));
     }
-    for (const auto& member : root_.get_object()) {
+    for (const auto& member : parsed_.root().get_object()) {
       if (member.value().is_null() || taken_.contains(member.key())) continue;
       throw unsupported(member.key(), " is not supported");
     }
@@ -84,7 +81,7 @@ class Parameters {
     return {400, "unsupported_parameter", join(name, why), std::string(name)};
   }
 
-  json::value root_;
+  ParsedJson parsed_;
   std::set<std::string_view> taken_;
 };
 
@@ -139,8 +136,14 @@ void add_paragraph(std::string& text, std::string_view paragraph) {
 
 class Reader {
  public:
-  Reader(std::string_view body, const Offer& offer) : given_(body), offer_(offer) {
+  Reader(const HttpRequest& request, const Offer& offer) : given_(request.body), offer_(offer) {
     task_.request = offer.defaults;
+    json::array owner = {request.client, request.origin.value_or("")};
+    for (const char* name : kOwnerNames) {
+      owner.push_back(given_[name].present() ? *given_[name].get() : nullptr);
+    }
+    const std::string text = json_text(owner);
+    task_.request.cache_owner = core::checksum(std::as_bytes(std::span(text)));
   }
 
   Task read(bool is_chat) {
@@ -163,9 +166,7 @@ class Reader {
     r.temperature = number_within(given_["temperature"], 2, r.temperature);
     const JsonView top_k = given_["top_k"];
     r.top_k = top_k.present() && top_k.number() == -1 ? 0 : top_k.count_or(r.top_k);
-    r.top_p = number_within(given_["top_p"], 1, r.top_p);
-    // The runtime reads 0 as "off".
-    if (given_["top_p"].present() && r.top_p == 0) r.top_k = 1;
+    if (given_["top_p"].present()) r.top_p = runtime_top_p(number_within(given_["top_p"], 1, 1));
     r.min_p = number_within(given_["min_p"], 1, r.min_p);
     r.repetition_penalty = number_within(given_["repetition_penalty"], 100, r.repetition_penalty);
     r.ignore_end = given_["ignore_eos"].flag(false);
@@ -174,8 +175,9 @@ class Reader {
       const int64_t* as_signed = seed.get()->if_int64();
       if (as_signed == nullptr && !seed.get()->is_uint64()) seed.refuse("must be a 64-bit integer");
       r.seed = as_signed != nullptr ? static_cast<uint64_t>(*as_signed) : seed.get()->get_uint64();
+      if (as_signed != nullptr && *as_signed == -1) r.seed = random_seed();
     } else if (!offer_.has_seed) {
-      r.seed = std::random_device()();
+      r.seed = random_seed();
     }
 
     const JsonView stop = given_["stop"];
@@ -238,9 +240,29 @@ class Reader {
       limit_length(given_[name], std::numeric_limits<uint32_t>::max());
     }
     task_.request.drop_old_turns = given_["drop_old_turns"].flag(false);
-    task_.request.reserve_tokens = std::min(task_.request.max_tokens, offer_.context / 4);
+    task_.request.reserve_tokens = THIMBLE_RESERVE_SHARE;
     read_messages(read_tools());
     read_thinking();
+    read_begun_reply();
+  }
+
+  // A last message that is the assistant's is the start of the reply, which goes on from it.
+  void read_begun_reply() {
+    const Task::Turn& last = std::get<Task::Chat>(task_.prompt).back();
+    if (last.role != THIMBLE_ROLE_ASSISTANT || last.text.empty()) return;
+    const JsonView list = given_["messages"];
+    const ToolFormat* tools = offer_.format.tools;
+    if (tools != nullptr && last.text.find(tools->marker) != std::string::npos) {
+      list.refuse("ends with a tool call, which needs a message with its result");
+    }
+    if (!rules_.is_answer_free() || rules_.must_call) {
+      list.refuse("ends with the assistant's, which a constrained reply cannot go on from");
+    }
+    const bool is_thinking = offer_.format.thinks && last.text.starts_with(kThoughtStart) &&
+                             last.text.find(kThoughtEnd) == std::string::npos;
+    rules_.think_first = is_thinking;
+    task_.outline.thought =
+        is_thinking ? ReplyOutline::Thought::kCertain : ReplyOutline::Thought::kNone;
   }
 
   [[nodiscard]] const ToolFormat& tool_format(const JsonView& user) const {
@@ -333,7 +355,10 @@ class Reader {
         chat.push_back({THIMBLE_ROLE_SYSTEM, content_of(message["content"])});
       }
     }
-    if (!tools.empty()) add_paragraph(system ? *system : system.emplace(), tools);
+    if (!tools.empty()) {
+      if (!system && !offer_.default_system.empty()) system = offer_.default_system;
+      system = system ? join(*system, "\n\n", tools) : tools;
+    }
     if (system) chat.insert(chat.begin(), {THIMBLE_ROLE_SYSTEM, std::move(*system)});
   }
 
@@ -368,9 +393,18 @@ class Reader {
 
 }  // namespace
 
-Status Task::start(const Session& session) const {
+float runtime_top_p(float asked) { return std::max(asked, core::kTiny); }
+
+uint64_t random_seed() { return std::random_device()(); }
+
+std::vector<const char*> Task::stop_texts() const {
   std::vector<const char*> texts(stops.size());
   std::ranges::transform(stops, texts.begin(), &std::string::c_str);
+  return texts;
+}
+
+Status Task::start(const Session& session) const {
+  const std::vector<const char*> texts = stop_texts();
   Request whole = request;
   whole.stop = texts.data();
   whole.stop_count = static_cast<uint32_t>(texts.size());
@@ -383,12 +417,12 @@ Status Task::start(const Session& session) const {
   return session.start(messages, whole);
 }
 
-Task read_chat_request(std::string_view body, const Offer& offer) {
-  return Reader(body, offer).read(true);
+Task read_chat_request(const HttpRequest& request, const Offer& offer) {
+  return Reader(request, offer).read(true);
 }
 
-Task read_completion_request(std::string_view body, const Offer& offer) {
-  return Reader(body, offer).read(false);
+Task read_completion_request(const HttpRequest& request, const Offer& offer) {
+  return Reader(request, offer).read(false);
 }
 
 }  // namespace thimble::tools

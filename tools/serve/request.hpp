@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/thimble.hpp"
+#include "tools/serve/http.hpp"
 #include "tools/serve/reply_parser.hpp"
 
 namespace thimble::tools {
@@ -14,10 +15,10 @@ inline constexpr size_t kMaxJsonDepth = 64;
 
 // What is served, and what a request gets unless it says otherwise.
 struct Offer {
-  std::string model;
   ReplyFormat format;
   uint32_t context = 0;
   std::optional<std::string> document;  // starts the system prompt of every chat
+  std::string default_system;           // the chat template's, for a chat that has none
   Request defaults;                     // its `max_tokens` is also the most
   bool has_seed = false;
 };
@@ -40,12 +41,17 @@ struct Task {
   bool returns_tokens = false;
 
   [[nodiscard]] bool is_chat() const { return std::holds_alternative<Chat>(prompt); }
+  [[nodiscard]] std::vector<const char*> stop_texts() const;
   // The task must then stay as it is until the request ends.
   Status start(const Session& session) const;
 };
 
+// The runtime reads 0 as "off", but a user who asks for no probability mass means the best token.
+float runtime_top_p(float asked);
+uint64_t random_seed();
+
 // Each throws an ApiError that names the parameter.
-Task read_chat_request(std::string_view body, const Offer& offer);
-Task read_completion_request(std::string_view body, const Offer& offer);
+Task read_chat_request(const HttpRequest& request, const Offer& offer);
+Task read_completion_request(const HttpRequest& request, const Offer& offer);
 
 }  // namespace thimble::tools

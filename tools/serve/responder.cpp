@@ -67,6 +67,9 @@ void Responder::start(bool is_thinking) {
     outline.thought = ReplyOutline::Thought::kCertain;
   }
   parser_ = ReplyParser(outline);
+  if (outline.tools != nullptr && outline.calls_follow_text && !task_.stops.empty()) {
+    stopper_.emplace().start(task_.stop_texts());
+  }
   is_streaming_ = task_.streams;
   if (!is_streaming_) return;
   exchange_->open_stream();
@@ -88,11 +91,36 @@ json::object Responder::envelope(const json::value& content, const char* finish_
   return whole;
 }
 
-void Responder::add(const Step& step) {
+bool Responder::add(Step step) {
   if (step.has_token && task_.returns_tokens) tokens_.emplace_back(step.token);
   const bool is_last = step.stop != THIMBLE_STOP_NONE;
-  for (const ReplyPart& part : parser_.push(text_of(step), is_last)) add(part);
-  if (is_last) finish(step);
+  bool has_stopped = false;
+  for (const ReplyPart& part : parser_.push(text_of(step), is_last)) {
+    has_stopped = has_stopped || add_until_stop(part);
+  }
+  if (has_stopped || (is_last && add_answer({}, true))) step.stop = THIMBLE_STOP_STRING;
+  if (step.stop == THIMBLE_STOP_NONE) return false;
+  finish(step);
+  return true;
+}
+
+bool Responder::add_until_stop(const ReplyPart& part) {
+  if (stopper_ && part.kind == ReplyPart::Kind::kAnswer) return add_answer(part.text, false);
+  if (part.kind == ReplyPart::Kind::kCall && add_answer({}, true)) return true;
+  add(part);
+  return false;
+}
+
+bool Responder::add_answer(std::string_view text, bool last) {
+  if (!stopper_) return false;
+  do {
+    const std::string_view bytes = text.substr(0, core::kMaxTokenBytes);
+    text.remove_prefix(bytes.size());
+    const core::ReplyStream::Piece piece = stopper_->push(bytes, last && text.empty());
+    if (!piece.text.empty()) add(ReplyPart{ReplyPart::Kind::kAnswer, std::string(piece.text)});
+    if (piece.stopped) return true;
+  } while (!text.empty());
+  return false;
 }
 
 void Responder::add(const ReplyPart& part) {
@@ -141,6 +169,7 @@ void Responder::finish(const Step& last) {
   if (task_.is_chat()) content = is_streaming_ ? json::object() : whole_message();
   json::object body = envelope(content, reason);
   if (task_.request.drop_old_turns) body["dropped_messages"] = last.dropped_messages;
+  if (last.skipped_bytes > 0) body["skipped_bytes"] = last.skipped_bytes;
   if (!is_streaming_) {
     body["usage"] = usage_of(last);
     exchange_->respond(json_response(body));

@@ -16,8 +16,8 @@ class Responder {
 
   // The prompt was accepted. Some chat formats end it inside a thought.
   void start(bool is_thinking);
-  // The response ends with a step that has stopped, or with a failure.
-  void add(const Step& step);
+  // True if the response has ended, with this step or at a stop string in it.
+  bool add(Step step);
   void fail(const ApiError& error);
 
   [[nodiscard]] bool is_client_gone() const { return exchange_->is_gone(); }
@@ -27,6 +27,9 @@ class Responder {
     std::string id, name, arguments;
   };
 
+  // True if the answer has come to a stop string.
+  bool add_until_stop(const ReplyPart& part);
+  bool add_answer(std::string_view text, bool last);
   void add(const ReplyPart& part);
   void finish(const Step& last);
   // With the tokens that have not been sent yet. `content` is a message, a delta or a text.
@@ -39,6 +42,8 @@ class Responder {
   json::object head_;
   bool is_streaming_ = false;
   ReplyParser parser_;
+  // The runtime applies no stop string under a grammar, so this does for the text beside calls.
+  std::optional<core::ReplyStream> stopper_;
   std::string thought_;
   std::string answer_;
   std::vector<Call> calls_;

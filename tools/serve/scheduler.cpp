@@ -20,6 +20,7 @@ ApiError error_of(const Status& status, const Task& task) {
     case THIMBLE_INVALID_UTF8:
     case THIMBLE_UNSUPPORTED:
     case THIMBLE_DEAD_END: return {400, "invalid_value", explain(status)};
+    case THIMBLE_DAMAGED: return model_changed();
     default:
       // A status has a fixed text and numbers, and nothing of the prompt.
       warn("a request failed: " + explain(status));
@@ -34,6 +35,10 @@ ApiError error_of(const Status& status, const Task& task) {
 }
 
 }  // namespace
+
+ApiError model_changed() {
+  return {503, "model_changed", "the model's file changed or is damaged, so this reply was ended"};
+}
 
 bool Scheduler::has_room() {
   drop_abandoned();
@@ -126,8 +131,7 @@ void Scheduler::step(Jobs::iterator job) {
     work.tokens += now.position - before.position;
   }
   if (now.has_token) ++counters_.generated_tokens;
-  job->responder.add(now);
-  if (now.stop == THIMBLE_STOP_NONE) return;
+  if (!job->responder.add(now)) return;
   ++counters_.finished;
   counters_.missed_tokens += now.missed_tokens;
   if (now.reused_tokens > 0) ++counters_.hits;
@@ -156,13 +160,11 @@ void Scheduler::fail_all(const ApiError& error) {
 }
 
 void Scheduler::wipe() {
-  ++counters_.wipes;
   for (Jobs* jobs : {&running_, &queued_}) {
     for (Job& job : *jobs) job.wipe_after = true;
   }
   drop_abandoned();
-  // If none is free, the first request to end does it.
-  if (Session spare; spare.open(pool_).ok()) spare.wipe();
+  pool_.wipe();
   zero_unused_stack();
 }
 

@@ -9,6 +9,8 @@
 
 namespace thimble::tools {
 
+ApiError model_changed();
+
 class Scheduler {
  public:
   // No session of the pool is open by the time of the first task.
@@ -21,6 +23,7 @@ class Scheduler {
         counters_(counters) {}
 
   bool has_room();
+  [[nodiscard]] bool is_idle() const { return running_.empty() && queued_.empty(); }
   void submit(Task task, const std::string& model_name, std::shared_ptr<Exchange> exchange);
 
   // Starts or steps one request. False if there is none.

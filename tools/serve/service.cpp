@@ -6,6 +6,7 @@
 
 #include "tools/serve/page.hpp"
 #include "tools/util/failure.hpp"
+#include "tools/util/url.hpp"
 
 namespace thimble::tools {
 namespace {
@@ -65,11 +66,10 @@ ApiError shutting_down() { return {503, "shutting_down", "the server is shutting
 
 }  // namespace
 
-Service::Service(const Model& model, const Pool& pool, ServiceOptions options)
-    : pool_(pool),
-      options_(std::move(options)),
+Service::Service(ServiceOptions options)
+    : options_(std::move(options)),
       started_(std::time(nullptr)),
-      scheduler_(model, pool, options_.plan.sessions, options_.queue_places, counters_) {}
+      keeper_(options_.keeper, counters_) {}
 
 void Service::screen(const HttpRequest& request, Headers& headers) {
   options_.access.check_host(request);
@@ -98,28 +98,27 @@ void Service::handle(const HttpRequest& request, const std::shared_ptr<Exchange>
   }
 }
 
-void Service::check_ready() const {
-  if (state_ == State::kDraining) throw shutting_down();
-  if (state_ == State::kStarting)
-    throw ApiError(503, "starting", "the server is reading its document");
+void Service::check_ready() {
+  if (is_draining_) throw shutting_down();
+  keeper_.check_ready();
 }
 
 void Service::submit(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange) {
   check_ready();
-  if (!scheduler_.has_room()) {
+  if (!keeper_.scheduler().has_room()) {
     throw ApiError(503, "server_busy", "every session is in use, and the queue is full");
   }
   const auto read =
       route_of(request).page == Page::kChat ? read_chat_request : read_completion_request;
-  scheduler_.submit(read(request.body, options_.offer), options_.offer.model, exchange);
+  keeper_.scheduler().submit(read(request, keeper_.offer()), options_.model_name, exchange);
 }
 
 json::object Service::model_entry() const {
-  return {{"id", options_.offer.model},
+  return {{"id", options_.model_name},
           {"object", "model"},
           {"created", started_},
           {"owned_by", "thimble"},
-          {"max_model_len", options_.plan.context}};
+          {"max_model_len", keeper_.plan().context}};
 }
 
 HttpResponse Service::answer(const HttpRequest& request) {
@@ -130,26 +129,21 @@ HttpResponse Service::answer(const HttpRequest& request) {
     case Page::kStyle: return text_response("text/css", kPageStyle);
     case Page::kScript: return text_response("text/javascript", kPageScript);
     case Page::kSettings: return json_response(options_.page_settings);
-    case Page::kMetrics: {
-      PoolStats stats;
-      check(pool_.describe(stats));
+    case Page::kMetrics:
       return text_response("text/plain; version=0.0.4",
-                           metrics_text(options_.plan, stats, counters_));
-    }
+                           metrics_text(keeper_.plan(), keeper_.stats(), counters_));
     case Page::kModels:
       body["object"] = "list";
       body["data"].emplace_array().emplace_back(model_entry());
       return json_response(body);
-    case Page::kModel: {
-      std::string id = request.path.substr(kModelPath.size());
-      // Clients escape the slash in a repository's name.
-      if (const size_t at = id.find("%2F"); at != std::string::npos) id.replace(at, 3, "/");
-      if (id == options_.offer.model) return json_response(model_entry());
-      throw ApiError(404, "model_not_found", "the only model is " + options_.offer.model, "model");
-    }
+    case Page::kModel:
+      if (percent_decoded(request.path.substr(kModelPath.size())) == options_.model_name) {
+        return json_response(model_entry());
+      }
+      throw ApiError(404, "model_not_found", "the only model is " + options_.model_name, "model");
     case Page::kWipe:
-      // Nobody has been served yet, and the document is not pinned yet.
-      if (state_ != State::kStarting) scheduler_.wipe();
+      ++counters_.wipes;
+      keeper_.wipe();
       return {204};
     default:
       check_ready();
@@ -159,15 +153,16 @@ HttpResponse Service::answer(const HttpRequest& request) {
 }
 
 bool Service::work() {
-  if (state_ == State::kStarting) {
-    if (options_.prepare()) state_ = State::kReady;
-    return true;
-  }
-  if (scheduler_.work()) return true;
+  if (keeper_.work()) return true;
   options_.on_idle();
   return false;
 }
 
-void Service::abort() { scheduler_.fail_all(shutting_down()); }
+void Service::drain() {
+  is_draining_ = true;
+  keeper_.drain();
+}
+
+void Service::abort() { keeper_.fail_all(shutting_down()); }
 
 }  // namespace thimble::tools

@@ -4,24 +4,22 @@
 #include <functional>
 
 #include "tools/serve/access.hpp"
-#include "tools/serve/scheduler.hpp"
+#include "tools/serve/keeper.hpp"
 
 namespace thimble::tools {
 
 struct ServiceOptions {
-  Offer offer;
+  std::string model_name;
   Access access;
-  Plan plan;
-  uint32_t queue_places = 0;
+  KeeperOptions keeper;
   json::object page_settings;
-  // Stepped, with the pool to itself, until it returns true. Till then requests get a 503.
-  std::function<bool()> prepare;
   std::function<void()> on_idle;
 };
 
 class Service : public Application {
  public:
-  Service(const Model& model, const Pool& pool, ServiceOptions options);
+  // Throws if the model cannot be loaded.
+  explicit Service(ServiceOptions options);
 
   void screen(const HttpRequest& request, Headers& headers) override;
   void handle(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange) override;
@@ -31,24 +29,21 @@ class Service : public Application {
   void count_response(unsigned status) override { ++counters_.responses[status]; }
 
   bool work() override;
-  void drain() override { state_ = State::kDraining; }
+  void drain() override;
   void abort() override;
 
  private:
-  enum class State : uint8_t { kStarting, kReady, kDraining };
-
-  void check_ready() const;
+  void check_ready();
   void submit(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange);
   // For every path but the two that generate.
   HttpResponse answer(const HttpRequest& request);
   [[nodiscard]] json::object model_entry() const;
 
-  const Pool& pool_;
   ServiceOptions options_;
-  State state_ = State::kStarting;
+  bool is_draining_ = false;
   int64_t started_;
   Counters counters_;
-  Scheduler scheduler_;
+  Keeper keeper_;
 };
 
 }  // namespace thimble::tools

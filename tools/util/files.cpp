@@ -1,15 +1,16 @@
 #include "tools/util/files.hpp"
 
-#include <fcntl.h>
 #include <pwd.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <boost/locale/encoding_utf.hpp>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
 
+#include "runtime/posix/file_stamp.hpp"
 #include "runtime/text/utf8.hpp"
 #include "tools/util/failure.hpp"
 
@@ -17,6 +18,42 @@ namespace thimble::tools {
 namespace {
 
 constexpr size_t kLargestText = size_t{1} << 28U;
+
+std::vector<posix::FileStamp>& inputs() {
+  static std::vector<posix::FileStamp> stamps;
+  return stamps;
+}
+
+void note_input(const posix::FileStamp& stamp) {
+  std::erase_if(inputs(), [&](const posix::FileStamp& old) { return old.is_same_file(stamp); });
+  inputs().push_back(stamp);
+}
+
+// What people keep their documents in. Some of these are valid text, of no use to a model.
+void refuse_other_formats(std::string_view bytes, const Path& path) {
+  struct Format {
+    std::string_view start, within;
+    const char* name;
+  };
+  constexpr std::string_view kZip = "PK\3\4";
+  constexpr Format kFormats[] = {
+      {"%PDF-", "", "a PDF file"},
+      {"%!PS", "", "a PostScript file"},
+      {R"({\rtf)", "", "an RTF file"},
+      {kZip, "word/", "a Word file (.docx)"},
+      {kZip, "xl/workbook", "an Excel file (.xlsx)"},
+      {kZip, "ppt/presentation", "a PowerPoint file (.pptx)"},
+      {kZip, "vnd.oasis.opendocument", "an OpenDocument file, such as .odt"},
+      {kZip, "epub+zip", "an EPUB file"},
+      {kZip, "", "a ZIP archive"},
+      {"\xD0\xCF\x11\xE0", "", "an Office file, such as Word's .doc"}};
+  for (const Format& format : kFormats) {
+    if (!bytes.starts_with(format.start) || bytes.find(format.within) == std::string_view::npos) {
+      continue;
+    }
+    fail(path.string(), ": it is ", format.name, ", not plain text; export it as a .txt file");
+  }
+}
 
 std::string from_utf16(std::string_view bytes, bool big_endian, const Path& path) {
   std::u16string units;
@@ -47,6 +84,7 @@ void to_unix_line_ends(std::string& text) {
 posix::Mapping map_file(const Path& path) {
   posix::Mapping mapping;
   check(mapping.map_file(path.c_str()), path.string());
+  note_input(posix::FileStamp::of_path(path.c_str()));
   return mapping;
 }
 
@@ -63,6 +101,7 @@ std::string read_bytes(const Path& path) {
       path == "-" ? nullptr : std::fopen(path.c_str(), "rb"), close);
   std::FILE* file = path == "-" ? stdin : opened.get();
   if (file == nullptr) fail(path.string(), ": ", std::generic_category().message(errno));
+  note_input(posix::FileStamp::of_descriptor(fileno(file)));
   std::string bytes;
   std::array<char, 65536> buffer{};
   for (size_t size = buffer.size(); size == buffer.size();) {
@@ -76,6 +115,7 @@ std::string read_bytes(const Path& path) {
 
 std::string read_text(const Path& path, LineEnds line_ends) {
   std::string text = read_bytes(path);
+  refuse_other_formats(text, path);
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     text = from_utf16(text, text[0] == '\xFE', path);
   }
@@ -91,43 +131,17 @@ std::string read_text(const Path& path, LineEnds line_ends) {
   return text;
 }
 
-OutputFile::OutputFile(const Path& path, bool resume) : subject_("cannot write " + path.string()) {
-  check_errno(file_.begin(path.string(), resume), subject_);
+std::string read_document(const Path& path) {
+  std::string text = read_text(path, LineEnds::kUnix);
+  if (is_blank(text)) fail(path.string(), ": the file is blank");
+  return text;
 }
 
-void OutputFile::write_at(uint64_t offset, std::span<const std::byte> bytes) const {
-  check_errno(file_.write_at(offset, bytes), subject_);
-}
+bool is_blank(std::string_view text) { return core::trimmed(text).empty(); }
 
-uint64_t OutputFile::size() const {
-  const off_t end = lseek(file_.descriptor(), 0, SEEK_END);
-  check_errno(end < 0 ? errno : 0, subject_);
-  return static_cast<uint64_t>(end);
-}
-
-void OutputFile::clear() const {
-  check_errno(ftruncate(file_.descriptor(), 0) == 0 ? 0 : errno, subject_);
-}
-
-posix::Mapping OutputFile::map() const {
-  posix::Mapping mapping;
-  check(mapping.map_descriptor(file_.descriptor()), subject_);
-  return mapping;
-}
-
-void OutputFile::drop_from_cache() const {
-#if defined(POSIX_FADV_DONTNEED)
-  check_errno(fsync(file_.descriptor()) == 0 ? 0 : errno, subject_);
-  posix_fadvise(file_.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
-#endif
-}
-
-void OutputFile::commit() { check_errno(file_.commit(), subject_); }
-
-void write_file(const Path& path, std::string_view content) {
-  OutputFile file(path);
-  file.write_at(0, std::as_bytes(std::span(content)));
-  file.commit();
+bool is_input(const Path& path) {
+  const auto stamp = posix::FileStamp::of_path(path.c_str());
+  return stamp.exists() && std::ranges::count(inputs(), stamp) > 0;
 }
 
 std::optional<std::string> environment(const char* name) {
@@ -135,12 +149,16 @@ std::optional<std::string> environment(const char* name) {
   return value == nullptr || *value == '\0' ? std::nullopt : std::optional<std::string>(value);
 }
 
-Path user_cache_folder() {
-  if (const auto folder = environment("XDG_CACHE_HOME")) return *folder;
-  if (const auto home = environment("HOME")) return Path(*home) / ".cache";
+Path home_folder() {
+  if (const auto home = environment("HOME")) return *home;
   const passwd* user = getpwuid(getuid());
-  if (user == nullptr) fail("there is no cache folder: set HOME or XDG_CACHE_HOME");
-  return Path(user->pw_dir) / ".cache";
+  if (user == nullptr) fail("there is no home folder: set HOME");
+  return user->pw_dir;
+}
+
+Path user_cache_folder() {
+  const auto folder = environment("XDG_CACHE_HOME");
+  return folder ? Path(*folder) : home_folder() / ".cache";
 }
 
 }  // namespace thimble::tools

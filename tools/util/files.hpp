@@ -1,3 +1,4 @@
+// Reading files, and finding the user's folders.
 #pragma once
 
 #include <filesystem>
@@ -6,7 +7,6 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/posix/atomic_file.hpp"
 #include "runtime/posix/mapping.hpp"
 
 namespace thimble::tools {
@@ -23,33 +23,22 @@ std::string read_bytes(const Path& path);
 
 enum class LineEnds : uint8_t { kKeep, kUnix };
 
-// UTF-8, from UTF-8 or from UTF-16 with a byte order mark. The mark is dropped.
+// UTF-8, from UTF-8 or from UTF-16 with a byte order mark. The mark is dropped. A document in
+// another format, such as PDF, is refused by name.
 std::string read_text(const Path& path, LineEnds line_ends);
 
-// An AtomicFile that throws.
-class OutputFile {
- public:
-  explicit OutputFile(const Path& path, bool resume = false);
+// Like read_text, for a text that is to be answered from. It may not be blank.
+std::string read_document(const Path& path);
 
-  void write_at(uint64_t offset, std::span<const std::byte> bytes) const;
-  [[nodiscard]] uint64_t size() const;
-  void clear() const;
-  // What has been written so far.
-  [[nodiscard]] posix::Mapping map() const;
-  // Writing leaves it cached in small pages. Read back by a mapping, it can have huge ones.
-  void drop_from_cache() const;
-  void commit();
+bool is_blank(std::string_view text);
 
- private:
-  std::string subject_;
-  posix::AtomicFile file_;
-};
-
-void write_file(const Path& path, std::string_view content);
+// Whether this process has read the file at `path` through the functions above, by any name.
+bool is_input(const Path& path);
 
 // Nothing if the variable is unset or empty.
 std::optional<std::string> environment(const char* name);
 
+Path home_folder();
 // XDG_CACHE_HOME, or ~/.cache.
 Path user_cache_folder();
 

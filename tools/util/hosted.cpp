@@ -1,9 +1,6 @@
 #include "tools/util/hosted.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
-#include <thread>
 
 #include "runtime/handles.hpp"
 
@@ -16,6 +13,11 @@ HostedModel::HostedModel(posix::Mapping file, std::string_view name, Verify veri
   check(model_.describe(info_));
 }
 
+HostedModel::HostedModel(const Path& path, Verify verify, posix::FileStamp before_mapping)
+    : HostedModel(map_file(path), path.string(), verify) {
+  stamp_ = before_mapping;
+}
+
 const core::Model& HostedModel::inside() const { return *core::unwrap(model_.get()); }
 
 Plan HostedModel::plan(const Options& options) const {
@@ -24,7 +26,7 @@ Plan HostedModel::plan(const Options& options) const {
   return plan;
 }
 
-std::vector<Token> HostedModel::tokenize(std::string_view text) const {
+std::vector<Token> HostedModel::tokenize(std::string_view text, bool control_tokens) const {
   // Normalisation can make a text three times as long.
   const auto limit = static_cast<uint32_t>(std::min<size_t>(3 * text.size(), 1U << 30U));
   core::Layout counter;
@@ -40,25 +42,16 @@ std::vector<Token> HostedModel::tokenize(std::string_view text) const {
   do {
     tokens.resize(sink.count);
     sink = {tokens};
-    check(tokenizer.encode({.text = text}, false, sink));
+    check(tokenizer.encode({.text = text}, control_tokens, sink));
   } while (sink.count > tokens.size());
   tokens.resize(sink.count);
-  if (sink.skipped_bytes > 0) {
-    warn(join("the vocabulary has no token for ", sink.skipped_bytes,
-              " bytes, which were left out"));
-  }
+  warn_of_skipped(sink.skipped_bytes);
   return tokens;
 }
 
-uint32_t default_thread_count() {
-  uint32_t count = std::thread::hardware_concurrency();
-#if defined(__linux__)
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-    count = static_cast<uint32_t>(CPU_COUNT(&allowed));
-  }
-#endif
-  return std::clamp(count, 1U, 8U);
+void warn_of_skipped(uint32_t bytes) {
+  if (bytes > 0)
+    warn(join("the vocabulary has no token for ", bytes, " bytes, which were left out"));
 }
 
 Threads::Threads(uint32_t count) : threads_(nullptr, thimble_threads_destroy) {
@@ -121,6 +114,13 @@ PoolStats HostedSession::stats() const {
 
 FileStorage::FileStorage(const Path& path) {
   check(Status::of(thimble_file_storage_open, path.c_str(), &storage_), path.string());
+}
+
+std::span<const std::byte> FileStorage::bytes() const {
+  const void* data = nullptr;
+  size_t size = 0;
+  storage_.view(storage_.user, &data, &size);
+  return {static_cast<const std::byte*>(data), size};
 }
 
 }  // namespace thimble::tools

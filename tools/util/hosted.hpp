@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/posix/device.hpp"
+#include "runtime/posix/file_stamp.hpp"
 #include "runtime/posix/mapping.hpp"
 #include "tools/util/failure.hpp"
 #include "tools/util/files.hpp"
@@ -25,26 +26,32 @@ class HostedModel {
  public:
   HostedModel(posix::Mapping file, std::string_view name, Verify verify = Verify::kAll);
   explicit HostedModel(const Path& path, Verify verify = Verify::kAll)
-      : HostedModel(map_file(path), path.string(), verify) {}
+      : HostedModel(path, verify, posix::FileStamp::of_path(path.c_str())) {}
 
   [[nodiscard]] const std::string& name() const { return name_; }
+  // Of the file when it was opened by its name.
+  [[nodiscard]] const posix::FileStamp& stamp() const { return stamp_; }
   [[nodiscard]] const Model& api() const { return model_; }
   [[nodiscard]] const core::Model& inside() const;
   [[nodiscard]] const ModelInfo& info() const { return info_; }
   [[nodiscard]] Plan plan(const Options& options) const;
 
   // Plain text of any length. It needs no pool, and no verified weights.
-  [[nodiscard]] std::vector<Token> tokenize(std::string_view text) const;
+  [[nodiscard]] std::vector<Token> tokenize(std::string_view text,
+                                            bool control_tokens = false) const;
 
  private:
+  HostedModel(const Path& path, Verify verify, posix::FileStamp before_mapping);
+
+  posix::FileStamp stamp_;
   posix::Mapping file_;
   std::string name_;
   Model model_;
   ModelInfo info_;
 };
 
-// The processors that this process may use, and at most 8: more seldom add memory bandwidth.
-uint32_t default_thread_count();
+// Of bytes that the vocabulary has no token for, if there are any.
+void warn_of_skipped(uint32_t bytes);
 
 class Threads {
  public:
@@ -88,6 +95,8 @@ class FileStorage {
   ~FileStorage() { thimble_file_storage_close(&storage_); }
 
   [[nodiscard]] const thimble_storage& get() const { return storage_; }
+  // Valid until the next save.
+  [[nodiscard]] std::span<const std::byte> bytes() const;
 
  private:
   Sized<thimble_storage> storage_;

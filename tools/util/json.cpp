@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <boost/json/parser.hpp>
 #include <boost/json/serialize.hpp>
 #include <charconv>
 #include <cmath>
@@ -27,6 +26,8 @@ void write(std::ostream& out, const json::value& value, bool exact) {
     for (const json::value& item : *array)
       write(out << std::exchange(separator, ", "), item, exact);
     out << ']';
+  } else if (const std::string_view written = written_number(value); exact && !written.empty()) {
+    out << written;
   } else if (const double* number = value.if_double()) {
     std::array<char, 32> text{};
     if (exact) {
@@ -100,17 +101,14 @@ std::vector<std::pair<std::string_view, JsonView>> JsonView::members() const {
   return members;
 }
 
-JsonDocument::JsonDocument(std::string_view text, std::string name) : name_(std::move(name)) {
+JsonDocument::JsonDocument(std::string_view text, std::string name)
+    : parsed_(text), name_(std::move(name)) {
   refuse_lfs_pointer(std::as_bytes(std::span(text)), name_);
-  boost::system::error_code error;
-  json::parser parser;
-  const size_t read = parser.write(text.data(), text.size(), error);
-  if (error) {
-    fail(name_, ": it is not valid JSON (", error.message(), " on line ",
-         1 + std::ranges::count(text.substr(0, read), '\n'), ")");
+  if (parsed_.error()) {
+    fail(name_, ": it is not valid JSON (", parsed_.error().message(), " on line ",
+         1 + std::ranges::count(text.substr(0, parsed_.read_bytes()), '\n'), ")");
   }
-  value_ = parser.release();
-  if (!value_.is_object()) fail(name_, ": it is not a JSON object");
+  if (!parsed_.root().is_object()) fail(name_, ": it is not a JSON object");
 }
 
 JsonDocument JsonDocument::read(const Path& path) {

@@ -8,10 +8,9 @@
 #include <vector>
 
 #include "tools/util/files.hpp"
+#include "tools/util/json_parser.hpp"
 
 namespace thimble::tools {
-
-namespace json = boost::json;
 
 // A view of a value, or of the lack of one. Each accessor throws if the type is wrong.
 class JsonView {
@@ -62,17 +61,17 @@ class JsonDocument {
   static JsonDocument read_if_present(const Path& path);
 
   [[nodiscard]] const std::string& name() const { return name_; }
-  [[nodiscard]] JsonView root() const { return {&value_, name_ + ":"}; }
+  [[nodiscard]] JsonView root() const { return {&parsed_.root(), name_ + ":"}; }
   [[nodiscard]] JsonView operator[](std::string_view key) const { return root()[key]; }
 
  private:
-  json::value value_;
+  ParsedJson parsed_;
   std::string name_;
 };
 
 // One line on stdout. Unlike Boost's serializer it writes 4.25 and not 4.25E0.
 void print_json(const json::value& value);
-// Spaced as by Python's json.dumps, and with every digit of a number.
+// Spaced as by Python's json.dumps, and with each number as it was written, or with every digit.
 std::string json_text(const json::value& value);
 
 }  // namespace thimble::tools

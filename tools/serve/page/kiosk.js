@@ -16,6 +16,8 @@ const PROBLEMS = {
   other: "Something went wrong. Please try again.",
 };
 PROBLEMS.cache_full = PROBLEMS.too_many_connections = PROBLEMS.server_busy;
+PROBLEMS.unavailable = PROBLEMS.unreachable;
+PROBLEMS.model_changed = PROBLEMS.starting;
 PROBLEMS.request_too_large = PROBLEMS.context_length_exceeded;
 
 const $ = (id) => document.getElementById(id);
@@ -128,6 +130,7 @@ async function receive(question, bubble, signal) {
       if (chunk.error) throw new Problem(chunk.error.code);
       text += chunk.choices[0].delta.content ?? "";
       if (chunk.choices[0].finish_reason === "length") note = "The answer reached its length limit.";
+      if (chunk.skipped_bytes) note ||= "Some characters could not be read, and were left out.";
       if (chunk.dropped_messages) {
         history.splice(0, chunk.dropped_messages);
         note ||= "The start of this conversation no longer fits, and has been forgotten.";
@@ -174,7 +177,7 @@ async function ask(question) {
     history.push({ role: "user", content: question }, { role: "assistant", content: bubble.textContent });
   }
   show(problem ? "error" : "ready", problem ? (PROBLEMS[problem] ?? PROBLEMS.other) : note);
-  if (problem === "unreachable" || problem === "starting") connect();
+  if (["unreachable", "unavailable", "starting", "model_changed"].includes(problem)) connect();
 }
 
 function reset() {

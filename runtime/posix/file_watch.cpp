@@ -1,0 +1,182 @@
+#include "runtime/posix/file_watch.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <mutex>
+#include <new>
+#include <tuple>
+#include <utility>
+
+#include "codecs/numeric.hpp"
+#include "runtime/file_changes.hpp"
+#include "runtime/posix/file_stamp.hpp"
+
+namespace thimble::posix {
+namespace {
+
+// Watches are reused but never freed, so that the signal handler can walk them with no lock.
+struct Watch {
+  Watch* next = nullptr;
+  std::atomic<std::byte*> data = nullptr;  // null if this watch is free
+  std::atomic<size_t> size = 0;
+  std::atomic<bool> has_faulted = false;
+
+  // The handler reads none of these.
+  int descriptor = -1;
+  size_t copied_bytes = 0;
+  FileStamp stamp;
+  bool is_settled = false;
+  uint64_t changes = 0;
+};
+
+std::atomic<Watch*> first_watch = nullptr;
+std::atomic<size_t> page_bytes = 0;
+std::mutex mutex;  // of everything but the atomics
+size_t watches_in_use = 0;
+bool is_handler_set = false;
+struct sigaction earlier_handler;
+
+Watch* watch_at(const void* address) {
+  for (Watch* watch = first_watch; watch != nullptr; watch = watch->next) {
+    const auto begin = std::bit_cast<uintptr_t>(watch->data.load());
+    if (begin != 0 && std::bit_cast<uintptr_t>(address) - begin < watch->size) return watch;
+  }
+  return nullptr;
+}
+
+bool map_zeros(std::byte* at, size_t size, int protection) {
+  return mmap(at, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED;
+}
+
+void pass_on(int number, siginfo_t* info, void* context) {
+  if ((earlier_handler.sa_flags & SA_SIGINFO) != 0) {
+    earlier_handler.sa_sigaction(number, info, context);
+  } else if (earlier_handler.sa_handler != SIG_DFL && earlier_handler.sa_handler != SIG_IGN) {
+    earlier_handler.sa_handler(number);
+  } else {
+    sigaction(number, &earlier_handler, nullptr);
+    std::ignore = raise(number);
+  }
+}
+
+void on_bus_error(int number, siginfo_t* info, void* context) {
+  const int earlier_errno = errno;
+  bool is_mended = false;
+  // Only the kernel's signals have an address.
+  if (Watch* watch = info->si_code > 0 ? watch_at(info->si_addr) : nullptr) {
+    const auto offset = static_cast<size_t>(static_cast<std::byte*>(info->si_addr) - watch->data);
+    const size_t page = offset / page_bytes * page_bytes;
+    // Set before, for a thread that reads the zeros at once; and after, for one that cleared it.
+    watch->has_faulted = true;
+    is_mended = map_zeros(watch->data + page, watch->size - page, PROT_READ);
+    watch->has_faulted = true;
+  }
+  if (!is_mended) pass_on(number, info, context);
+  errno = earlier_errno;
+}
+
+void set_handler() {
+  if (std::exchange(is_handler_set, true)) return;
+  page_bytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  struct sigaction ours {};
+  ours.sa_sigaction = on_bus_error;
+  ours.sa_flags = SA_SIGINFO | SA_ONSTACK;
+  sigaction(SIGBUS, &ours, &earlier_handler);
+}
+
+// So that the library can be unloaded. A handler that was set after ours may call ours, and stays.
+void unset_handler() {
+  struct sigaction current {};
+  sigaction(SIGBUS, nullptr, &current);
+  if (current.sa_sigaction != on_bus_error) return;
+  sigaction(SIGBUS, &earlier_handler, nullptr);
+  is_handler_set = false;
+}
+
+Watch* free_watch() {
+  for (Watch* watch = first_watch; watch != nullptr; watch = watch->next) {
+    if (watch->data == nullptr) return watch;
+  }
+  auto* made = new (std::nothrow) Watch{first_watch};
+  if (made != nullptr) first_watch = made;
+  return made;
+}
+
+// If this fails the zeros stay, and no checksum will match them.
+void map_again(const Watch& watch) {
+  if (watch.copied_bytes >= watch.size) return;
+  std::ignore =
+      mmap(watch.data + watch.copied_bytes, watch.size - watch.copied_bytes, PROT_READ,
+           MAP_SHARED | MAP_FIXED, watch.descriptor, static_cast<off_t>(watch.copied_bytes));
+}
+
+}  // namespace
+
+int watch_mapping(std::span<std::byte> range, int descriptor) {
+  const std::scoped_lock lock(mutex);
+  Watch* watch = free_watch();
+  if (watch == nullptr) return ENOMEM;
+  watch->descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+  if (watch->descriptor < 0) return errno;
+  watch->copied_bytes = 0;
+  watch->stamp = FileStamp::of_descriptor(descriptor);
+  watch->is_settled = false;
+  watch->has_faulted = false;
+  watch->size = range.size();
+  watch->data = range.data();
+  ++watches_in_use;
+  set_handler();
+  return 0;
+}
+
+int copy_start_of_mapping(const void* data, size_t bytes) {
+  const std::scoped_lock lock(mutex);
+  Watch& watch = *watch_at(data);
+  const size_t begin = watch.copied_bytes;
+  const size_t end = core::round_up<size_t>(std::min<size_t>(bytes, watch.size), page_bytes);
+  if (end <= begin) return 0;
+  // A private mapping of the file would not do: cutting the file short discards its copies too.
+  if (!map_zeros(watch.data + begin, end - begin, PROT_READ | PROT_WRITE)) return errno;
+  watch.copied_bytes = end;
+  for (size_t at = begin; at < end;) {
+    const ssize_t size = pread(watch.descriptor, watch.data + at, end - at, static_cast<off_t>(at));
+    if (size == 0) break;
+    if (size < 0 && errno != EINTR) return errno;
+    at += static_cast<size_t>(std::max<ssize_t>(size, 0));
+  }
+  return mprotect(watch.data + begin, end - begin, PROT_READ) == 0 ? 0 : errno;
+}
+
+void unwatch_mapping(const void* data) {
+  const std::scoped_lock lock(mutex);
+  Watch* watch = watch_at(data);
+  if (watch == nullptr) return;
+  watch->data = nullptr;
+  close(watch->descriptor);
+  if (--watches_in_use == 0) unset_handler();
+}
+
+}  // namespace thimble::posix
+
+uint64_t thimble::core::count_file_changes(const void* address) {
+  const std::scoped_lock lock(posix::mutex);
+  posix::Watch* watch = posix::watch_at(address);
+  if (watch == nullptr) return 0;
+  const bool has_faulted = watch->has_faulted.exchange(false);
+  if (has_faulted) posix::map_again(*watch);
+  // A write changes a file's times before its bytes, so it shows here if its bytes have been read.
+  const auto stamp = posix::FileStamp::of_descriptor(watch->descriptor);
+  if (has_faulted || stamp != watch->stamp) {
+    ++watch->changes;
+    watch->stamp = stamp;
+    watch->is_settled = false;
+  }
+  if (!std::exchange(watch->is_settled, true)) stamp.settle();
+  return watch->changes;
+}

@@ -1,0 +1,19 @@
+// How many threads are worth starting on this machine.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "tools/util/files.hpp"
+
+namespace thimble::tools {
+
+// One for each fast processor that this process may use, within its cgroup's quota, and at most 8:
+// more seldom add memory bandwidth. Every step waits for its slowest thread, so one on a slow core,
+// or one that is throttled, costs more than it adds.
+uint32_t default_thread_count();
+
+// The same for these processors, by the /proc and /sys that are under `root`.
+uint32_t thread_count_for(const std::vector<uint32_t>& processors, const Path& root);
+
+}  // namespace thimble::tools

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace thimble::tools {
+
+// A part of a URL, with each %XX as its byte.
+std::string percent_decoded(std::string_view text);
+
+}  // namespace thimble::tools

@@ -1,6 +1,11 @@
+import os
+
 import pytest
 from command import real_model, thimble
 from models import copy_fixture
+
+# huggingface_hub is to talk only to the tests' own hub.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture

@@ -198,7 +198,7 @@ class Vandal(threading.Thread):
 
     def run(self):
         draw = self.draw
-        while not self.stopped.wait(draw.uniform(0, 0.15)):
+        while not self.stopped.wait(draw.uniform(0, 0.1)):
             path, versions = draw.choice(list(self.versions.items()))
             self.harm(path, versions[0])
             time.sleep(draw.choice([0, 0.002, 0.03]))
@@ -216,7 +216,7 @@ class Vandal(threading.Thread):
 class Scene:
     """A model and a prefix file to be harmed, and what cold runs on whole models give."""
 
-    flags = (*FLAGS, "-n", 60)
+    flags = (*FLAGS, "-n", 400)
 
     def __init__(self, folder, pair, seed):
         self.model, self.prefix = folder / "live.thimble", folder / "live.prefix"
@@ -235,7 +235,7 @@ class Scene:
     def rounds(self):
         """Goes on until it has seen both replies and errors."""
         deadline = time.monotonic() + 120
-        while min(map(self.outcomes.count, (True, False))) < 4 * SCALE:
+        while min(map(self.outcomes.count, (True, False))) < 15 * SCALE:
             assert time.monotonic() < deadline + 10 * SCALE, self.outcomes
             yield
             self.files_left.add(self.prefix.read_bytes())

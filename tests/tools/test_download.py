@@ -287,6 +287,7 @@ def test_variables_mean_what_they_mean_to_huggingface_hub(hub, tmp_path, variabl
     )
     theirs = subprocess.check_output([sys.executable, "-c", ask], env=env, text=True)
     cache, authorization = theirs.splitlines()
+    hub.requests.clear()
     thimble("plan", "owner/tiny", env=env, cwd=tmp_path)
     assert (Path(cache) / "models--owner--tiny" / "snapshots" / COMMIT / SHARD).exists()
     assert str(hub.requests[0][2]["Authorization"]) == authorization

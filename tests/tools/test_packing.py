@@ -62,7 +62,7 @@ def test_auto_takes_more_bits_than_usual_where_those_would_do_harm(tmp_path):
     tensors = read_tensors(folder)
     # A head this sharp magnifies every error.
     shape = tensors["lm_head.weight"][0]["shape"]
-    tensors["lm_head.weight"] = tensor(np.random.default_rng(1).normal(0, 1.5, shape))
+    tensors["lm_head.weight"] = tensor(np.random.default_rng(1).normal(0, 2.5, shape))
     write_tensors(folder, tensors)
     settings = {row["kv_quant"]: row for row in result("plan", pack(folder))["settings"]}
     assert settings["tq5"]["verdict"] == "harmful" != settings["auto"]["verdict"]

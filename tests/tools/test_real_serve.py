@@ -128,3 +128,8 @@ def test_models_and_errors(client):
     with pytest.raises(openai.BadRequestError) as caught:
         ask(client, user("word " * 1500), stream=True)
     assert caught.value.code == "context_length_exceeded"
+
+
+def test_a_reply_goes_on_from_a_last_message_of_the_assistant(client):
+    begun = {"role": "assistant", "content": "Three fruits are apple, pear and"}
+    assert said(ask(client, [*user("Name three fruits."), begun])) == " banana."

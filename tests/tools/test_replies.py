@@ -40,10 +40,9 @@ def reply_of(server, **body):
     with server.begin(stream=True, **body) as connection:
         *chunks, _ = (chunk for chunk in events(read_response(connection)))
     deltas = [chunk["choices"][0]["delta"] for chunk in chunks]
-    texts = [choice["message"].get(key) or "" for key in ("reasoning_content", "content")]
-    assert texts == [
-        "".join(d.get(key, "") for d in deltas) for key in ("reasoning_content", "content")
-    ]
+    keys = ("reasoning_content", "content")
+    texts = [choice["message"].get(key) or "" for key in keys]
+    assert texts == ["".join(delta.get(key, "") for delta in deltas) for key in keys]
     return *texts, choice["finish_reason"]
 
 

@@ -107,7 +107,7 @@ void PrefixCache::rebuild(const Tokens& conversation) {
   try {
     pin_again();
   } catch (const Failure& failure) {
-    if (failure.status == THIMBLE_DAMAGED) throw;
+    if (failure.status == THIMBLE_DAMAGED) fail(path_, " is not saved: ", failure.what());
     warn(join(path_, " is left as it is, since its pinned text cannot be evaluated again: ",
               failure.what()));
     may_save_ = false;

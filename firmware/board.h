@@ -17,7 +17,8 @@ void board_put(char byte);
 /* The next byte received, or -1 at once if there is none. */
 int board_get(void);
 
-/* Sleeps, but not past the arrival of a byte by more than a millisecond. It may return early. */
+/* Sleeps for at most 50 ms, and not past the arrival of a byte by more than a millisecond. It may
+ * return early. */
 void board_idle(void);
 
 /* Since any fixed moment; it may wrap. */

@@ -139,7 +139,7 @@ int copy_start_of_mapping(const void* data, size_t bytes) {
   const std::scoped_lock lock(mutex);
   Watch& watch = *watch_at(data);
   const size_t begin = watch.copied_bytes;
-  const size_t end = core::round_up<size_t>(std::min<size_t>(bytes, watch.size), page_bytes);
+  const auto end = core::round_up<size_t>(std::min<size_t>(bytes, watch.size), page_bytes);
   if (end <= begin) return 0;
   // A private mapping of the file would not do: cutting the file short discards its copies too.
   if (!map_zeros(watch.data + begin, end - begin, PROT_READ | PROT_WRITE)) return errno;

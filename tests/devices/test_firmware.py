@@ -78,7 +78,7 @@ def test_a_model_that_rots_while_the_image_is_idle_stops_it(image, tmp_path):
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(str(port))
         connection.sendall(f"writeb {address + len(model) - 9} {model[-9] ^ 1}\n".encode())
-        spawn.expect(r"model: .*damaged.*refusing to go on")
+        spawn.expect(r"model: .*damaged.*refusing to go on", timeout=60)
     assert spawn.wait() == 1
 
 

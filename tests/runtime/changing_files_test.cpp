@@ -83,7 +83,7 @@ TEST_CASE("a reply equals a cold run's or fails, whichever step its files are ch
         if (step == harm_at && round % 4 < 2) {
           std::filesystem::resize_file(path, below(original.size(), random));
         } else if (step == harm_at) {
-          const size_t offset = below(2, random) * below(original.size(), random);
+          const size_t offset = below(2, random) == 0 ? 0 : below(original.size(), random);
           overwrite(path, Bytes(30000, std::byte{0x7B}), offset);
         }
         if (step == restore_at) overwrite(path, original);

@@ -133,6 +133,19 @@ def test_the_server_takes_up_a_new_document(model, tmp_path):
         document.write_text(DOCUMENT)
         wait_until_healthy(server)
         assert served_tokens(server) == cold_tokens(model)
+        document.write_text(DOCUMENT)
+        assert health(server)[0] == 200
+
+
+def test_the_server_packs_a_gguf_file_again_when_it_is_replaced(private_caches):
+    live = shutil.copy(FIXTURES / "qwen3" / "model.gguf", private_caches / "live.gguf")
+    with Server(live, *FLAGS) as server:
+        other = (FIXTURES / "qwen2" / "model.gguf").read_bytes()
+        live.write_bytes(other[:-5000])
+        assert health(server)[0] == 503
+        live.write_bytes(other)
+        wait_until_healthy(server)
+        assert served_tokens(server) == cold_tokens(FIXTURES / "qwen2" / "model.gguf")
 
 
 def test_weights_that_are_damaged_for_a_while_reach_no_reply_and_no_prefix_file(live, tmp_path):

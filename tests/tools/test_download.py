@@ -79,10 +79,12 @@ class Handler(BaseHTTPRequestHandler):
         body = content[start:]
         if "damage" in faults:
             body = body[:-1] + b"?"
-        span = {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"}
+        if "short ranges" in faults:
+            body = body[:50000]
+        span = {"Content-Range": f"bytes {start}-{start + len(body) - 1}/{len(content)}"}
         sent = body[:50000] if "cut" in faults else body
         status = 206 if start and "ranges as 200" not in faults else 200
-        self.reply(status, span if start else {}, sent, len(body))
+        self.reply(status, span if len(body) < len(content) else {}, sent, len(body))
 
 
 @pytest.fixture
@@ -145,7 +147,9 @@ def test_a_broken_download_is_not_taken_for_whole_and_is_resumed(hub, folder, re
     assert [h["Range"] for h in asked(hub, "GET", f"/storage/{SHARD}")] == ["bytes=4000-"]
 
 
-@pytest.mark.parametrize("faults", [["cut"], ["cut", "ranges as 200"]])
+@pytest.mark.parametrize(
+    "faults", [["cut"], ["cut", "ranges as 200"], ["short ranges", "ranges as 200"]]
+)
 def test_a_download_that_keeps_breaking_but_advances_is_finished(hub, folder, repository, faults):
     hub.faults.update(faults)
     thimble("plan", "owner/tiny")
@@ -253,6 +257,13 @@ def test_a_cache_that_the_first_release_spoiled_heals(
     assert has_chat_format()
     assert SIGN_IN not in cached_contents(repository)
     assert not list(repository.glob(f".no_exist/*/{TEMPLATE}"))
+
+
+def test_a_page_that_was_kept_for_a_file_that_does_not_exist_is_removed(hub, folder, repository):
+    download_with_python(hub, folder, repository)
+    (repository / "blobs" / "portal-1").write_bytes(SIGN_IN)
+    (repository / "snapshots" / COMMIT / TEMPLATE).symlink_to("../../blobs/portal-1")
+    assert has_chat_format() and SIGN_IN not in cached_contents(repository)
 
 
 def test_a_packed_copy_serves_when_the_download_is_gone(hub, repository, tmp_path, monkeypatch):

@@ -66,10 +66,10 @@ def test_a_seed_fixes_the_reply_alone_or_in_company(client):
     def story(seed):
         return said(ask(client, user("Tell a story."), temperature=1, seed=seed, max_tokens=16))
 
-    alone = [story(seed) for seed in (-1, 0, 1, 2)]
+    alone = [story(seed) for seed in (-2, 0, 1, 2)]
     assert len(set(alone)) > 1
     with ThreadPoolExecutor(4) as threads:
-        assert list(threads.map(story, (-1, 0, 1, 2))) == alone
+        assert list(threads.map(story, (-2, 0, 1, 2))) == alone
 
 
 def test_a_json_schema_from_pydantic(client):

@@ -69,11 +69,11 @@ std::vector<PrefixCache::Tokens> PrefixCache::pinned_texts() const {
       block = block.repaired().value_or(block);
   }
   std::vector<Tokens> texts;
-  for (uint32_t number = 0; const size_t size = core::read_pinned_text(blocks, number, {});
-       ++number) {
+  for (uint32_t number = 0;; ++number) {
+    const size_t size = core::read_pinned_text(blocks, number, {});
+    if (size == 0) return texts;
     core::read_pinned_text(blocks, number, texts.emplace_back(size));
   }
-  return texts;
 }
 
 // Another model's tokens may stand for other words here. They are then all but sure not to be the

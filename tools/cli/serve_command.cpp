@@ -7,6 +7,7 @@
 
 #include "runtime/model/model.hpp"
 #include "tools/cli/conversation.hpp"
+#include "tools/hub/resolve.hpp"
 #include "tools/serve/heap.hpp"
 #include "tools/serve/service.hpp"
 #include "tools/util/format.hpp"
@@ -205,6 +206,10 @@ void serve_command(const Flags& flags) {
   // A pipe can be read only once.
   const std::string document_file = flags.prompt.system_file.value_or("");
   if (std::filesystem::is_regular_file(document_file)) options.keeper.document_file = document_file;
+  const std::string& name = flags.runtime.model;
+  options.keeper.source_stamp = [&name, is_source = !source_stamp(name).empty()] {
+    return is_source ? source_stamp(name) : "";
+  };
   bool has_announced = false;
   const auto on_ready = [&](const Step& last) {
     if (std::exchange(has_announced, true)) {

@@ -86,6 +86,8 @@ class Repository {
     std::string hash = cache_.claimed_hash(file);
     try {
       if (hash.empty()) hash = describe(file, Patience::kOnce).value_or(HttpReply()).etag;
+      // No download made a plain file that the hub does not have, so it is the user's own.
+      if (hash.empty() && !fs::is_symlink(cache_.snapshot() / file)) return true;
     } catch (const NetworkFailure&) {
       return true;
     }
@@ -209,13 +211,11 @@ class Repository {
     const uint64_t before = out.size();
     if (before == 0 || before < remote.size.value_or(UINT64_MAX)) {
       uint64_t end = before;
-      bool has_start = false;
       const auto receive = [&](uint64_t offset, std::span<const std::byte> bytes) {
         if (offset > end || offset + bytes.size() > remote.size.value_or(UINT64_MAX)) {
           throw WrongContent(wrong);
         }
         out.write_at(offset, bytes);
-        has_start |= offset == 0;
         progress.set(end = offset + bytes.size());
       };
       const HttpReply reply = client_.get(url(file), before, receive);
@@ -223,7 +223,7 @@ class Repository {
       if (reply.status == 404) throw NetworkFailure(url(file) + ": HTTP 404");
       if (reply.status / 100 != 2 && !is_past_end) refuse(file, reply);
       // A server may send less than the range asked for. One that says that it sent all did not.
-      const bool claims_all = is_past_end || (has_start && reply.status == 200 && reply.size);
+      const bool claims_all = is_past_end || (!reply.is_range && reply.size);
       if (!claims_all && end < remote.size.value_or(0)) {
         throw NetworkFailure(file + " arrived cut short");
       }

@@ -94,6 +94,7 @@ class Transfer {
     if (reply.etag.starts_with("W/")) reply.etag.erase(0, 2);
     std::erase(reply.etag, '"');
     if (!reply.size) reply.size = number_after("", header_of("Content-Length", -1));
+    reply.is_range = !header_of("Content-Range", -1).empty();
     return reply;
   }
 

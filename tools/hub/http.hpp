@@ -30,6 +30,7 @@ struct HttpReply {
   std::string commit;
   std::string etag;  // without quotes
   std::optional<uint64_t> size;
+  bool is_range = false;
 };
 
 // Each request throws a NetworkFailure in place of a status that means "try again".

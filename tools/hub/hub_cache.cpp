@@ -35,11 +35,14 @@ void write_in_folder(const Path& path, std::string_view content) {
   write_file(path, posix::kCacheOutput, content);
 }
 
-// A blob that no hash names was never verified.
+// Its blob goes too, unless that is sound and so may serve another commit.
 void remove_link(const Path& link, const Path& blobs) {
   if (fs::is_symlink(link)) {
-    const Path name = fs::read_symlink(link).filename();
-    if (!is_hash(name.string())) fs::remove(blobs / name);
+    const std::string name = fs::read_symlink(link).filename().string();
+    const Path blob = blobs / name;
+    if (fs::is_regular_file(blob) && !(is_hash(name) && has_hash(map_file(blob).bytes(), name))) {
+      fs::remove(blob);
+    }
   }
   fs::remove(link);
 }
@@ -113,6 +116,7 @@ bool HubCache::is_surely_absent(const std::string& file) const {
 }
 
 void HubCache::mark_absent(const std::string& file) const {
+  if (has(file)) remove_link(snapshot() / file, root_ / "blobs");
   try {
     write_in_folder(absence_mark(file), kSureMark);
   } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)

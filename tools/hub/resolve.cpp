@@ -174,6 +174,14 @@ void pack_model(const std::string& name, const std::string& chat, const PackOpti
   source.pack_into(output, chat, options, source.stamp());
 }
 
+std::string source_stamp(const std::string& name) {
+  try {
+    return fs::is_directory(name) || is_gguf(name) ? Source{name}.stamp() : "";
+  } catch (const fs::filesystem_error&) {
+    return "";
+  }
+}
+
 std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t threads, Verify verify) {
   if (names_a_file(name) && !is_gguf(name)) {
     refuse_parts(name);
@@ -185,6 +193,7 @@ std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t thread
     try {
       return std::make_unique<HostedModel>(*path, verify);
     } catch (const Failure& failure) {
+      if (failure.status != THIMBLE_DAMAGED && failure.status != THIMBLE_WRONG_FILE) throw;
       warn(join(failure.what(), "; packing it again"));
       fs::remove(*path);
     }

@@ -14,6 +14,9 @@ namespace thimble::tools {
 void pack_model(const std::string& name, const std::string& chat, const PackOptions& options,
                 const Path& output);
 
+// A text that changes when a GGUF file or a folder does. Empty for anything else.
+std::string source_stamp(const std::string& name);
+
 // All but a .thimble file are packed once, with the default options, into the user's cache.
 std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t threads, Verify verify);
 

@@ -69,8 +69,9 @@ void Tensor::read(size_t first, std::span<float> out) const {
 bool Tensor::has_values_of(const Tensor& other) const {
   if (!same_shape(shape, other.shape)) return false;
   if (type == other.type) return std::ranges::equal(bytes, other.bytes);
-  if (element_bytes(type) == 0 || element_bytes(other.type) == 0) return false;
-  for (size_t i = 0; i < bytes.size() / element_bytes(type); ++i) {
+  const size_t each = element_bytes(type);
+  if (each == 0 || element_bytes(other.type) == 0) return false;
+  for (size_t i = 0; i < bytes.size() / each; ++i) {
     float ours = 0;
     float theirs = 0;
     read(i, {&ours, 1});

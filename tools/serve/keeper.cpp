@@ -23,6 +23,7 @@ void Keeper::load() {
   model_stamp_ = FileStamp::of_path(model_file_.c_str());
   document_stamp_ = FileStamp::of_path(options_.document_file.c_str());
   document_stamp_.settle();
+  source_stamp_ = options_.source_stamp();
   deployment_ = options_.load();
   model_file_ = deployment_->model().name();
   model_stamp_ = deployment_->model().stamp();
@@ -41,7 +42,8 @@ void Keeper::unload(const std::string& why) {
 }
 
 void Keeper::try_loading() {
-  const bool has_changed = FileStamp::of_path(model_file_.c_str()) != model_stamp_ ||
+  const bool has_changed = is_source_replaced() ||
+                           FileStamp::of_path(model_file_.c_str()) != model_stamp_ ||
                            FileStamp::of_path(options_.document_file.c_str()) != document_stamp_;
   if (is_draining_ || (!has_changed && Clock::now() < next_load_)) return;
   try {
@@ -66,15 +68,24 @@ bool Keeper::is_model_replaced() {
 }
 
 // One that is gone for the moment, or for good, leaves the visitors with the last.
-bool Keeper::is_document_replaced() const {
+bool Keeper::is_document_replaced() {
   const FileStamp stamp = FileStamp::of_path(options_.document_file.c_str());
-  return stamp.exists() && stamp != document_stamp_;
+  if (!stamp.exists() || stamp == document_stamp_) return false;
+  stamp.settle();
+  document_stamp_ = stamp;
+  return read_document(options_.document_file) != offer().document;
+}
+
+bool Keeper::is_source_replaced() const {
+  const std::string stamp = options_.source_stamp();
+  return !stamp.empty() && stamp != source_stamp_;
 }
 
 void Keeper::watch(int parts_to_verify) {
   if (!deployment_) return;
   try {
     if (is_model_replaced()) fail(model_file_, " has changed");
+    if (is_source_replaced()) fail("the model's source has changed");
     bool done = false;
     for (int part = 0; part < parts_to_verify && !done; ++part) {
       check(deployment_->hosted().pool.verify_step(done), model_file_);

@@ -26,6 +26,8 @@ class Deployment {
 struct KeeperOptions {
   std::function<std::unique_ptr<Deployment>()> load;  // throws a Failure
   std::string document_file;                          // empty if there is none
+  // Of the files that the model is packed from; empty if there are none, or they are gone.
+  std::function<std::string()> source_stamp;
   uint32_t queue_places = 0;
 };
 
@@ -58,7 +60,8 @@ class Keeper {
   void unload(const std::string& why);
   void try_loading();
   [[nodiscard]] bool is_model_replaced();
-  [[nodiscard]] bool is_document_replaced() const;
+  [[nodiscard]] bool is_document_replaced();
+  [[nodiscard]] bool is_source_replaced() const;
   void watch(int parts_to_verify);
   void prepare();
 
@@ -73,6 +76,7 @@ class Keeper {
   std::string model_file_;
   posix::FileStamp model_stamp_;
   posix::FileStamp document_stamp_;
+  std::string source_stamp_;
   Clock::time_point next_watch_;
   Clock::time_point next_load_;
   bool has_served_ = false;

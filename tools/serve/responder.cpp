@@ -113,10 +113,11 @@ bool Responder::add_until_stop(const ReplyPart& part) {
 
 bool Responder::add_answer(std::string_view text, bool last) {
   if (!stopper_) return false;
+  core::ReplyStream& stopper = *stopper_;
   do {
     const std::string_view bytes = text.substr(0, core::kMaxTokenBytes);
     text.remove_prefix(bytes.size());
-    const core::ReplyStream::Piece piece = stopper_->push(bytes, last && text.empty());
+    const core::ReplyStream::Piece piece = stopper.push(bytes, last && text.empty());
     if (!piece.text.empty()) add(ReplyPart{ReplyPart::Kind::kAnswer, std::string(piece.text)});
     if (piece.stopped) return true;
   } while (!text.empty());

@@ -32,6 +32,7 @@ void board_init(void) {
 
   *mmio(kInterruptDistributor + 0x800 + kUartInterrupt / 4 * 4) = 0x01010101; /* to core 0 */
   *mmio(kInterruptDistributor + 0x100 + kUartInterrupt / 32 * 4) = 1U << kUartInterrupt % 32U;
+  *mmio(kInterruptDistributor + 0x100) = 1U << CPU_TIMER_INTERRUPT;
   *mmio(kInterruptDistributor) = 1;
   *mmio(kInterruptInterface + 4) = 0xFF; /* of any priority */
   *mmio(kInterruptInterface) = 1;

@@ -31,7 +31,14 @@ uint32_t cpu_clock_ms(void) {
   return hz < 1000 ? 0 : (uint32_t)(count / (hz / 1000));
 }
 
-void cpu_sleep(void) { __asm__ volatile("dsb sy\n\twfi"); }
+void cpu_sleep(void) {
+  uint64_t hz = 0;
+  __asm__ volatile("mrs %0, cntfrq_el0" : "=r"(hz));
+  __asm__ volatile("msr cntv_tval_el0, %0\n\tmsr cntv_ctl_el0, %1\n\tisb"
+                   :
+                   : "r"(hz / 20), "r"((uint64_t)1));
+  __asm__ volatile("dsb sy\n\twfi\n\tmsr cntv_ctl_el0, xzr\n\tisb");
+}
 
 void cpu_barrier(void) { __asm__ volatile("dsb sy" : : : "memory"); }
 

@@ -18,7 +18,9 @@ extern const CpuMapping board_mappings[];
 /* From the generic timer, whose frequency the boot loader has set. */
 uint32_t cpu_clock_ms(void);
 
-/* Until an interrupt is pending. None is ever taken. */
+/* Until an interrupt is pending. None is ever taken. The virtual timer raises one after 50 ms, if
+ * the board has enabled it in its interrupt controller. */
+enum { CPU_TIMER_INTERRUPT = 27 };
 void cpu_sleep(void);
 
 /* Waits for every earlier access to memory or a device. */

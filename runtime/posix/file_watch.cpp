@@ -144,6 +144,10 @@ int copy_start_of_mapping(const void* data, size_t bytes) {
   // A private mapping of the file would not do: cutting the file short discards its copies too.
   if (!map_zeros(watch.data + begin, end - begin, PROT_READ | PROT_WRITE)) return errno;
   watch.copied_bytes = end;
+#if defined(MADV_POPULATE_WRITE)
+  // All pages at once take less time than a fault for each. It is only advice.
+  madvise(watch.data + begin, end - begin, MADV_POPULATE_WRITE);
+#endif
   for (size_t at = begin; at < end;) {
     const ssize_t size = pread(watch.descriptor, watch.data + at, end - at, static_cast<off_t>(at));
     if (size == 0) break;

@@ -32,6 +32,7 @@ uint64_t table_bytes(std::span<const std::byte> file, uint64_t known) {
   }
   const uint64_t head = sizeof header + uint64_t{header.metadata_bytes};
   if (head > file.size()) return sizeof header;
+  if (header.magic == core::kModelFile.magic) return head;
   core::PrefixFile prefix;
   if (known < head || !prefix.open(file).ok()) return head;
   return head + prefix.records.size_bytes();

@@ -61,7 +61,7 @@ Types types_of(const JsonView& schema) {
   const JsonView stated = schema["type"];
   if (stated.get() != nullptr) {
     for (const JsonView& name : stated.is_array() ? stated.items() : std::vector{stated}) {
-      const auto* const found = std::ranges::find(kTypeNames, name.string());
+      const auto found = std::ranges::find(kTypeNames, name.string());
       if (found == kTypeNames.end()) name.refuse("is not one of JSON Schema's types");
       types.insert(static_cast<Role>(found - kTypeNames.begin()));
     }

@@ -22,6 +22,7 @@ Keeper::Keeper(KeeperOptions options, Counters& counters)
 void Keeper::load() {
   model_stamp_ = FileStamp::of_path(model_file_.c_str());
   document_stamp_ = FileStamp::of_path(options_.document_file.c_str());
+  model_stamp_.settle();
   document_stamp_.settle();
   source_stamp_ = options_.source_stamp();
   deployment_ = options_.load();

@@ -77,7 +77,7 @@ void ToolFormat::append_call(std::string_view name, std::string_view arguments,
 }
 
 ReplyFormat reply_format(std::string_view chat_format) {
-  const auto* const found = std::ranges::find(kFormats, chat_format, &ReplyFormat::chat_format);
+  const auto found = std::ranges::find(kFormats, chat_format, &ReplyFormat::chat_format);
   return found != kFormats.end() ? *found : ReplyFormat{chat_format};
 }
 

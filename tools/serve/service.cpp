@@ -53,7 +53,7 @@ constexpr const char* kPagePolicy =
 
 const Route& route_of(const HttpRequest& request) {
   const std::string_view path = request.path.starts_with(kModelPath) ? kModelPath : request.path;
-  const auto* const route = std::ranges::find(kRoutes, path, &Route::path);
+  const auto route = std::ranges::find(kRoutes, path, &Route::path);
   if (route == kRoutes.end()) throw ApiError(404, "unknown_url", "there is no such path");
   return *route;
 }

@@ -231,7 +231,7 @@ TEST_CASE(
 }
 
 TEST_CASE("so it does with windows and recurrent state") {
-  for (const core::LayerKind kind : kStatefulKinds) simulate(spec_with(kind), kSanitized ? 2 : 4);
+  for (const core::LayerKind kind : kStatefulKinds) simulate(spec_with(kind), kSanitized ? 3 : 4);
 }
 
 }  // namespace thimble::testing

@@ -11,7 +11,8 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import huggingface_hub
+# Its settings are read when they are first imported, which must come before any test changes them.
+import huggingface_hub.constants
 import pytest
 from command import failure, result, thimble
 

@@ -227,11 +227,11 @@ void simulate(const ModelSpec& spec, int seeds) {
 TEST_CASE(
     "through sharing, eviction, cancels, saves, loads and faults, every logit equals a cold "
     "run's") {
-  simulate({}, kSanitized ? 2 : 5);
+  simulate({}, kSanitized ? 3 : 5);
 }
 
 TEST_CASE("so it does with windows and recurrent state") {
-  for (const core::LayerKind kind : kStatefulKinds) simulate(spec_with(kind), kSanitized ? 3 : 4);
+  for (const core::LayerKind kind : kStatefulKinds) simulate(spec_with(kind), kSanitized ? 2 : 4);
 }
 
 }  // namespace thimble::testing

@@ -31,10 +31,10 @@ std::string byte_size(uint64_t bytes) {
 
 uint64_t parse_byte_size(std::string_view text) {
   double value = 0;
-  const char* last = text.data() + text.size();
-  const char* end = std::from_chars(text.data(), last, value, std::chars_format::fixed).ptr;
+  const char* end =
+      std::from_chars(text.data(), text.data() + text.size(), value, std::chars_format::fixed).ptr;
   std::string unit;
-  for (const char c : std::string_view(end, last)) {
+  for (const char c : text.substr(static_cast<size_t>(end - text.data()))) {
     if (c != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   }
   const size_t prefix =

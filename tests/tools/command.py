@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
-BIN = Path(os.environ.get("THIMBLE_BUILD", ROOT / "build")) / "bin"
+BIN = Path(os.environ.get("THIMBLE_BUILD", ROOT / "build")).resolve() / "bin"
 SANITIZED = BIN.parent.name.endswith("san")
 # How many times over the seeded tests run.
 SCALE = int(os.environ.get("THIMBLE_TEST_SCALE", "1"))

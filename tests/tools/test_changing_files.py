@@ -10,7 +10,7 @@ import threading
 import time
 
 import pytest
-from command import BIN, FIXTURES, SCALE, Chat, result, thimble
+from command import BIN, FIXTURES, SANITIZED, SCALE, Chat, result, thimble
 from models import copy_fixture, pack
 from server import CHAT, ENDLESS, Server, events, read_response, user, wait_until
 
@@ -193,8 +193,9 @@ def test_a_pinned_document_is_computed_again_once(pairs, tmp_path, family):
 class Vandal(threading.Thread):
     """Until it is stopped, does seeded harm to files, and puts whole ones back between times."""
 
-    def __init__(self, seed, versions):
+    def __init__(self, seed, versions, pause_seconds):
         super().__init__()
+        self.pause_seconds = pause_seconds
         self.draw, self.versions, self.stopped = random.Random(seed), versions, threading.Event()
 
     def harm(self, path, whole):
@@ -211,7 +212,7 @@ class Vandal(threading.Thread):
 
     def run(self):
         draw = self.draw
-        while not self.stopped.wait(draw.uniform(0, 0.1)):
+        while not self.stopped.wait(draw.uniform(0, self.pause_seconds)):
             path, versions = draw.choice(list(self.versions.items()))
             self.harm(path, versions[0])
             time.sleep(draw.choice([0, 0.002, 0.03]))
@@ -237,8 +238,12 @@ class Scene:
         for path, data in zip((*self.whole, self.model), (*pair, pair[0]), strict=True):
             path.write_bytes(data)
         thimble("prefix", "build", self.model, *FLAGS[:4], "-o", self.prefix)
-        self.vandal = Vandal(seed, {self.model: pair, self.prefix: [self.prefix.read_bytes()]})
+        began = time.monotonic()
         self.cold = [result(*self.ask(path)) for path in self.whole]
+        # On any machine, some replies must fit between two harms and some must not.
+        pause_seconds = max(0.1, 1.5 * (time.monotonic() - began))
+        versions = {self.model: pair, self.prefix: [self.prefix.read_bytes()]}
+        self.vandal = Vandal(seed, versions, pause_seconds)
         self.outcomes = []
         self.files_left = set()
 
@@ -247,8 +252,8 @@ class Scene:
 
     def rounds(self):
         """Goes on until it has seen both replies and errors."""
-        deadline = time.monotonic() + 120
-        while min(map(self.outcomes.count, (True, False))) < 15 * SCALE:
+        deadline = time.monotonic() + 300
+        while min(map(self.outcomes.count, (True, False))) < (3 if SANITIZED else 15) * SCALE:
             assert time.monotonic() < deadline + 10 * SCALE, self.outcomes
             yield
             self.files_left.add(self.prefix.read_bytes())

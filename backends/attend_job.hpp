@@ -21,8 +21,8 @@ struct AttendJob {
     const size_t start = tile * kTileTokens;
     return std::clamp<size_t>(segment.visible(queries[query]), start, start + kTileTokens) - start;
   }
-  // The side that is read next, as all keys go before all values; at the end, a guess that is only
-  // good for a prefetch.
+  // The side that is read after this one. All keys are read before all values. After the last
+  // values it guesses where the next segment starts, which is only good for a prefetch.
   [[nodiscard]] const std::byte* side_after(size_t tile, Side which) const {
     if (tile + 1 < tiles) return side(tile + 1, which);
     if (which == Side::kKey) return side(0, Side::kValue);
@@ -31,5 +31,20 @@ struct AttendJob {
   // Where the same place in the next segment is likely to be.
   [[nodiscard]] size_t prefetch_distance() const { return kSegmentTiles * segment.format.bytes(); }
 };
+
+// For kernels that do all of their own prefetching.
+struct NoLookahead {
+  explicit NoLookahead(const AttendJob& /*job*/) {}
+  void fetch_for(size_t /*query*/, size_t /*lines*/) {}
+};
+
+// Cuts `count` queries into bundles of kMost, and then of 4, 3, 2 or 1, so that a kernel can keep a
+// bundle's sums in registers. Calls visit(first, size) for each, with the size as a constant.
+template <size_t kMost, typename Visit>
+void for_each_bundle(size_t count, Visit visit, size_t first = 0) {
+  for (; first + kMost <= count; first += kMost)
+    visit(first, std::integral_constant<size_t, kMost>());
+  if constexpr (kMost > 1) for_each_bundle<std::min<size_t>(kMost - 1, 4)>(count, visit, first);
+}
 
 }  // namespace thimble::core

@@ -56,8 +56,6 @@ bool has_avx512() {
 bool has_vnni() { return has_avx512() && (Cpuid(7).c & bit_AVX512VNNI) != 0; }
 
 bool has_vbmi() { return has_vnni() && (Cpuid(7).c & bit_AVX512VBMI) != 0; }
-
-constexpr Backend kSsse3 = simd128::backend_named<false>("ssse3");
 #endif
 
 #if THIMBLE_NEON_BACKEND
@@ -84,23 +82,17 @@ bool has_sdot() {
   return false;
 #endif
 }
-
-template <bool kDot>
-constexpr Backend kNeon = simd128::backend_named<kDot>("neon");
 #endif
 
 constexpr BackendEntry kBackends[] = {
     {"scalar", &scalar::kBackend, always},
 #if THIMBLE_NEON_BACKEND
-    {"neon-plain", &kNeon<false>, has_neon},
-    {"neon-sdot", &kNeon<true>, has_sdot},
+    {"neon-plain", &simd128::kPlain, has_neon},    {"neon-sdot", &simd128::kWithSdot, has_sdot},
 #endif
 #if THIMBLE_X86_BACKENDS
-    {"ssse3", &kSsse3, has_ssse3},
-    {"avx2-plain", &avx2::kBackend<false>, has_avx2},
-    {"avx512-plain", &avx512::kBackend<false>, has_avx512},
-    {"avx2-vnni", &avx2::kBackend<true>, has_vnni},
-    {"avx512-vbmi", &avx512::kBackend<true>, has_vbmi},
+    {"ssse3", &simd128::kPlain, has_ssse3},        {"avx2-plain", &avx2::kPlain, has_avx2},
+    {"avx512-plain", &avx512::kPlain, has_avx512}, {"avx2-vnni", &avx2::kWithVnni, has_vnni},
+    {"avx512-vbmi", &avx512::kWithVbmi, has_vbmi},
 #endif
 };
 

@@ -1,8 +1,8 @@
 // The one interface between the runtime and hardware.
 //
 // Kernels are stateless, allocate nothing and compute any sub-range, so the caller owns the
-// threads. They check nothing: shapes were validated when the model was opened. The scalar backend
-// defines every result, and each other CPU backend gives the same bits.
+// threads. A release build checks nothing here: shapes were validated when the model was opened.
+// The scalar backend defines every result, and each other CPU backend gives the same bits.
 #pragma once
 
 #include <algorithm>
@@ -12,6 +12,7 @@
 #include <span>
 #include <string_view>
 
+#include "codecs/assert.hpp"
 #include "codecs/kv_tile.hpp"
 #include "codecs/turboquant.hpp"
 #include "codecs/weights.hpp"
@@ -25,10 +26,10 @@ struct Range {
   [[nodiscard]] constexpr uint32_t size() const { return end - begin; }
 };
 
-// One row for each token, as floats (read by f16 weights) and as blocks (read by the others).
+// One row for each token, as floats (read by f16 weights) and as strips (read by the others).
 struct Activations {
   const float* values = nullptr;
-  const ActivationBlock* blocks = nullptr;
+  const ActivationStrip* strips = nullptr;
   uint32_t tokens = 0;
 };
 
@@ -37,8 +38,9 @@ struct Activations {
 inline constexpr uint32_t kSegmentTiles = 8;
 inline constexpr uint32_t kSegmentTokens = kSegmentTiles * kTileTokens;
 inline constexpr uint32_t kMaxQueries = 16;
-// Softmax weights are rounded to [0, kWeightLimit], relative to the largest in their tile.
-inline constexpr float kWeightLimit = 127.0F;
+// Shares, the outputs of the softmax, are rounded to [0, kShareLimit], relative to the largest in
+// their tile.
+inline constexpr float kShareLimit = 127.0F;
 
 // The largest query code against keys of this width. It keeps the sums of byte products that
 // x86 forms within an int16 for any codes.
@@ -48,7 +50,7 @@ constexpr float query_limit(unsigned key_bits) {
   return key_bits == 6 ? 75 : 127;
 }
 
-// Scores are in bits: the weight of a key is 2^score.
+// Scores are in bits: the share of a key is 2^score.
 struct Query {
   static constexpr size_t kPlannedBytes = 48;
 
@@ -78,9 +80,21 @@ struct Segment {
   [[nodiscard]] uint32_t visible(const Query& query) const {
     return std::min(query.visible - first_position, kSegmentTokens);
   }
+
+  // Whether each query sees a row, sees as far as the one before it, and has a tile for all it
+  // sees.
+  [[nodiscard]] bool is_seen_in_order_by(std::span<const Query> queries) const {
+    uint32_t furthest = first_position + 1;
+    for (const Query& query : queries) {
+      if (query.visible < furthest || hidden(query) >= visible(query)) return false;
+      if (tiles[(visible(query) - 1) / kTileTokens] == nullptr) return false;
+      furthest = query.visible;
+    }
+    return true;
+  }
 };
 
-// A softmax that is not yet normalised. It comes with head_size weighted sums of values.
+// A softmax that is not yet normalised. It comes with head_size sums of shares times values.
 struct Partial {
   float max;          // the largest score
   float sum;          // of 2^(score - max)
@@ -90,8 +104,8 @@ struct Partial {
 // Working memory of one `attend` call.
 struct AttendScratch {
   alignas(64) std::array<std::array<float, kSegmentTokens>, kMaxQueries> scores;
-  alignas(64) std::array<std::array<uint8_t, kSegmentTokens>, kMaxQueries> weights;
-  std::array<std::array<float, kSegmentTiles>, kMaxQueries> weight_scales;
+  alignas(64) std::array<std::array<uint8_t, kSegmentTokens>, kMaxQueries> shares;
+  std::array<std::array<float, kSegmentTiles>, kMaxQueries> share_scales;
 };
 
 // The function x / (1 + 2^(x * (linear + cubic * x * x))).
@@ -107,51 +121,95 @@ inline constexpr Activation kGelu = {-1.5957691F * kLog2E, -1.5957691F * 0.04471
 struct Convolution {
   const float* weights;  // `taps` rows, the oldest input's first
   float* history;        // the last taps - 1 inputs, the oldest first
-  uint32_t taps;         // at least 2
-  size_t stride;         // from one row to the next, in both
+  uint32_t taps;
+  size_t stride;  // from one row to the next, in both
 };
 
 // One token of one head of a Gated DeltaNet layer.
-struct DeltaStep {
+struct DeltaToken {
   float* state;  // [key channel][value channel]
   std::span<const float> query, key;
   float decay;
   float strength;
 };
 
+// What a backend has to provide. Backend says what each does.
+struct Kernels {
+  void (*quantize)(std::span<const float> values, ActivationStrip* strips);
+  void (*multiply)(const Matrix& matrix, Range panels, const Activations& input, float* out);
+  void (*activate)(Activation activation, std::span<float> gate, const float* up);
+  void (*convolve)(const Convolution& convolution, std::span<float> channels);
+  void (*delta_rule)(const DeltaToken& token, std::span<float> value);
+  void (*rotate)(const turboquant::Rotation& rotation, bool inverse, std::span<float> vector);
+  bool (*encode)(const TileFormat& format, Side side, uint32_t row, std::span<const float> vector,
+                 std::byte* tile);
+  void (*attend)(const Segment& segment, std::span<const Query> queries, AttendScratch& scratch,
+                 Partial* partials, float* sums);
+};
+
+// Every call of a kernel goes through here, where its preconditions are stated as assertions.
 struct Backend {
   const char* name;
+  Kernels kernels;
+  bool has_avx2 = false;  // for backends/widened.hpp
 
-  void (*quantize)(std::span<const float> values, ActivationBlock* blocks);
+  // Rounds each strip of values to 8 bits.
+  void quantize(std::span<const float> values, ActivationStrip* strips) const {
+    THIMBLE_ASSERT(values.size() % kStripSize == 0);
+    kernels.quantize(values, strips);
+  }
 
-  // out[token * matrix.rows + row], for the rows of the given panels.
-  void (*multiply)(const Matrix& matrix, Range panels, const Activations& input, float* out);
+  // Fills out[token * matrix.rows + row], for the rows of the given panels.
+  void multiply(const Matrix& matrix, Range panels, const Activations& input, float* out) const {
+    THIMBLE_ASSERT(panels.begin <= panels.end && panels.end <= matrix.panels());
+    THIMBLE_ASSERT(matrix.columns % kStripSize == 0 && input.tokens > 0);
+    THIMBLE_ASSERT(matrix.type == WeightType::kF16 ? input.values != nullptr
+                                                   : input.strips != nullptr);
+    kernels.multiply(matrix, panels, input, out);
+  }
 
-  // gate = activation(gate) * up, where a null `up` is 1. The length is a multiple of kLanes.
-  void (*activate)(Activation activation, std::span<float> gate, const float* up);
+  // gate = activation(gate) * up, where a null `up` is 1.
+  void activate(Activation activation, std::span<float> gate, const float* up) const {
+    THIMBLE_ASSERT(gate.size() % kStripSize == 0);
+    kernels.activate(activation, gate, up);
+  }
 
-  // Replaces one token's inputs by its outputs. The length is a multiple of kLanes.
-  void (*convolve)(const Convolution& convolution, std::span<float> channels);
+  // Replaces one token's inputs by its outputs.
+  void convolve(const Convolution& convolution, std::span<float> channels) const {
+    THIMBLE_ASSERT(channels.size() % kStripSize == 0 && channels.size() <= convolution.stride);
+    THIMBLE_ASSERT(convolution.taps >= 2);
+    kernels.convolve(convolution, channels);
+  }
 
-  // Decays the state and moves what it holds for the key towards `value`, which it then replaces by
-  // what the state holds for the query. The value's length is a multiple of 32.
-  void (*delta_rule)(const DeltaStep& step, std::span<float> value);
+  // Decays the state and moves what it holds for the key towards `value`. Then it replaces `value`
+  // by what the state holds for the query.
+  void delta_rule(const DeltaToken& token, std::span<float> value) const {
+    THIMBLE_ASSERT(value.size() % kStripSize == 0 && token.query.size() == token.key.size());
+    kernels.delta_rule(token, value);
+  }
 
-  void (*rotate)(const turboquant::Rotation& rotation, bool inverse, std::span<float> vector);
+  void rotate(const turboquant::Rotation& rotation, bool inverse, std::span<float> vector) const {
+    THIMBLE_ASSERT(vector.size() == rotation.size() && rotation.size() > 0);
+    kernels.rotate(rotation, inverse, vector);
+  }
 
   // Writes one position of one side of a tile. On a quantized side `vector` is already rotated.
   // False, with the tile unchanged, if it cannot be represented.
-  bool (*encode)(const TileFormat& format, Side side, uint32_t row, std::span<const float> vector,
-                 std::byte* tile);
+  bool encode(const TileFormat& format, Side side, uint32_t row, std::span<const float> vector,
+              std::byte* tile) const {
+    THIMBLE_ASSERT(format.is_valid() && vector.size() == format.head_size && row < kTileTokens);
+    return kernels.encode(format, side, row, vector, tile);
+  }
 
-  // Attends with up to kMaxQueries queries. They are in order of `visible`, and each sees at least
-  // one position of the segment. Rows that a query does not see have no effect on it: later ones
-  // may hold anything, and hidden ones anything finite. Fills partials[i] and sums[i *
-  // head_size...].
-  void (*attend)(const Segment& segment, std::span<const Query> queries, AttendScratch& scratch,
-                 Partial* partials, float* sums);
-
-  bool has_avx2 = false;  // for backends/widened.hpp
+  // Fills partials[i], and head_size sums, for each query. A row that a query does not see has no
+  // effect on it: later ones may hold anything, and hidden ones anything finite.
+  void attend(const Segment& segment, std::span<const Query> queries, AttendScratch& scratch,
+              Partial* partials, float* sums) const {
+    THIMBLE_ASSERT(segment.format.is_valid() && segment.first_position % kTileTokens == 0);
+    THIMBLE_ASSERT(!queries.empty() && queries.size() <= kMaxQueries);
+    THIMBLE_ASSERT(segment.is_seen_in_order_by(queries));
+    kernels.attend(segment, queries, scratch, partials, sums);
+  }
 };
 
 // The backends in this build, from the slowest to the fastest. One may come in several variants,

@@ -90,19 +90,19 @@ Query LayerCodec::prepare(uint32_t head, const float* source, const QueryMemory&
 void LayerCodec::finish(uint32_t head, const Partial& total, bool from_start, float* sums,
                         float* out) const {
   const size_t size = format.head_size;
-  const float share = 1.0F / total.sum;
+  const float normaliser = 1.0F / total.sum;
   const bool dense = format.widths.value == kF16Bits;
-  widened(*backend, [=, shares = dense ? out : sums] {
-    for (size_t i = 0; i < size; ++i) shares[i] = flush_tiny(sums[i] * share);
+  widened(*backend, [=, means = dense ? out : sums] {
+    for (size_t i = 0; i < size; ++i) means[i] = flush_tiny(sums[i] * normaliser);
   });
   if (dense) return;
   const HeadConditioning c(values, head, size);
-  const float first_weight = from_start ? exp2(total.first_score - total.max) * share : 0;
+  const float first_share = from_start ? exp2(total.first_score - total.max) * normaliser : 0;
   backend->rotate(*rotation, true, {sums, size});
   widened(*backend, [=] {
     for (size_t i = 0; i < size; ++i) {
       out[i] =
-          flush_tiny(sums[i] / c.gain[i] + (c.mean[i] + first_weight * (c.first[i] - c.mean[i])));
+          flush_tiny(sums[i] / c.gain[i] + (c.mean[i] + first_share * (c.first[i] - c.mean[i])));
     }
   });
 }

@@ -55,12 +55,12 @@ inline void merge_segment(bool is_first, const Partial& next, const float* next_
     return;
   }
   const float max = std::max(total.max, next.max);
-  const float old_weight = exp2(total.max - max);
-  const float new_weight = exp2(next.max - max);
+  const float old_factor = exp2(total.max - max);
+  const float new_factor = exp2(next.max - max);
   total.max = max;
-  total.sum = total.sum * old_weight + next.sum * new_weight;
+  total.sum = total.sum * old_factor + next.sum * new_factor;
   for (size_t i = 0; i < sums.size(); ++i) {
-    sums[i] = flush_tiny(sums[i] * old_weight + next_sums[i] * new_weight);
+    sums[i] = flush_tiny(sums[i] * old_factor + next_sums[i] * new_factor);
   }
 }
 

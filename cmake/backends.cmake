@@ -16,11 +16,6 @@ if(THIMBLE_HAS_X86)
   list(APPEND backend_sources ${avx2_sources} ${avx512_sources})
 endif()
 if(THIMBLE_HAS_X86 OR THIMBLE_HAS_NEON)
-  set(simd128_sources
-    backends/simd128/attend.cpp
-    backends/simd128/elementwise.cpp
-    backends/simd128/encode.cpp
-    backends/simd128/multiply.cpp)
   list(APPEND backend_sources ${simd128_sources})
 endif()
 if(THIMBLE_HAS_NEON AND CMAKE_SIZEOF_VOID_P EQUAL 4 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)

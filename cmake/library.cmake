@@ -9,7 +9,7 @@ thimble_find_header(THIMBLE_FLATBUFFERS_DIR flatbuffers/flatbuffers.h libflatbuf
 thimble_find_header(THIMBLE_XXHASH_DIR xxhash.h libxxhash-dev)
 
 set(generated_dir ${PROJECT_BINARY_DIR}/generated)
-set(schemas ${PROJECT_SOURCE_DIR}/runtime/model/model.fbs ${PROJECT_SOURCE_DIR}/runtime/kv/prefix.fbs)
+set(schemas ${PROJECT_SOURCE_DIR}/runtime/model/model.fbs ${PROJECT_SOURCE_DIR}/runtime/prefix/prefix.fbs)
 set(schema_headers ${generated_dir}/model_generated.h ${generated_dir}/prefix_generated.h)
 add_custom_command(
   OUTPUT ${schema_headers}

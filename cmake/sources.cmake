@@ -10,56 +10,60 @@ set(portable_sources
   backends/scalar/encode.cpp
   backends/scalar/multiply.cpp
   backends/scalar/recurrent.cpp
-  runtime/api_model.cpp
-  runtime/api_prefix.cpp
-  runtime/api_session.cpp
-  runtime/container.cpp
-  runtime/file_changes.cpp
-  runtime/status.cpp
+  runtime/api/model.cpp
+  runtime/api/prefix.cpp
+  runtime/api/session.cpp
+  runtime/base/container.cpp
+  runtime/base/file_changes.cpp
+  runtime/base/status.cpp
   runtime/constraint/choices.cpp
   runtime/constraint/matcher.cpp
   runtime/constraint/table.cpp
+  runtime/forward/attention.cpp
+  runtime/forward/attention_layer.cpp
+  runtime/forward/device.cpp
+  runtime/forward/device_decoder.cpp
+  runtime/forward/feed_forward.cpp
+  runtime/forward/forward.cpp
+  runtime/forward/products.cpp
+  runtime/forward/recurrent.cpp
+  runtime/forward/residual.cpp
   runtime/kv/block.cpp
   runtime/kv/block_cache.cpp
-  runtime/kv/flash_storage.cpp
+  runtime/kv/chain.cpp
+  runtime/kv/file_blocks.cpp
   runtime/kv/kv_quality.cpp
   runtime/kv/kv_setting.cpp
   runtime/kv/model_check.cpp
-  runtime/kv/pinned_text.cpp
-  runtime/kv/prefix_file.cpp
-  runtime/kv/prefix_saver.cpp
-  runtime/kv/sequence.cpp
-  runtime/memory/settings.cpp
-  runtime/model/attention.cpp
-  runtime/model/decoder_job.cpp
+  runtime/kv/pinning.cpp
+  runtime/kv/reuse.cpp
+  runtime/kv/slots.cpp
   runtime/model/model.cpp
-  runtime/model/offload.cpp
-  runtime/model/recurrent.cpp
   runtime/model/shape.cpp
-  runtime/model/transformer.cpp
+  runtime/model/vocabulary.cpp
+  runtime/prefix/attach.cpp
+  runtime/prefix/flash_storage.cpp
+  runtime/prefix/pinned_text.cpp
+  runtime/prefix/prefix_file.cpp
+  runtime/prefix/prefix_saver.cpp
+  runtime/session/plan.cpp
   runtime/session/pool.cpp
+  runtime/session/reply.cpp
   runtime/session/sampler.cpp
   runtime/session/session.cpp
+  runtime/session/session_step.cpp
+  runtime/session/settings.cpp
+  runtime/session/step.cpp
   runtime/text/bpe.cpp
   runtime/text/chat.cpp
   runtime/text/nfc.cpp
   runtime/text/reply_stream.cpp
   runtime/text/split.cpp
-  runtime/text/tokenizer.cpp
-  runtime/text/vocabulary.cpp)
+  runtime/text/tokenizer.cpp)
 
-set(avx2_sources
-  backends/avx2/attend.cpp
-  backends/avx2/attend_codes.cpp
-  backends/avx2/attend_f16.cpp
-  backends/avx2/encode.cpp
-  backends/avx2/multiply.cpp
-  backends/avx2/recurrent.cpp)
-
-set(avx512_sources
-  backends/avx512/attend.cpp
-  backends/avx512/attend_codes.cpp
-  backends/avx512/attend_f16.cpp
-  backends/avx512/elementwise.cpp
-  backends/avx512/encode.cpp
-  backends/avx512/multiply.cpp)
+# Each set's first file compiles the float kernels of backends/vector, and the others are its integer
+# products.
+foreach(name avx2 avx512 simd128)
+  set(${name}_sources
+    backends/${name}/${name}.cpp backends/${name}/attend_codes.cpp backends/${name}/multiply.cpp)
+endforeach()

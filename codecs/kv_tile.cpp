@@ -27,9 +27,9 @@ void write_plane(Side side, unsigned bits, bool high, size_t row, std::span<cons
     const CodePlace first = code_place(side, codes.size(), row, 0);
     for (size_t quad = 0; quad < kSlabQuads; ++quad) {
       const PlaneField where = field(quad);
-      for (size_t slab = 0; slab < codes.size() / kSlabSteps; ++slab) {
+      for (size_t slab = 0; slab < codes.size() / kSlabTerms; ++slab) {
         const auto four =
-            load<uint32_t>(std::as_bytes(codes).data() + slab * kSlabSteps + quad * 4);
+            load<uint32_t>(std::as_bytes(codes).data() + slab * kSlabTerms + quad * 4);
         merge_quad(slabs + (first.slab + slab) * slab_bytes(bits), where, first.lane, four >> drop,
                    0x01010101U);
       }
@@ -80,7 +80,7 @@ void read_row(const TileFormat& format, Side side, size_t row, const std::byte* 
     const std::byte* slab = start + kTileScaleBytes + place.slab * slab_bytes(bits);
     values[channel] =
         from_bf16(load<uint16_t>(start + 2 * row)) *
-        static_cast<float>(book->level(read_code(slab, bits, place.lane, place.step)));
+        static_cast<float>(book->level(read_code(slab, bits, place.lane, place.term)));
   }
 }
 

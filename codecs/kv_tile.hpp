@@ -10,8 +10,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <type_traits>
 
 #include "codecs/slab.hpp"
+#include "codecs/turboquant.hpp"
 
 namespace thimble::core {
 
@@ -30,16 +32,33 @@ struct Widths {
 };
 
 constexpr size_t side_bytes(size_t head_size, unsigned bits) {
-  return head_size * kTileTokens * bits / 8 + (bits == kF16Bits || bits == 0 ? 0 : kTileScaleBytes);
+  const bool has_scales = bits != kF16Bits && bits != 0;
+  return head_size * kTileTokens * bits / 8 + (has_scales ? kTileScaleBytes : 0);
 }
 
-// Of a layer that has no tiles.
+// Calls `visit` with a quantized side's width as a constant.
+template <size_t kIndex = 0, typename Visit>
+void visit_width(unsigned bits, Visit visit) {
+  if constexpr (kIndex < turboquant::kWidths.size()) {
+    constexpr unsigned kBits = turboquant::kWidths[kIndex];
+    if (bits == kBits) return visit(std::integral_constant<unsigned, kBits>());
+    visit_width<kIndex + 1>(bits, visit);
+  }
+}
+
+// The widths of a layer that has no tiles.
 inline constexpr Widths kNoWidths = {0, 0};
 
 struct TileFormat {
   uint32_t head_size = 0;
   Widths widths;
 
+  [[nodiscard]] constexpr bool is_valid() const {
+    const auto exists = [](unsigned bits) {
+      return bits == kF16Bits || turboquant::codebook(bits) != nullptr;
+    };
+    return turboquant::is_supported_size(head_size) && exists(widths.key) && exists(widths.value);
+  }
   [[nodiscard]] constexpr size_t bytes() const {
     return side_bytes(head_size, widths.key) + side_bytes(head_size, widths.value);
   }
@@ -52,13 +71,13 @@ struct TileFormat {
 struct CodePlace {
   size_t slab;
   size_t lane;
-  size_t step;
+  size_t term;
 };
 
 constexpr CodePlace code_place(Side side, size_t head_size, size_t row, size_t channel) {
   if (side == Side::kValue) return {channel / kSlabLanes, channel % kSlabLanes, row};
-  return {row / kSlabLanes * (head_size / kSlabSteps) + channel / kSlabSteps, row % kSlabLanes,
-          channel % kSlabSteps};
+  return {row / kSlabLanes * (head_size / kSlabTerms) + channel / kSlabTerms, row % kSlabLanes,
+          channel % kSlabTerms};
 }
 
 // The byte offset of one half in an f16 side.

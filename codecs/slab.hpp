@@ -1,11 +1,11 @@
 // The slab: the one way that codes are packed, for weights, keys and values alike.
 //
-// A slab is 16 lanes by 32 steps. A lane is an output of a product and the steps are summed over,
-// so no kernel needs a horizontal sum. Four steps of a lane are neighbours, which is the operand
-// of both x86's maddubs and Arm's sdot. A "quad" is those four steps of all lanes:
+// A slab is 16 lanes by 32 terms. A lane is an output of a product and the terms are summed over,
+// so no kernel needs a horizontal sum. Four terms of a lane are neighbours, which is the operand
+// of both x86's maddubs and Arm's sdot. A "quad" is those four terms of all lanes:
 //
 //   byte   0    1    2    3    4    5        63
-//        | lane 0: steps 4q..4q+3 | lane 1 ... lane 15 |
+//        | lane 0: terms 4q..4q+3 | lane 1 ... lane 15 |
 //
 // No code straddles a byte. It is cut into a low and a high plane of 8, 4, 2 or 1 bits, and a plane
 // of w bits is w lines of 64 bytes, each holding 8/w quads from its lowest bits upwards.
@@ -18,8 +18,8 @@
 namespace thimble::core {
 
 inline constexpr size_t kSlabLanes = 16;
-inline constexpr size_t kSlabSteps = 32;
-inline constexpr size_t kSlabQuads = kSlabSteps / 4;
+inline constexpr size_t kSlabTerms = 32;
+inline constexpr size_t kSlabQuads = kSlabTerms / 4;
 inline constexpr size_t kLineBytes = 64;
 
 constexpr size_t slab_bytes(unsigned bits) { return kLineBytes * bits; }
@@ -47,22 +47,22 @@ constexpr PlaneField high_field(unsigned bits, size_t quad) {
   return plane_field(bits == low ? 0 : slab_bytes(low), bits - low, quad);
 }
 
-inline unsigned read_code(const std::byte* slab, unsigned bits, size_t lane, size_t step) {
+inline unsigned read_code(const std::byte* slab, unsigned bits, size_t lane, size_t term) {
   const auto read = [&](PlaneField field) {
-    return (std::to_integer<unsigned>(slab[field.offset + lane * 4 + step % 4]) >> field.shift) &
+    return (std::to_integer<unsigned>(slab[field.offset + lane * 4 + term % 4]) >> field.shift) &
            field.mask;
   };
-  return read(low_field(bits, step / 4)) | read(high_field(bits, step / 4)) << low_plane_bits(bits);
+  return read(low_field(bits, term / 4)) | read(high_field(bits, term / 4)) << low_plane_bits(bits);
 }
 
-inline void write_code(std::byte* slab, unsigned bits, size_t lane, size_t step, unsigned code) {
+inline void write_code(std::byte* slab, unsigned bits, size_t lane, size_t term, unsigned code) {
   const auto write = [&](PlaneField field, unsigned part) {
-    const size_t at = field.offset + lane * 4 + step % 4;
+    const size_t at = field.offset + lane * 4 + term % 4;
     const unsigned kept = std::to_integer<unsigned>(slab[at]) & ~(field.mask << field.shift);
     slab[at] = static_cast<std::byte>(kept | (part & field.mask) << field.shift);
   };
-  write(low_field(bits, step / 4), code);
-  if (bits != low_plane_bits(bits)) write(high_field(bits, step / 4), code >> low_plane_bits(bits));
+  write(low_field(bits, term / 4), code);
+  if (bits != low_plane_bits(bits)) write(high_field(bits, term / 4), code >> low_plane_bits(bits));
 }
 
 }  // namespace thimble::core

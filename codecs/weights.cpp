@@ -21,7 +21,7 @@ int nearest_level(float value, float inverse_scale, LevelRange range) {
 
 float inverse(float scale) { return scale == 0 ? 0.0F : 1.0F / scale; }
 
-// Tries several steps around the one that puts the largest weight on the last level, refits each
+// Tries several scales around the one that puts the largest weight on the last level, refits each
 // by least squares, and keeps the f16 with the least squared error.
 uint16_t choose_scale(std::span<const float> values, LevelRange range) {
   const float extreme = *std::max_element(
@@ -29,7 +29,7 @@ uint16_t choose_scale(std::span<const float> values, LevelRange range) {
   if (flush_tiny(extreme) == 0) return 0;
   uint16_t best = 0;
   float best_error = dot(values, values);
-  std::array<float, kBlockColumns> buffer{};
+  std::array<float, kStripSize> buffer{};
   const auto levels = std::span(buffer).first(values.size());
   for (const float slack : {0.0F, 0.3F, -0.3F, 0.6F, -0.6F, 0.9F, -0.9F}) {
     const float gain = (static_cast<float>(range.low) + slack) / extreme;
@@ -48,7 +48,7 @@ uint16_t choose_scale(std::span<const float> values, LevelRange range) {
 }
 
 // Returns the scale.
-uint16_t quantize_run(WeightType type, std::span<const float> values, uint8_t* codes) {
+uint16_t quantize_part(WeightType type, std::span<const float> values, uint8_t* codes) {
   const int zero = type == WeightType::kQ8 ? 0 : -weight_level(type, 0);
   const LevelRange range = zero == 0 ? LevelRange{-127, 127} : LevelRange{-zero, zero - 1};
   const uint16_t scale = choose_scale(values, range);
@@ -59,34 +59,33 @@ uint16_t quantize_run(WeightType type, std::span<const float> values, uint8_t* c
   return scale;
 }
 
-WeightGroup read_group(WeightType type, size_t lane, const std::byte* block) {
+WeightStrip read_part(WeightType type, size_t lane, const std::byte* strip) {
   const size_t header = weight_header_bytes(type);
-  WeightGroup group{load<uint16_t>(block + 2 * lane)};
-  if (header > kWeightScaleBytes)
-    group.extra = load<uint16_t>(block + kWeightScaleBytes + 2 * lane);
-  for (size_t step = 0; step < kBlockColumns; ++step) {
-    group.codes[step] =
-        static_cast<uint8_t>(read_code(block + header, weight_bits(type), lane, step));
+  WeightStrip part{load<uint16_t>(strip + 2 * lane)};
+  if (header > kWeightScaleBytes) part.extra = load<uint16_t>(strip + kWeightScaleBytes + 2 * lane);
+  for (size_t term = 0; term < kStripSize; ++term) {
+    part.codes[term] =
+        static_cast<uint8_t>(read_code(strip + header, weight_bits(type), lane, term));
   }
-  return group;
+  return part;
 }
 
 }  // namespace
 
-void WeightGroup::write(WeightType type, size_t lane, std::byte* block) const {
+void WeightStrip::write(WeightType type, size_t lane, std::byte* strip) const {
   const size_t header = weight_header_bytes(type);
-  store(block + 2 * lane, scale);
-  if (header > kWeightScaleBytes) store(block + kWeightScaleBytes + 2 * lane, extra);
-  for (size_t step = 0; step < kBlockColumns; ++step) {
-    write_code(block + header, weight_bits(type), lane, step, codes[step]);
+  store(strip + 2 * lane, scale);
+  if (header > kWeightScaleBytes) store(strip + kWeightScaleBytes + 2 * lane, extra);
+  for (size_t term = 0; term < kStripSize; ++term) {
+    write_code(strip + header, weight_bits(type), lane, term, codes[term]);
   }
 }
 
-void WeightGroup::decode(WeightType type, std::span<float> values) const {
+void WeightStrip::decode(WeightType type, std::span<float> values) const {
   const std::array<float, 2> scales = {from_f16(scale),
                                        from_f16(has_two_scales(type) ? extra : scale)};
-  for (size_t i = 0; i < kBlockColumns; ++i) {
-    values[i] = scales[i / (kBlockColumns / 2)] * static_cast<float>(weight_level(type, codes[i]));
+  for (size_t i = 0; i < kStripSize; ++i) {
+    values[i] = scales[i / (kStripSize / 2)] * static_cast<float>(weight_level(type, codes[i]));
     if (has_minimum(type)) values[i] += from_f16(extra);
   }
 }
@@ -101,14 +100,15 @@ bool pack_row(WeightType type, std::span<const float> values, size_t lane, std::
     }
     return true;
   }
-  const size_t run = has_two_scales(type) ? kBlockColumns / 2 : kBlockColumns;
-  for (size_t first = 0; first < values.size(); first += kBlockColumns) {
-    WeightGroup group;
-    group.scale = quantize_run(type, values.subspan(first, run), group.codes.data());
+  const size_t per_scale = has_two_scales(type) ? kStripSize / 2 : kStripSize;
+  for (size_t first = 0; first < values.size(); first += kStripSize) {
+    WeightStrip part;
+    part.scale = quantize_part(type, values.subspan(first, per_scale), part.codes.data());
     if (has_two_scales(type)) {
-      group.extra = quantize_run(type, values.subspan(first + run, run), &group.codes[run]);
+      part.extra =
+          quantize_part(type, values.subspan(first + per_scale, per_scale), &part.codes[per_scale]);
     }
-    group.write(type, lane, panel + first / kBlockColumns * weight_block_bytes(type));
+    part.write(type, lane, panel + first / kStripSize * weight_strip_bytes(type));
   }
   return true;
 }
@@ -122,9 +122,9 @@ void unpack_row(const Matrix& matrix, uint32_t row, std::span<float> values) {
     }
     return;
   }
-  for (size_t i = 0; i < matrix.blocks(); ++i) {
-    read_group(matrix.type, lane, panel + i * weight_block_bytes(matrix.type))
-        .decode(matrix.type, values.subspan(i * kBlockColumns));
+  for (size_t i = 0; i < matrix.strips(); ++i) {
+    read_part(matrix.type, lane, panel + i * weight_strip_bytes(matrix.type))
+        .decode(matrix.type, values.subspan(i * kStripSize));
   }
 }
 

@@ -1,12 +1,12 @@
 // Weight matrices, and the 8-bit activations that they are multiplied by.
 //
-// A matrix is stored in panels of 16 rows, the last one zero-padded. A panel is a run of blocks,
+// A matrix is stored in panels of 16 rows, the last one zero-padded. A panel is a series of strips,
 // each for 32 columns, in the order that a product reads them:
 //
 //   codes   | 16 f16 scales, one a row | 16 f16 extras, if the type has them | a slab |
 //   f16     | 32 columns of 16 halves                                                 |
 //
-// The slab's lanes are rows and its steps are columns. A weight is scale * level, where
+// The slab's lanes are rows and its terms are columns. A weight is scale * level, where
 //
 //   q4, q5, q6     level = code - 2^(bits - 1); q6's extra is the scale of columns 16 to 31
 //   q8             level = the code as an int8
@@ -43,7 +43,7 @@ inline constexpr std::array<WeightType, 8> kWeightTypes = {
     WeightType::kF16, WeightType::kQ4Min, WeightType::kQ5Min, WeightType::kQ4Table};
 
 inline constexpr uint32_t kPanelRows = kSlabLanes;
-inline constexpr uint32_t kBlockColumns = kSlabSteps;
+inline constexpr uint32_t kStripSize = kSlabTerms;
 inline constexpr size_t kWeightScaleBytes = size_t{2} * kPanelRows;
 // Those of GGUF's IQ4_NL.
 inline constexpr std::array<int8_t, 16> kTableLevels = {-127, -104, -83, -65, -49, -35, -22, -10,
@@ -55,28 +55,26 @@ constexpr bool is_weight_type(unsigned value) {
 }
 
 // Calls `visit` with the type as a constant.
-template <typename Visit>
+template <size_t kIndex = 0, typename Visit>
 void visit_weight_type(WeightType type, Visit visit) {
-  [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    ((type == kWeightTypes[kIndex]
-          ? visit(std::integral_constant<WeightType, kWeightTypes[kIndex]>())
-          : void()),
-     ...);
+  if constexpr (kIndex < kWeightTypes.size()) {
+    constexpr WeightType kType = kWeightTypes[kIndex];
+    if (type == kType) return visit(std::integral_constant<WeightType, kType>());
+    visit_weight_type<kIndex + 1>(type, visit);
   }
-  (std::make_index_sequence<kWeightTypes.size()>());
 }
 
 constexpr unsigned weight_bits(WeightType type) { return static_cast<unsigned>(type) % 32; }
 constexpr bool has_minimum(WeightType type) { return static_cast<unsigned>(type) / 32 == 1; }
 constexpr bool has_two_scales(WeightType type) { return type == WeightType::kQ6; }
 
-// Where a block's slab starts.
+// Where a strip's slab starts.
 constexpr size_t weight_header_bytes(WeightType type) {
   if (type == WeightType::kF16) return 0;
   return has_minimum(type) || has_two_scales(type) ? 2 * kWeightScaleBytes : kWeightScaleBytes;
 }
 
-constexpr size_t weight_block_bytes(WeightType type) {
+constexpr size_t weight_strip_bytes(WeightType type) {
   return weight_header_bytes(type) + slab_bytes(weight_bits(type));
 }
 
@@ -87,7 +85,7 @@ constexpr int weight_level(WeightType type, unsigned code) {
          (has_minimum(type) ? 0 : static_cast<int>((1U << weight_bits(type)) / 2));
 }
 
-// A view. `columns` is a multiple of kBlockColumns.
+// A view. `columns` is a multiple of kStripSize.
 struct Matrix {
   const std::byte* data = nullptr;
   WeightType type = WeightType::kF16;
@@ -95,18 +93,18 @@ struct Matrix {
   uint32_t columns = 0;
 
   [[nodiscard]] constexpr uint32_t panels() const { return ceil_div(rows, kPanelRows); }
-  [[nodiscard]] constexpr uint32_t blocks() const { return columns / kBlockColumns; }
-  [[nodiscard]] constexpr size_t panel_bytes() const { return blocks() * weight_block_bytes(type); }
+  [[nodiscard]] constexpr uint32_t strips() const { return columns / kStripSize; }
+  [[nodiscard]] constexpr size_t panel_bytes() const { return strips() * weight_strip_bytes(type); }
   [[nodiscard]] constexpr uint64_t bytes() const { return uint64_t{panels()} * panel_bytes(); }
 };
 
-// One row's part of a block, of any type but f16.
-struct WeightGroup {
+// One row of a strip, of any type but f16.
+struct WeightStrip {
   uint16_t scale = 0;
   uint16_t extra = 0;
-  std::array<uint8_t, kBlockColumns> codes{};
+  std::array<uint8_t, kStripSize> codes{};
 
-  void write(WeightType type, size_t lane, std::byte* block) const;
+  void write(WeightType type, size_t lane, std::byte* strip) const;
   void decode(WeightType type, std::span<float> values) const;
 };
 
@@ -118,14 +116,14 @@ struct WeightGroup {
 void unpack_row(const Matrix& matrix, uint32_t row, std::span<float> values);
 
 // 32 activations: value ~ scale * code, with codes in [-127, 127].
-struct ActivationBlock {
-  std::array<int8_t, kBlockColumns> codes;
+struct ActivationStrip {
+  std::array<int8_t, kStripSize> codes;
   float scale;        // not finite if a value was not, which then spreads to the logits
   int32_t sum;        // of the codes
   int32_t first_sum;  // of the first 16
 };
 
-// Rounds values to integers in [-limit, limit] and returns the size of one step.
+// Rounds values to integers in [-limit, limit] and returns what 1 stands for.
 inline float quantize_symmetric(std::span<const float> values, float limit,
                                 std::span<int8_t> codes) {
   const float largest = flush_tiny(max_abs(values));

@@ -94,7 +94,7 @@ THIMBLE_API thimble_status thimble_model_verify(thimble_model* model, bool* done
 typedef struct thimble_model_info {
   size_t struct_size;
   const char* architecture;
-  uint32_t layers, heads, kv_heads, head_size, vocabulary;
+  uint32_t layers, heads, kv_heads, head_size, vocabulary; /* where layers differ, the most */
   uint32_t trained_context;
   uint32_t weight_bits;
   bool has_tokenizer, has_chat_format;
@@ -134,7 +134,7 @@ THIMBLE_API const char* thimble_operation_name(thimble_operation operation);
 typedef struct thimble_options {
   size_t struct_size;
   uint32_t context;         /* tokens a session can hold. Default: as trained, at most 8,192 */
-  uint32_t batch;           /* the most tokens that one step evaluates. Default: 32 */
+  uint32_t batch;           /* the most tokens that one step evaluates, in all. Default: 32 */
   uint32_t threads;         /* default: 1 */
   uint32_t sessions;        /* default: 1 */
   uint32_t cache_tokens;    /* KV positions in all, pinned too. Default: sessions * context */
@@ -414,6 +414,19 @@ typedef struct thimble_step {
  * any other error ends the request. */
 THIMBLE_API thimble_status thimble_session_step(thimble_session* session, thimble_step* step,
                                                 thimble_error* error);
+
+/* Is given what thimble_session_step would have given for this session. The two structs last only
+ * for the call. It may read the session's tokens, but must not otherwise call the pool or its
+ * sessions. */
+typedef void (*thimble_step_report)(void* user, thimble_session* session, const thimble_step* step,
+                                    const thimble_error* outcome);
+
+/* Steps every session whose request has not ended, with one pass over the weights for them all, and
+ * then reports on each. Their results are the same as if each had stepped alone. They share `batch`
+ * rows, and take turns if there are more of them than that. A session's error is only reported.
+ * `*running` becomes the number that have to step again. To cancel a request, close its session. */
+THIMBLE_API thimble_status thimble_pool_step(thimble_pool* pool, thimble_step_report report,
+                                             void* user, uint32_t* running, thimble_error* error);
 
 /* The prompt and what was generated; valid until the next call on the session. */
 THIMBLE_API thimble_status thimble_session_tokens(const thimble_session* session,

@@ -117,6 +117,16 @@ class Pool {
                       tokens.size(), &count);
   }
 
+  // Calls report(thimble_session*, const thimble_step&, const Status&) for each session that steps.
+  template <typename Report>
+  Status step(Report report, uint32_t& running) const {
+    const thimble_step_report call = [](void* user, thimble_session* session,
+                                        const thimble_step* made, const thimble_error* outcome) {
+      (*static_cast<Report*>(user))(session, *made, Status{*outcome});
+    };
+    return Status::of(thimble_pool_step, pool_, call, &report, &running);
+  }
+
   Status attach(std::span<const std::byte> file) const {
     return Status::of(thimble_pool_attach, pool_, file.data(), file.size());
   }

@@ -54,12 +54,16 @@ thimble_test(codecs codecs/formats_test.cpp codecs/numeric_test.cpp codecs/turbo
 thimble_test(backends backends/kernels_test.cpp)
 thimble_test(arithmetic runtime/arithmetic_test.cpp runtime/golden_test.cpp runtime/threads_test.cpp)
 thimble_test(runtime
+  runtime/checked_build_test.cpp
   runtime/kv_setting_test.cpp
+  runtime/layer_sizes_test.cpp
   runtime/memory_test.cpp
   runtime/model_file_test.cpp
+  runtime/pool_step_test.cpp
   runtime/reference_test.cpp
   runtime/sampler_test.cpp
   runtime/session_test.cpp
+  runtime/take_back_test.cpp
   runtime/text_test.cpp)
 thimble_test(accelerators
   accelerators/seam_test.cpp accelerators/self_test_test.cpp accelerators/simulators_test.cpp)
@@ -127,6 +131,10 @@ thimble_mutant(fails_without_parent simulation_objects runtime/kv/block_cache.cp
   "candidate.parent != place.parent" "false")
 thimble_mutant(fails_without_tokens simulation_objects runtime/kv/block_cache.cpp
   "tokens.begin(), tokens.end()).first" "tokens.begin(), tokens.end(), [](Token, Token) { return true; }).first")
+thimble_mutant(fails_without_backup simulation_objects runtime/kv/chain.cpp
+  "std::swap(state_, backup_);" "")
+thimble_mutant(fails_without_row_offsets simulation_objects runtime/forward/residual.cpp
+  "run.position + offset" "batch.runs[0].position + row")
 thimble_mutant(fails_without_descendants reuse_objects runtime/kv/block_cache.cpp
   "refuse_descendants(claimed);" "")
 

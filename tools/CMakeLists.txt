@@ -56,11 +56,12 @@ target_link_libraries(thimble_tools PUBLIC thimble::thimble thimble_internal PRI
 target_include_directories(thimble_tools SYSTEM PUBLIC ${THIMBLE_BOOST_DIR} PRIVATE ${THIMBLE_UTF8PROC_DIR})
 
 add_executable(thimble_command
-  main.cpp
+  cli/main.cpp
   cli/bench_command.cpp
   cli/conversation.cpp
   cli/eval_commands.cpp
   cli/model_commands.cpp
+  cli/pinning.cpp
   cli/prefix_cache.cpp
   cli/prefix_commands.cpp
   cli/setup.cpp

@@ -32,7 +32,7 @@ build/venv/bin/pip install --quiet -r tests/requirements.txt
 build/venv/bin/pytest
 [[ -n $mode ]] || exit 0
 
-tools/test-sanitizers.sh
+tools/dev/test-sanitizers.sh
 [[ $mode == --long ]] || exit 0
 
 THIMBLE_TEST_SCALE=20 ctest --preset release -j "$jobs"

@@ -1,6 +1,7 @@
 // Attention on TurboQuant codes. A slab is decoded with byte shuffles, once for all the queries,
 // and multiplied as bytes.
-#include "backends/avx2/attend.hpp"
+#include "backends/avx2/products.hpp"
+#include "backends/vector/scores.hpp"
 
 namespace thimble::core::avx2 {
 namespace {
@@ -92,16 +93,17 @@ THIMBLE_AVX2_INLINE void multiply_keys(const std::byte* half, std::span<const Qu
 
 // Takes the channels of one slab through the whole segment, so that the queries are spread once.
 template <bool kVnni, unsigned kBits, bool kAdd>
-THIMBLE_AVX2 void multiply_channels(const AttendJob& job, size_t step, Lookahead& next) {
+THIMBLE_AVX2 void multiply_channels(const AttendJob& job, size_t column, Lookahead& next) {
   std::array<Quads, kMaxQueries> codes;
   const std::span queries(codes.data(), job.queries.size());
   for (size_t q = 0; q < queries.size(); ++q) {
-    spread({job.queries[q].codes + step * kSlabSteps}, queries[q]);
+    spread({job.queries[q].codes + column * kSlabTerms}, queries[q]);
   }
-  const size_t stride = job.head_size() / kSlabSteps * slab_bytes(kBits);
+  const size_t stride = job.head_size() / kSlabTerms * slab_bytes(kBits);
   float* out = job.scratch.scores[0].data();
   for (size_t tile = 0; tile < job.tiles; ++tile) {
-    const std::byte* slab = job.side(tile, Side::kKey) + kTileScaleBytes + step * slab_bytes(kBits);
+    const std::byte* slab =
+        job.side(tile, Side::kKey) + kTileScaleBytes + column * slab_bytes(kBits);
 #pragma GCC unroll 1
     for (size_t row = 0; row < kTileTokens; row += kSlabLanes, slab += stride, out += kSlabLanes) {
       next.fetch(kBits / 2);
@@ -115,35 +117,8 @@ THIMBLE_AVX2 void multiply_channels(const AttendJob& job, size_t step, Lookahead
 template <bool kVnni, unsigned kBits>
 THIMBLE_AVX2 void multiply_all_keys(const AttendJob& job, Lookahead& next) {
   multiply_channels<kVnni, kBits, false>(job, 0, next);
-  for (size_t step = 1; step < job.head_size() / kSlabSteps; ++step) {
-    multiply_channels<kVnni, kBits, true>(job, step, next);
-  }
-}
-
-// Turns the integer products into scores.
-THIMBLE_AVX2 void scale_scores(const AttendJob& job, int bias) {
-  std::array<Lanes, kMaxQueries> offsets;
-  centre_offsets(job, offsets.data());
-  for (size_t tile = 0; tile < job.tiles; ++tile) {
-    Floats scales[4];
-#pragma GCC unroll 4
-    for (size_t i = 0; i < 4; ++i)
-      scales[i] = load_bf16(job.side(tile, Side::kKey) + i * 2 * kLanes);
-    for (size_t q = 0; q < job.queries.size(); ++q) {
-      const Query& query = job.queries[q];
-      const Floats offset = splat(offsets[q][tile]);
-      const Ints excess = _mm256_set1_epi32(bias * query.code_sum);
-      float* scores = &job.scratch.scores[q][tile * kTileTokens];
-#pragma GCC unroll 4
-      for (size_t i = 0; i < 4; ++i) {
-        const Floats dots =
-            _mm256_cvtepi32_ps(_mm256_sub_epi32(load32(scores + i * kLanes), excess));
-        const bool has_first = i == 0 && tile == 0 && job.segment.first_position == 0;
-        store8(scores + i * kLanes,
-               dots * (scales[i] * splat(query.scale)) +
-                   (has_first ? _mm256_blend_ps(offset, splat(query.first_offset), 1) : offset));
-      }
-    }
+  for (size_t column = 1; column < job.head_size() / kSlabTerms; ++column) {
+    multiply_channels<kVnni, kBits, true>(job, column, next);
   }
 }
 
@@ -152,7 +127,7 @@ template <bool kVnni, unsigned kBits, size_t kSlabs>
 THIMBLE_AVX2_INLINE void multiply_values(const AttendJob& job, size_t tile, const std::byte* slabs,
                                          Lookahead& next, float* out) {
   constexpr int kLargest = kBits == 8 ? 128 : kBook<kBits>.largest();
-  constexpr size_t kGroup = group_for(kLargest * static_cast<int>(kWeightLimit));
+  constexpr size_t kGroup = group_for(kLargest * static_cast<int>(kShareLimit));
   const size_t size = job.head_size();
   const size_t count = job.queries.size();
   const AttendScratch& scratch = job.scratch;
@@ -166,15 +141,15 @@ THIMBLE_AVX2_INLINE void multiply_values(const AttendJob& job, size_t tile, cons
   for (size_t q = 0; q < count; ++q, out += size) {
     next.fetch_for(q, kSlabs);
     __asm__("" : "+m"(levels));  // or the compiler would copy them all, to hoist them from the loop
-    Quads weights;
-    spread({&scratch.weights[q][tile * kTileTokens]}, weights);
-    const Floats step = splat(scratch.weight_scales[q][tile]);
+    Quads shares;
+    spread({&scratch.shares[q][tile * kTileTokens]}, shares);
+    const Floats unit = splat(scratch.share_scales[q][tile]);
 #pragma GCC unroll 4
     for (size_t slab = 0; slab < kSlabs; ++slab) {
-      const Dots<2> dots = dot_lanes<kVnni, 2, kGroup>(weights, &levels[2 * slab]);
+      const Dots<2> dots = dot_lanes<kVnni, 2, kGroup>(shares, &levels[2 * slab]);
       float* sum = out + slab * kSlabLanes;
-      store8(sum, load8(sum) + _mm256_cvtepi32_ps(dots.of[0]) * step);
-      store8(sum + kLanes, load8(sum + kLanes) + _mm256_cvtepi32_ps(dots.of[1]) * step);
+      store_floats(sum, load_floats(sum) + _mm256_cvtepi32_ps(dots.of[0]) * unit);
+      store_floats(sum + kLanes, load_floats(sum + kLanes) + _mm256_cvtepi32_ps(dots.of[1]) * unit);
     }
   }
 }
@@ -196,60 +171,25 @@ THIMBLE_AVX2 void multiply_all_values(const AttendJob& job, Lookahead& next, flo
   }
 }
 
-struct WidthKernels {
-  void (*keys)(const AttendJob&, Lookahead&);
-  void (*values)(const AttendJob&, Lookahead&, float*);
-  int key_bias;
-};
-
-template <bool kVnni, unsigned kBits>
-constexpr WidthKernels kKernels = {multiply_all_keys<kVnni, kBits>,
-                                   multiply_all_values<kVnni, kBits>, kKeyBias<kBits>};
-
-template <bool kVnni>
-constexpr std::array<WidthKernels, 9> kByWidth = {{{},
-                                                   {},
-                                                   kKernels<kVnni, 2>,
-                                                   kKernels<kVnni, 3>,
-                                                   kKernels<kVnni, 4>,
-                                                   kKernels<kVnni, 5>,
-                                                   kKernels<kVnni, 6>,
-                                                   {},
-                                                   kKernels<kVnni, 8>}};
-
-const WidthKernels& kernels_for(const AttendJob& job, bool vnni, Side side) {
-  return (vnni ? kByWidth<true> : kByWidth<false>)[job.segment.format.widths.of(side)];
-}
-
 }  // namespace
 
-// The tiles' dot products are made side by side, and summed together in the order of sum_lanes.
-THIMBLE_AVX2 void centre_offsets(const AttendJob& job, Lanes* offsets) {
-  const size_t size = job.head_size();
-  std::array<const float*, kSegmentTiles> phases;
-  for (size_t tile = 0; tile < kSegmentTiles; ++tile) {
-    phases[tile] = job.segment.phases + std::min(tile, job.tiles - 1) * size;
-  }
-  for (const Query& query : job.queries) {
-    Floats terms[kSegmentTiles] = {};
-    for (size_t i = 0; i < size; i += kLanes) {
-      const Floats centre = load8(query.centre + i);
-#pragma GCC unroll 8
-      for (size_t tile = 0; tile < kSegmentTiles; ++tile)
-        terms[tile] += centre * load8(phases[tile] + i);
-    }
-    store8((offsets++)->data(), sum_each(terms));
-  }
+template <bool kVnni>
+void Products<kVnni>::score(const AttendJob& job, const Lanes* offsets, Lookahead& next) {
+  visit_width(job.segment.format.widths.key, [&](auto bits) {
+    multiply_all_keys<kVnni, bits.value>(job, next);
+    scale_scores(job, offsets, kKeyBias<bits.value>);
+  });
 }
 
-THIMBLE_AVX2 void score_codes(const AttendJob& job, bool vnni, Lookahead& next) {
-  const WidthKernels& kernels = kernels_for(job, vnni, Side::kKey);
-  kernels.keys(job, next);
-  scale_scores(job, kernels.key_bias);
+template <bool kVnni>
+void Products<kVnni>::sum(const AttendJob& job, Lookahead& next, float* sums) {
+  visit_width(job.segment.format.widths.value,
+              [&](auto bits) { multiply_all_values<kVnni, bits.value>(job, next, sums); });
 }
 
-THIMBLE_AVX2 void sum_codes(const AttendJob& job, bool vnni, Lookahead& next, float* sums) {
-  kernels_for(job, vnni, Side::kValue).values(job, next, sums);
-}
+template void Products<false>::score(const AttendJob&, const Lanes*, Lookahead&);
+template void Products<false>::sum(const AttendJob&, Lookahead&, float*);
+template void Products<true>::score(const AttendJob&, const Lanes*, Lookahead&);
+template void Products<true>::sum(const AttendJob&, Lookahead&, float*);
 
 }  // namespace thimble::core::avx2

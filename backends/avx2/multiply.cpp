@@ -1,4 +1,5 @@
-#include "backends/avx2/vectors.hpp"
+// Matrix products with quantized weights.
+#include "backends/avx2/products.hpp"
 
 namespace thimble::core::avx2 {
 namespace {
@@ -25,8 +26,8 @@ THIMBLE_AVX2_INLINE Ints unsigned_quad(const std::byte* half, size_t quad) {
   return kBits == 4 ? low : _mm256_or_si256(low, read_field(half, high_field(kBits, quad), 4));
 }
 
-// Eight rows of a block.
-struct HalfBlock {
+// Eight rows of a strip.
+struct HalfStrip {
   Quads slab;
   const std::byte* levels;  // if they stay signed; `slab` is then their magnitudes
   const std::byte* extras;
@@ -42,8 +43,8 @@ THIMBLE_AVX2_INLINE Floats without_zero(Ints dots, int32_t sum) {
 }
 
 template <bool kVnni, WeightType kType, size_t kTokens>
-THIMBLE_AVX2_INLINE void add_tokens(const HalfBlock& block, size_t half,
-                                    const ActivationBlock* inputs, size_t stride,
+THIMBLE_AVX2_INLINE void add_tokens(const HalfStrip& strip, size_t half,
+                                    const ActivationStrip* inputs, size_t stride,
                                     Floats (*sums)[kHalves]) {
   constexpr size_t kGroup = group_for(((1 << weight_bits(kType)) - 1) * 127);
   constexpr size_t kCut = has_two_scales(kType) ? kSlabQuads / 2 : kSlabQuads;
@@ -52,17 +53,17 @@ THIMBLE_AVX2_INLINE void add_tokens(const HalfBlock& block, size_t half,
   for (size_t i = 0; i < kTokens; ++i) codes[i] = {inputs[i * stride].codes.data()};
   Dots<kTokens> first;
   if constexpr (stays_signed(kVnni, kType)) {
-    first = dot_signed_lanes<kTokens>(block.slab, block.levels, codes);
+    first = dot_signed_lanes<kTokens>(strip.slab, strip.levels, codes);
   } else {
-    first = dot_lanes<kVnni, kTokens, kGroup, 0, kCut>(block.slab, codes);
+    first = dot_lanes<kVnni, kTokens, kGroup, 0, kCut>(strip.slab, codes);
   }
   Dots<kTokens> second{};
   if constexpr (kCut < kSlabQuads) {
-    second = dot_lanes<kVnni, kTokens, kGroup, kCut>(block.slab, codes);
+    second = dot_lanes<kVnni, kTokens, kGroup, kCut>(strip.slab, codes);
   }
 #pragma GCC unroll 4
   for (size_t i = 0; i < kTokens; ++i) {
-    const ActivationBlock& input = inputs[i * stride];
+    const ActivationStrip& input = inputs[i * stride];
     const Floats product =
         stays_signed(kVnni, kType)
             ? _mm256_cvtepi32_ps(first.of[i])
@@ -72,19 +73,19 @@ THIMBLE_AVX2_INLINE void add_tokens(const HalfBlock& block, size_t half,
                                ? _mm256_cvtepi32_ps(_mm256_set1_epi32(input.sum))
                                : without_zero<kType>(second.of[i], input.sum - input.first_sum);
       sums[i][half] +=
-          (product * block.scales + extra * load_f16(block.extras)) * splat(input.scale);
+          (product * strip.scales + extra * load_f16(strip.extras)) * splat(input.scale);
     } else {
-      sums[i][half] += product * (block.scales * splat(input.scale));
+      sums[i][half] += product * (strip.scales * splat(input.scale));
     }
   }
 }
 
 template <bool kVnni, WeightType kType>
-THIMBLE_AVX2_INLINE void add_half_block(const std::byte* bytes, size_t half,
-                                        const ActivationBlock* inputs, size_t stride, size_t tokens,
+THIMBLE_AVX2_INLINE void add_half_strip(const std::byte* bytes, size_t half,
+                                        const ActivationStrip* inputs, size_t stride, size_t tokens,
                                         PanelSums& sums) {
   const std::byte* header = bytes + half * 2 * kLanes;
-  HalfBlock block{{},
+  HalfStrip strip{{},
                   bytes + weight_header_bytes(kType) + half * kHalfLineBytes,
                   header + kWeightScaleBytes,
                   load_f16(header)};
@@ -95,56 +96,23 @@ THIMBLE_AVX2_INLINE void add_half_block(const std::byte* bytes, size_t half,
       for (size_t quad = 0; quad < kSlabQuads; ++quad) {
         store32(&looked_up[quad * kLineBytes],
                 _mm256_shuffle_epi8(load_table(kTableLevels.data()),
-                                    read_field(block.levels, low_field(4, quad))));
+                                    read_field(strip.levels, low_field(4, quad))));
       }
-      block.levels = looked_up.data();
+      strip.levels = looked_up.data();
     }
-    block.slab = load_magnitudes(block.levels);
+    strip.slab = load_magnitudes(strip.levels);
   } else {
 #pragma GCC unroll 8
     for (size_t quad = 0; quad < kSlabQuads; ++quad)
-      block.slab.of[quad] = unsigned_quad<kType>(block.levels, quad);
+      strip.slab.of[quad] = unsigned_quad<kType>(strip.levels, quad);
   }
   size_t token = 0;
   for (; token + kTokensInFlight <= tokens; token += kTokensInFlight) {
-    add_tokens<kVnni, kType, kTokensInFlight>(block, half, inputs + token * stride, stride,
+    add_tokens<kVnni, kType, kTokensInFlight>(strip, half, inputs + token * stride, stride,
                                               sums.of + token);
   }
   for (; token < tokens; ++token)
-    add_tokens<kVnni, kType, 1>(block, half, inputs + token * stride, stride, sums.of + token);
-}
-
-template <size_t kTokens>
-THIMBLE_AVX2_INLINE void add_f16_tokens(const std::byte* block, const float* values, size_t stride,
-                                        Floats (*sums)[kHalves]) {
-  Floats parts[kTokens][kHalves] = {};
-#pragma GCC unroll 4
-  for (size_t step = 0; step < kBlockColumns; ++step) {
-    const Floats low = load_f16(block + step * 2 * kPanelRows);
-    const Floats high = load_f16(block + step * 2 * kPanelRows + 2 * kLanes);
-#pragma GCC unroll 4
-    for (size_t token = 0; token < kTokens; ++token) {
-      const Floats value = splat(values[token * stride + step]);
-      parts[token][0] += low * value;
-      parts[token][1] += high * value;
-    }
-  }
-#pragma GCC unroll 4
-  for (size_t token = 0; token < kTokens; ++token) {
-    sums[token][0] += parts[token][0];
-    sums[token][1] += parts[token][1];
-  }
-}
-
-THIMBLE_AVX2_INLINE void add_f16_block(const std::byte* block, const float* values, size_t stride,
-                                       size_t tokens, PanelSums& sums) {
-  size_t token = 0;
-  for (; token + 4 <= tokens; token += 4) {
-    add_f16_tokens<4>(block, values + token * stride, stride, sums.of + token);
-  }
-  for (; token < tokens; ++token) {
-    add_f16_tokens<1>(block, values + token * stride, stride, sums.of + token);
-  }
+    add_tokens<kVnni, kType, 1>(strip, half, inputs + token * stride, stride, sums.of + token);
 }
 
 // With kSingle the compiler knows that there is one token, and keeps its sums in registers.
@@ -152,22 +120,17 @@ template <bool kVnni, WeightType kType, bool kSingle>
 THIMBLE_AVX2 void multiply_panel(const Matrix& matrix, size_t panel, const Activations& input,
                                  size_t first, float* out) {
   const size_t tokens = kSingle ? 1 : std::min(kTokensAtOnce, input.tokens - first);
-  const size_t blocks = matrix.blocks();
+  const size_t strips = matrix.strips();
   PanelSums sums;
   for (size_t token = 0; token < tokens; ++token) sums.of[token][0] = sums.of[token][1] = splat(0);
   claim_lines(out + first * matrix.rows + panel * kPanelRows, matrix.rows, tokens);
-  const std::byte* block = matrix.data + panel * matrix.panel_bytes();
-  for (size_t i = 0; i < blocks; ++i, block += weight_block_bytes(kType)) {
-    prefetch(block, kSingle ? kStreamAhead : matrix.panel_bytes(), weight_block_bytes(kType));
-    if constexpr (kType == WeightType::kF16) {
-      add_f16_block(block, input.values + first * matrix.columns + i * kBlockColumns,
-                    matrix.columns, tokens, sums);
-    } else {
+  const std::byte* strip = matrix.data + panel * matrix.panel_bytes();
+  for (size_t i = 0; i < strips; ++i, strip += weight_strip_bytes(kType)) {
+    prefetch(strip, kSingle ? kStreamAhead : matrix.panel_bytes(), weight_strip_bytes(kType));
 #pragma GCC unroll 2
-      for (size_t half = 0; half < kHalves; ++half) {
-        add_half_block<kVnni, kType>(block, half, input.blocks + first * blocks + i, blocks, tokens,
-                                     sums);
-      }
+    for (size_t half = 0; half < kHalves; ++half) {
+      add_half_strip<kVnni, kType>(strip, half, input.strips + first * strips + i, strips, tokens,
+                                   sums);
     }
   }
   const size_t rows = matrix.rows - panel * kPanelRows;
@@ -175,8 +138,8 @@ THIMBLE_AVX2 void multiply_panel(const Matrix& matrix, size_t panel, const Activ
     float* target = out + (first + token) * matrix.rows + panel * kPanelRows;
     std::array<float, kPanelRows> ragged;
     float* whole = rows >= kPanelRows ? target : ragged.data();
-    store8(whole, sums.of[token][0]);
-    store8(whole + kLanes, sums.of[token][1]);
+    store_floats(whole, sums.of[token][0]);
+    store_floats(whole + kLanes, sums.of[token][1]);
     if (rows < kPanelRows) std::copy_n(ragged.begin(), rows, target);
   }
 }
@@ -197,35 +160,17 @@ THIMBLE_AVX2 void multiply_as(const Matrix& matrix, Range panels, const Activati
 
 }  // namespace
 
-THIMBLE_AVX2 void quantize(std::span<const float> values, ActivationBlock* blocks) {
-  for (size_t i = 0; i < values.size() / kBlockColumns; ++i) {
-    const Ints codes = quantize32(&values[i * kBlockColumns], 127, blocks[i].scale);
-    store32(blocks[i].codes.data(), codes);
-    const Ints quads = widen_pairs(_mm256_maddubs_epi16(splat_byte(1), codes));
-    blocks[i].sum = sum8(quads);
-    blocks[i].first_sum = sum8(_mm256_blend_epi32(quads, _mm256_setzero_si256(), 0xF0));
-  }
-}
-
 template <bool kVnni>
-THIMBLE_AVX2 void multiply(const Matrix& matrix, Range panels, const Activations& input,
-                           float* out) {
-  visit_weight_type(matrix.type,
-                    [&](auto type) { multiply_as<kVnni, type.value>(matrix, panels, input, out); });
+void Products<kVnni>::multiply(const Matrix& matrix, Range panels, const Activations& input,
+                               float* out) {
+  visit_weight_type(matrix.type, [&](auto type) {
+    if constexpr (type.value != WeightType::kF16) {
+      multiply_as<kVnni, type.value>(matrix, panels, input, out);
+    }
+  });
 }
 
-template void multiply<false>(const Matrix&, Range, const Activations&, float*);
-template void multiply<true>(const Matrix&, Range, const Activations&, float*);
-
-THIMBLE_AVX2 void activate(Activation activation, std::span<float> gate, const float* up) {
-  for (size_t i = 0; i < gate.size(); i += kLanes) {
-    const Floats x = load8(&gate[i]);
-    const Floats exponent = x * (splat(activation.linear) + splat(activation.cubic) * x * x);
-    Floats power[1] = {_mm256_min_ps(splat(kExp2Limit), exponent)};
-    exp2_each(power);
-    const Floats value = x / (splat(1) + power[0]);
-    store8(&gate[i], flush8(up == nullptr ? value : value * load8(up + i)));
-  }
-}
+template void Products<false>::multiply(const Matrix&, Range, const Activations&, float*);
+template void Products<true>::multiply(const Matrix&, Range, const Activations&, float*);
 
 }  // namespace thimble::core::avx2

@@ -1,6 +1,7 @@
 // Attention on TurboQuant codes. Two slabs are decoded by look-ups and multiplied at a time, so
-// that each broadcast of a query or a weight serves both.
-#include "backends/avx512/attend.hpp"
+// that each broadcast of a query or a share serves both.
+#include "backends/avx512/products.hpp"
+#include "backends/vector/scores.hpp"
 
 namespace thimble::core::avx512 {
 namespace {
@@ -30,7 +31,7 @@ template <bool kVbmi, unsigned kBits, Side kSide, size_t kQueries, typename Byte
 THIMBLE_AVX512_INLINE void add_slabs(const std::byte* first, const std::byte* second,
                                      const Byte* const (&factors)[kQueries], size_t offset,
                                      Ints (&dots)[kQueries][2]) {
-  constexpr float kLimit = kSide == Side::kKey ? 2 * query_limit(kBits) : kWeightLimit;
+  constexpr float kLimit = kSide == Side::kKey ? 2 * query_limit(kBits) : kShareLimit;
   constexpr size_t kGroup =
       kVbmi ? 1
             : std::min<size_t>(avx2::group_for(kLargestLevel<kBits> * static_cast<int>(kLimit)), 4);
@@ -60,9 +61,9 @@ THIMBLE_AVX512_INLINE void add_slabs(const std::byte* first, const std::byte* se
 }
 
 template <bool kVbmi, unsigned kBits, size_t kQueries>
-THIMBLE_AVX512 void score(const AttendJob& job, size_t first, const Lanes* offsets) {
+THIMBLE_AVX512 void score_bundle(const AttendJob& job, size_t first, const Lanes* offsets) {
   constexpr size_t kSlab = slab_bytes(kBits);
-  const size_t depth = job.head_size() / kSlabSteps;
+  const size_t depth = job.head_size() / kSlabTerms;
   const size_t ahead = job.prefetch_distance();
   const Query* queries = &job.queries[first];
   auto* scores = &job.scratch.scores[first];
@@ -83,32 +84,26 @@ THIMBLE_AVX512 void score(const AttendJob& job, size_t first, const Lanes* offse
     for (size_t slab = 0; slab < depth; ++slab) {
       if (first == 0) prefetch(slabs + 2 * slab * kSlab, ahead, 2 * kSlab);
       add_slabs<kVbmi, kBits, Side::kKey>(slabs + slab * kSlab, slabs + (depth + slab) * kSlab,
-                                          codes, slab * kSlabSteps, dots);
+                                          codes, slab * kSlabTerms, dots);
     }
-    const Floats scales[2] = {load_bf16(keys), load_bf16(keys + 2 * kWidth)};
-    const bool has_first = tile == 0 && job.segment.first_position == 0;
+    const KeyScales scales(job, tile);
 #pragma GCC unroll 8
     for (size_t q = 0; q < kQueries; ++q) {
-      const Floats scale = splat(queries[q].scale);
-      const Floats offset = splat(offsets[first + q][tile]);
-      const Floats low = to_floats(dots[q][0]) * (scales[0] * scale);
-      const Floats high = to_floats(dots[q][1]) * (scales[1] * scale);
-      store_floats(&scores[q][tile * kTileTokens], low + offset);
-      store_floats(&scores[q][tile * kTileTokens + kWidth], high + offset);
-      if (has_first) scores[q][0] = low[0] + queries[q].first_offset;
+      scales.write_scores(queries[q], offsets[first + q][tile], dots[q],
+                          &scores[q][tile * kTileTokens]);
     }
   }
 }
 
 template <bool kVbmi, unsigned kBits, size_t kQueries>
-THIMBLE_AVX512 void sum(const AttendJob& job, size_t first, float* sums) {
+THIMBLE_AVX512 void sum_bundle(const AttendJob& job, size_t first, float* sums) {
   constexpr size_t kSlab = slab_bytes(kBits);
   const size_t size = job.head_size();
   const size_t ahead = job.prefetch_distance();
-  const auto* steps = &job.scratch.weight_scales[first];
-  const uint8_t* weights[kQueries];
+  const auto* units = &job.scratch.share_scales[first];
+  const uint8_t* shares[kQueries];
 #pragma GCC unroll 8
-  for (size_t q = 0; q < kQueries; ++q) weights[q] = job.scratch.weights[first + q].data();
+  for (size_t q = 0; q < kQueries; ++q) shares[q] = job.scratch.shares[first + q].data();
   for (size_t tile = 0; tile < job.tiles; ++tile) {
     const std::byte* slab = job.side(tile, Side::kValue);
     if (first == 0) prefetch(slab, ahead, kTileScaleBytes);
@@ -117,60 +112,50 @@ THIMBLE_AVX512 void sum(const AttendJob& job, size_t first, float* sums) {
     for (size_t channel = 0; channel < size; channel += 2 * kWidth, slab += 2 * kSlab) {
       if (first == 0) prefetch(slab, ahead, 2 * kSlab);
       Ints dots[kQueries][2] = {};
-      add_slabs<kVbmi, kBits, Side::kValue>(slab, slab + kSlab, weights, tile * kTileTokens, dots);
+      add_slabs<kVbmi, kBits, Side::kValue>(slab, slab + kSlab, shares, tile * kTileTokens, dots);
 #pragma GCC unroll 8
       for (size_t q = 0; q < kQueries; ++q) {
         float* out = sums + (first + q) * size + channel;
-        const Floats step = splat(steps[q][tile]);
-        store_floats(out, load_floats(out) + to_floats(dots[q][0]) * step);
-        store_floats(out + kWidth, load_floats(out + kWidth) + to_floats(dots[q][1]) * step);
+        const Floats unit = splat(units[q][tile]);
+        store_floats(out, load_floats(out) + to_floats(dots[q][0]) * unit);
+        store_floats(out + kWidth, load_floats(out + kWidth) + to_floats(dots[q][1]) * unit);
       }
     }
   }
 }
 
-// Calls visit(bits, first, size), with constants for the side's width and for the size of a run.
-template <typename Visit>
-void for_width_and_runs(const AttendJob& job, Side side, Visit visit) {
-  [&]<unsigned... kBits>(std::integer_sequence<unsigned, kBits...>) {
-    const auto at = [&](auto bits) {
-      if (job.segment.format.widths.of(side) != bits.value) return;
-      for_each_run(job.queries.size(), [&](size_t first, auto size) { visit(bits, first, size); });
-    };
-    (at(std::integral_constant<unsigned, kBits>()), ...);
-  }
-  (std::integer_sequence<unsigned, 2, 3, 4, 5, 6, 8>());
-}
+constexpr size_t kLargestBundle = 8;
 
 }  // namespace
 
 template <bool kVbmi>
-THIMBLE_AVX512 void score_codes(const AttendJob& job) {
-  // Without VNNI, 8-bit keys must stay signed, and only AVX2 can move their signs to a query.
-  if (!kVbmi && job.segment.format.widths.key == 8) {
-    avx2::Lookahead next(job);
-    avx2::score_codes(job, false, next);
-    return;
-  }
-  std::array<Lanes, kMaxQueries> offsets;
-  avx2::centre_offsets(job, offsets.data());
-  for_width_and_runs(job, Side::kKey, [&](auto bits, size_t first, auto size) {
-    if constexpr (kVbmi || decltype(bits)::value < 8) {
-      score<kVbmi, bits.value, size.value>(job, first, offsets.data());
+void Products<kVbmi>::score(const AttendJob& job, const Lanes* offsets, Lookahead& /*next*/) {
+  visit_width(job.segment.format.widths.key, [&](auto bits) {
+    constexpr unsigned kBits = decltype(bits)::value;
+    // Without VNNI, 8-bit keys must stay signed, and only AVX2 can move their signs to a query.
+    if constexpr (!kVbmi && kBits == 8) {
+      avx2::Lookahead next(job);
+      avx2::Products<false>::score(job, offsets, next);
+    } else {
+      for_each_bundle<kLargestBundle>(job.queries.size(), [&](size_t first, auto size) {
+        score_bundle<kVbmi, kBits, size.value>(job, first, offsets);
+      });
     }
   });
 }
 
 template <bool kVbmi>
-THIMBLE_AVX512 void sum_codes(const AttendJob& job, float* sums) {
-  for_width_and_runs(job, Side::kValue, [&](auto bits, size_t first, auto size) {
-    sum<kVbmi, bits.value, size.value>(job, first, sums);
+void Products<kVbmi>::sum(const AttendJob& job, Lookahead& /*next*/, float* sums) {
+  visit_width(job.segment.format.widths.value, [&](auto bits) {
+    for_each_bundle<kLargestBundle>(job.queries.size(), [&](size_t first, auto size) {
+      sum_bundle<kVbmi, decltype(bits)::value, size.value>(job, first, sums);
+    });
   });
 }
 
-template void score_codes<false>(const AttendJob&);
-template void score_codes<true>(const AttendJob&);
-template void sum_codes<false>(const AttendJob&, float*);
-template void sum_codes<true>(const AttendJob&, float*);
+template void Products<false>::score(const AttendJob&, const Lanes*, Lookahead&);
+template void Products<false>::sum(const AttendJob&, Lookahead&, float*);
+template void Products<true>::score(const AttendJob&, const Lanes*, Lookahead&);
+template void Products<true>::sum(const AttendJob&, Lookahead&, float*);
 
 }  // namespace thimble::core::avx512

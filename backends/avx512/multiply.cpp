@@ -1,6 +1,6 @@
-// Matrix products. A batch takes two panels at a time, so that each broadcast of an activation
-// serves both, and decodes their blocks once for all its tokens.
-#include "backends/avx512/vectors.hpp"
+// Matrix products with quantized weights. A batch takes two panels at a time, so that each
+// broadcast of an activation serves both, and decodes their strips once for all its tokens.
+#include "backends/avx512/products.hpp"
 
 namespace thimble::core::avx512 {
 namespace {
@@ -11,46 +11,46 @@ constexpr size_t kTokensInFlight = 4;
 constexpr LevelTable kRaisedLevels =
     make_level_table(4, [](unsigned code) { return kTableLevels[code] + 128; });
 
-// One block of a panel, with its levels raised by avx2::zero_of.
-struct Block {
+// One strip of a panel, with its levels raised by avx2::zero_of.
+struct Strip {
   Ints quads[kSlabQuads];
   Floats scales;
   const std::byte* extras;
 };
 
 template <WeightType kType>
-THIMBLE_AVX512_INLINE void decode(const std::byte* bytes, Block& block) {
+THIMBLE_AVX512_INLINE void decode(const std::byte* bytes, Strip& strip) {
   constexpr unsigned kBits = weight_bits(kType);
-  block.scales = load_f16(bytes);
-  block.extras = bytes + kWeightScaleBytes;
+  strip.scales = load_f16(bytes);
+  strip.extras = bytes + kWeightScaleBytes;
 #pragma GCC unroll 8
   for (size_t quad = 0; quad < kSlabQuads; ++quad) {
     const Ints codes = read_codes<kBits>(bytes + weight_header_bytes(kType), quad);
     if constexpr (kType == WeightType::kQ4Table) {
-      block.quads[quad] = look_up<true, kBits>(kRaisedLevels, codes);
+      strip.quads[quad] = look_up<true, kBits>(kRaisedLevels, codes);
     } else {
-      block.quads[quad] =
+      strip.quads[quad] =
           kBits == 8 ? codes ^ splat_byte(0x80) : codes & splat_byte((1U << kBits) - 1);
     }
   }
 }
 
 template <size_t kPanels, size_t kTokens>
-struct Products {
+struct StripDots {
   Floats of[kTokens][kPanels];
 };
 
 // Over the quads [kBegin, kEnd), which are all or a half.
 template <bool kVnni, WeightType kType, size_t kBegin, size_t kEnd, size_t kTokens, size_t kPanels>
-THIMBLE_AVX512_INLINE void multiply_quads(const Block (&blocks)[kPanels],
-                                          const ActivationBlock* inputs, size_t stride,
-                                          Products<kPanels, kTokens>& products) {
+THIMBLE_AVX512_INLINE void multiply_quads(const Strip (&strips)[kPanels],
+                                          const ActivationStrip* inputs, size_t stride,
+                                          StripDots<kPanels, kTokens>& products) {
   constexpr size_t kGroup = avx2::group_for(((1 << weight_bits(kType)) - 1) * 127);
   Ints dots[kTokens][kPanels];
   Ints pairs[kTokens][kPanels] = {};
 #pragma GCC unroll 4
   for (size_t token = 0; token < kTokens; ++token) {
-    const ActivationBlock& input = inputs[token * stride];
+    const ActivationStrip& input = inputs[token * stride];
     const int32_t sum =
         (kEnd == kSlabQuads ? input.sum : input.first_sum) - (kBegin == 0 ? 0 : input.first_sum);
 #pragma GCC unroll 2
@@ -64,9 +64,9 @@ THIMBLE_AVX512_INLINE void multiply_quads(const Block (&blocks)[kPanels],
 #pragma GCC unroll 2
       for (size_t p = 0; p < kPanels; ++p) {
         if constexpr (kVnni) {
-          add_quad_products(dots[token][p], blocks[p].quads[quad], four);
+          add_quad_products(dots[token][p], strips[p].quads[quad], four);
         } else {
-          const Ints product = _mm512_maddubs_epi16(blocks[p].quads[quad], four);
+          const Ints product = _mm512_maddubs_epi16(strips[p].quads[quad], four);
           Ints& pair = pairs[token][p];
           pair = quad % kGroup == 0 ? product : _mm512_add_epi16(pair, product);
           __asm__ volatile("" : "+v"(pair));  // as in avx2::dot_lanes
@@ -83,48 +83,29 @@ THIMBLE_AVX512_INLINE void multiply_quads(const Block (&blocks)[kPanels],
 }
 
 template <bool kVnni, WeightType kType, size_t kTokens, size_t kPanels>
-THIMBLE_AVX512_INLINE void add_block(const Block (&blocks)[kPanels], const ActivationBlock* inputs,
+THIMBLE_AVX512_INLINE void add_strip(const Strip (&strips)[kPanels], const ActivationStrip* inputs,
                                      size_t stride, Floats (*sums)[kPanels]) {
   constexpr size_t kCut = has_two_scales(kType) ? kSlabQuads / 2 : kSlabQuads;
-  Products<kPanels, kTokens> first;
-  Products<kPanels, kTokens> second;
-  multiply_quads<kVnni, kType, 0, kCut>(blocks, inputs, stride, first);
+  StripDots<kPanels, kTokens> first;
+  StripDots<kPanels, kTokens> second;
+  multiply_quads<kVnni, kType, 0, kCut>(strips, inputs, stride, first);
   if constexpr (has_two_scales(kType)) {
-    multiply_quads<kVnni, kType, kCut, kSlabQuads>(blocks, inputs, stride, second);
+    multiply_quads<kVnni, kType, kCut, kSlabQuads>(strips, inputs, stride, second);
   }
 #pragma GCC unroll 8
   for (size_t i = 0; i < kTokens * kPanels; ++i) {
     const size_t token = i / kPanels;
     const size_t p = i % kPanels;
-    const ActivationBlock& input = inputs[token * stride];
+    const ActivationStrip& input = inputs[token * stride];
     if constexpr (has_two_scales(kType) || has_minimum(kType)) {
       const Floats extra =
           has_minimum(kType) ? to_floats(_mm512_set1_epi32(input.sum)) : second.of[token][p];
       sums[token][p] +=
-          (first.of[token][p] * blocks[p].scales + extra * load_f16(blocks[p].extras)) *
+          (first.of[token][p] * strips[p].scales + extra * load_f16(strips[p].extras)) *
           splat(input.scale);
     } else {
-      sums[token][p] += first.of[token][p] * (blocks[p].scales * splat(input.scale));
+      sums[token][p] += first.of[token][p] * (strips[p].scales * splat(input.scale));
     }
-  }
-}
-
-template <size_t kTokens, size_t kPanels>
-THIMBLE_AVX512_INLINE void add_f16_block(const std::byte* const (&blocks)[kPanels],
-                                         const float* values, size_t stride,
-                                         Floats (*sums)[kPanels]) {
-  Floats parts[kTokens][kPanels] = {};
-#pragma GCC unroll 2
-  for (size_t step = 0; step < kBlockColumns; ++step) {
-#pragma GCC unroll 8
-    for (size_t i = 0; i < kTokens * kPanels; ++i) {
-      parts[i / kPanels][i % kPanels] += load_f16(blocks[i % kPanels] + step * 2 * kPanelRows) *
-                                         splat(values[i / kPanels * stride + step]);
-    }
-  }
-#pragma GCC unroll 8
-  for (size_t i = 0; i < kTokens * kPanels; ++i) {
-    sums[i / kPanels][i % kPanels] += parts[i / kPanels][i % kPanels];
   }
 }
 
@@ -132,10 +113,9 @@ THIMBLE_AVX512_INLINE void add_f16_block(const std::byte* const (&blocks)[kPanel
 template <bool kVnni, WeightType kType, bool kSingle, size_t kPanels>
 THIMBLE_AVX512 void multiply_panels(const Matrix& matrix, const size_t (&panels)[kPanels],
                                     const Activations& input, size_t first, float* out) {
-  constexpr size_t kBytes = weight_block_bytes(kType);
+  constexpr size_t kBytes = weight_strip_bytes(kType);
   const size_t tokens = kSingle ? 1 : std::min(kTokensAtOnce, input.tokens - first);
-  const size_t count = matrix.blocks();
-  const size_t columns = matrix.columns;
+  const size_t count = matrix.strips();
   Floats sums[kSingle ? 1 : kTokensAtOnce][kPanels];
   for (size_t token = 0; token < tokens; ++token) {
     for (Floats& sum : sums[token]) sum = splat(0);
@@ -150,30 +130,19 @@ THIMBLE_AVX512 void multiply_panels(const Matrix& matrix, const size_t (&panels)
   for (size_t i = 0; i < count; ++i) {
     size_t token = 0;
 #pragma GCC unroll 2
-    for (const std::byte* block : bytes) prefetch(block, ahead, kBytes);
-    if constexpr (kType == WeightType::kF16) {
-      const float* values = input.values + first * columns + i * kBlockColumns;
-      for (; token + kTokensInFlight <= tokens; token += kTokensInFlight) {
-        add_f16_block<kTokensInFlight>(bytes, values + token * columns, columns, sums + token);
-      }
-      for (; token < tokens; ++token) {
-        add_f16_block<1>(bytes, values + token * columns, columns, sums + token);
-      }
-    } else {
-      Block blocks[kPanels];
+    for (const std::byte* strip : bytes) prefetch(strip, ahead, kBytes);
+    Strip strips[kPanels];
 #pragma GCC unroll 2
-      for (size_t p = 0; p < kPanels; ++p) decode<kType>(bytes[p], blocks[p]);
-      const ActivationBlock* inputs = input.blocks + first * count + i;
-      for (; token + kTokensInFlight <= tokens; token += kTokensInFlight) {
-        add_block<kVnni, kType, kTokensInFlight>(blocks, inputs + token * count, count,
-                                                 sums + token);
-      }
-      for (; token < tokens; ++token) {
-        add_block<kVnni, kType, 1>(blocks, inputs + token * count, count, sums + token);
-      }
+    for (size_t p = 0; p < kPanels; ++p) decode<kType>(bytes[p], strips[p]);
+    const ActivationStrip* inputs = input.strips + first * count + i;
+    for (; token + kTokensInFlight <= tokens; token += kTokensInFlight) {
+      add_strip<kVnni, kType, kTokensInFlight>(strips, inputs + token * count, count, sums + token);
+    }
+    for (; token < tokens; ++token) {
+      add_strip<kVnni, kType, 1>(strips, inputs + token * count, count, sums + token);
     }
 #pragma GCC unroll 2
-    for (const std::byte*& block : bytes) block += kBytes;
+    for (const std::byte*& strip : bytes) strip += kBytes;
   }
 #pragma GCC unroll 2
   for (size_t p = 0; p < kPanels; ++p) {
@@ -205,19 +174,20 @@ THIMBLE_AVX512 void multiply_as(const Matrix& matrix, Range panels, const Activa
 }  // namespace
 
 template <bool kVbmi>
-THIMBLE_AVX512 void multiply(const Matrix& matrix, Range panels, const Activations& input,
-                             float* out) {
+void Products<kVbmi>::multiply(const Matrix& matrix, Range panels, const Activations& input,
+                               float* out) {
   visit_weight_type(matrix.type, [&](auto type) {
+    constexpr WeightType kType = decltype(type)::value;
     // Only AVX2 can move a level's sign to an activation.
-    if constexpr (avx2::stays_signed(kVbmi, decltype(type)::value)) {
-      avx2::multiply<false>(matrix, panels, input, out);
-    } else {
-      multiply_as<kVbmi, type.value>(matrix, panels, input, out);
+    if constexpr (avx2::stays_signed(kVbmi, kType)) {
+      avx2::Products<false>::multiply(matrix, panels, input, out);
+    } else if constexpr (kType != WeightType::kF16) {
+      multiply_as<kVbmi, kType>(matrix, panels, input, out);
     }
   });
 }
 
-template void multiply<false>(const Matrix&, Range, const Activations&, float*);
-template void multiply<true>(const Matrix&, Range, const Activations&, float*);
+template void Products<false>::multiply(const Matrix&, Range, const Activations&, float*);
+template void Products<true>::multiply(const Matrix&, Range, const Activations&, float*);
 
 }  // namespace thimble::core::avx512

@@ -19,7 +19,7 @@ THIMBLE_SHARED uint32_t kPartTiles = 8;
 THIMBLE_SHARED uint32_t kPartRows = kPartTiles * kSimdLanes;
 // The most queries that share one decoding of a tile.
 THIMBLE_SHARED uint32_t kGroupQueries = 16;
-// The most tokens that share one decoding of a block of weights.
+// The most tokens that share one decoding of a strip of weights.
 THIMBLE_SHARED uint32_t kGroupTokens = 8;
 THIMBLE_SHARED uint32_t kBookLevels = 64;
 
@@ -60,7 +60,7 @@ struct LayerArguments {
 };
 
 struct ProductArguments {
-  uint32_t rows, blocks, tokens;
+  uint32_t rows, strips, tokens;
   uint32_t has_bias;
   uint32_t combine;
   float linear, cubic;  // of the activation

@@ -27,7 +27,7 @@ kernel void prepare_queries(constant LayerArguments& args [[buffer(0)]],
   device const float* source = queries + (group.y * args.heads + group.x) * kHeadSize;
   device float* out = prepared + query_number(args, group.x, group.y) * query_floats();
   const float to_bits = M_LOG2E_F / sqrt(float(kHeadSize));
-  Share q = {};
+  Slice q = {};
   for (uint i = 0; i < pair_count(); ++i) q.pairs[i] = load_pair(source, i, lane) * to_bits;
   if (kKeyBits != kHalfBits) {
     const uint head = group.x / (args.heads / args.kv_heads) * kHeadSize;
@@ -110,7 +110,7 @@ inline void score_tile(thread const Part& part, uint tile, bool is_start, uint r
   }
 }
 
-// A SIMD group replaces one query's scores by softmax weights times the values' scales, and by 0
+// A SIMD group replaces one query's scores by softmax shares times the values' scales, and by 0
 // from row `visible` on.
 inline void weigh_scores(thread const Part& part, uint visible, uint lane,
                          threadgroup float* scores, device float* trailer) {
@@ -121,15 +121,15 @@ inline void weigh_scores(thread const Part& part, uint visible, uint lane,
   float sum = 0.0f;
   for (uint tile = 0; tile < part.tiles; ++tile) {
     const uint row = tile * kTileRows + lane;
-    float weight = 0.0f;
+    float share = 0.0f;
     if (row < visible) {
-      weight = exp2(scores[row] - largest);
-      sum += weight;
+      share = exp2(scores[row] - largest);
+      sum += share;
       if (kValueBits != kHalfBits) {
-        weight *= row_scale(tile_words(part, tile) + key_side_words(), lane);
+        share *= row_scale(tile_words(part, tile) + key_side_words(), lane);
       }
     }
-    scores[row] = weight;
+    scores[row] = share;
   }
   sum = simd_sum(sum);
   if (lane == 0) {
@@ -141,7 +141,7 @@ inline void weigh_scores(thread const Part& part, uint visible, uint lane,
 // A SIMD group sums an eighth of the channels. If that is fewer than its lanes, they also share out
 // the tiles.
 inline void sum_values(thread const Part& part, uint simd_index, uint lane,
-                       threadgroup const float* levels, threadgroup const float* weights,
+                       threadgroup const float* levels, threadgroup const float* shares,
                        device float* out, uint out_stride) {
   const uint channels = kHeadSize / kPartTiles;
   const uint channel = simd_index * channels + lane % channels;
@@ -156,11 +156,11 @@ inline void sum_values(thread const Part& part, uint simd_index, uint lane,
 #pragma unroll
       for (uint q = 0; q < kGroupQueries; ++q) {
         if (q >= part.queries) break;
-        const float4 weight =
-            *(threadgroup const float4*)(weights + q * kPartRows + tile * kTileRows + 4 * quad);
+        const float4 share =
+            *(threadgroup const float4*)(shares + q * kPartRows + tile * kTileRows + 4 * quad);
         // A row that the query does not see may hold halves that are not numbers.
-        sums[q] += dot(weight, kValueBits == kHalfBits
-                                   ? select(value, float4(0.0f), weight == float4(0.0f))
+        sums[q] += dot(share, kValueBits == kHalfBits
+                                   ? select(value, float4(0.0f), share == float4(0.0f))
                                    : value);
       }
     }
@@ -245,14 +245,14 @@ kernel void merge_parts(constant LayerArguments& args [[buffer(0)]],
   }
   largest = simd_max(largest);
 
-  Share sums = {};
+  Slice sums = {};
   float total = 0.0f;
   for (uint part = 0; part < parts; ++part) {
     device const float* next = own + part * part_floats();
-    const float weight = exp2(next[kHeadSize] - largest);
-    total += weight * next[kHeadSize + 1];
+    const float share = exp2(next[kHeadSize] - largest);
+    total += share * next[kHeadSize + 1];
     for (uint i = 0; i < pair_count(); ++i) {
-      sums.pairs[i] = sums.pairs[i] + load_pair(next, i, lane) * weight;
+      sums.pairs[i] = sums.pairs[i] + load_pair(next, i, lane) * share;
     }
   }
   for (uint i = 0; i < pair_count(); ++i) sums.pairs[i] = sums.pairs[i] * (1.0f / total);
@@ -260,11 +260,11 @@ kernel void merge_parts(constant LayerArguments& args [[buffer(0)]],
   if (kValueBits != kHalfBits) {
     invert_rotation(sums, args, lane);
     const uint head = group.x / (args.heads / args.kv_heads) * kHeadSize;
-    const float first_weight = exp2(own[kHeadSize + 2] - largest) / total;
+    const float first_share = exp2(own[kHeadSize + 2] - largest) / total;
     for (uint i = 0; i < pair_count(); ++i) {
       const float2 centre = load_pair(mean + head, i, lane);
       sums.pairs[i] = sums.pairs[i] / load_pair(gain + head, i, lane) + centre +
-                      (load_pair(first + head, i, lane) - centre) * first_weight;
+                      (load_pair(first + head, i, lane) - centre) * first_share;
     }
   }
   device float* out = attended + (group.y * args.heads + group.x) * kHeadSize;

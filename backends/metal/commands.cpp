@@ -122,7 +122,7 @@ void Commands::multiply(const DecoderJob& job, const DecoderProjection& projecti
   const uint32_t together = tokens == 1 ? 1 : kGroupTokens;
   run(Kernel::kMultiplyPanels, {{}, matrix.type, together},
       {ceil_div(tokens, together), matrix.panels(), 1},
-      ProductArguments{matrix.rows, matrix.blocks(), tokens, projection.bias.empty() ? 0U : 1U,
+      ProductArguments{matrix.rows, matrix.strips(), tokens, projection.bias.empty() ? 0U : 1U,
                        combine, job.activation.linear, job.activation.cubic},
       {w.at(Role::kTables), bind_bytes({matrix.data, static_cast<size_t>(matrix.bytes())}),
        bind(projection.bias), w.at(from), w.at(to)},

@@ -26,7 +26,7 @@ inline uint plane_fields(device const uint* plane, uint bits, uint lane, uint qu
   return (plane[bit / 8 * kSlabLanes + lane] >> (bit % 8)) & (0x01010101u * ((1u << bits) - 1));
 }
 
-// The codes of four neighbouring steps of a lane, one in each byte. codecs/slab.hpp has the layout.
+// The codes of four neighbouring terms of a lane, one in each byte. codecs/slab.hpp has the layout.
 inline uint quad_codes(device const uint* slab, uint bits, uint lane, uint quad) {
   const uint low = low_plane_bits(bits);
   const uint codes = plane_fields(slab, low, lane, quad);
@@ -41,9 +41,9 @@ inline uint key_side_words() {
   return kHeadSize * kKeyBits + (kKeyBits == kHalfBits ? 0u : kScaleWords);
 }
 
-// A lane's share of a vector. Pair i is the channel 32 i + lane, and the one half a head later:
+// A lane's slice of a vector. Pair i is the channel 32 i + lane, and the one half a head later:
 // the two that RoPE turns together.
-struct Share {
+struct Slice {
   float2 pairs[4];
 };
 
@@ -63,14 +63,14 @@ inline float2 turned(float2 pair, float2 phase) {
   return float2(pair.x * phase.x - pair.y * phase.y, pair.y * phase.x + pair.x * phase.y);
 }
 
-inline float squared_length(thread const Share& v) {
+inline float squared_length(thread const Slice& v) {
   float sum = 0.0f;
   for (uint i = 0; i < pair_count(); ++i) sum += dot(v.pairs[i], v.pairs[i]);
   return simd_sum(sum);
 }
 
 // Strides below 32 cross lanes, and the rest stay in a lane's registers.
-inline void hadamard(thread Share& v, uint lane) {
+inline void hadamard(thread Slice& v, uint lane) {
   for (uint stride = 1; stride < kSimdLanes; stride *= 2) {
     for (uint i = 0; i < pair_count(); ++i) {
       const float2 other = simd_shuffle_xor(v.pairs[i], ushort(stride));
@@ -90,21 +90,21 @@ inline void hadamard(thread Share& v, uint lane) {
   }
 }
 
-inline void flip_signs(thread Share& v, constant uint* signs, uint lane, float factor) {
+inline void flip_signs(thread Slice& v, constant uint* signs, uint lane, float factor) {
   for (uint i = 0; i < pair_count(); ++i) {
     v.pairs[i].x *= ((signs[i] >> lane) & 1u) != 0 ? -factor : factor;
     v.pairs[i].y *= ((signs[pair_count() + i] >> lane) & 1u) != 0 ? -factor : factor;
   }
 }
 
-inline void apply_rotation(thread Share& v, constant LayerArguments& args, uint lane) {
+inline void apply_rotation(thread Slice& v, constant LayerArguments& args, uint lane) {
   flip_signs(v, args.signs[0], lane, 1.0f);
   hadamard(v, lane);
   flip_signs(v, args.signs[1], lane, 1.0f / float(kHeadSize));
   hadamard(v, lane);
 }
 
-inline void invert_rotation(thread Share& v, constant LayerArguments& args, uint lane) {
+inline void invert_rotation(thread Slice& v, constant LayerArguments& args, uint lane) {
   hadamard(v, lane);
   flip_signs(v, args.signs[1], lane, 1.0f / float(kHeadSize));
   hadamard(v, lane);

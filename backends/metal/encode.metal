@@ -26,7 +26,7 @@ inline float nearest_level(constant Tables& tables, uint bits, float value, floa
 }
 
 // <y, c> and <c, c>, for the levels c that `gain` leads to.
-inline float2 fit_levels(constant Tables& tables, uint bits, thread const Share& y, float gain) {
+inline float2 fit_levels(constant Tables& tables, uint bits, thread const Slice& y, float gain) {
   float2 sums = float2(0.0f);
   for (uint i = 0; i < pair_count(); ++i) {
     const float2 c = float2(nearest_level(tables, bits, y.pairs[i].x, gain),
@@ -37,7 +37,7 @@ inline float2 fit_levels(constant Tables& tables, uint bits, thread const Share&
 }
 
 // The gain whose levels lie at the smallest angle to y, and <y, c> for them.
-inline float2 best_gain(constant Tables& tables, uint bits, thread const Share& y, float y_dot_y) {
+inline float2 best_gain(constant Tables& tables, uint bits, thread const Slice& y, float y_dot_y) {
   if (bits == 8) {
     float largest = 0.0f;
     for (uint i = 0; i < pair_count(); ++i) {
@@ -62,7 +62,7 @@ inline float2 best_gain(constant Tables& tables, uint bits, thread const Share& 
 }
 
 // Writes a code for each channel, and returns the unbiased scale, which is not finite if y is not.
-inline float quantize_row(constant Tables& tables, uint bits, thread const Share& y, uint lane,
+inline float quantize_row(constant Tables& tables, uint bits, thread const Slice& y, uint lane,
                           threadgroup uchar* codes) {
   const float y_dot_y = squared_length(y);
   const bool usable = isfinite(y_dot_y) && y_dot_y >= 9.094947e-13f;  // 2^-40
@@ -95,7 +95,7 @@ inline void pack_word(device uint* slabs, uint word, uint bits, bool is_key, Row
   uint mask = 0;
   uint fields = 0;
   for (uint field = 0; field < 32 / width; ++field) {
-    const uint at = (line - dropped) * (32 / width) + field;  // the slab's step
+    const uint at = (line - dropped) * (32 / width) + field;  // the slab's term
     const uint row = is_key ? slab / depth * kSlabLanes + lane : at;
     const uint channel = is_key ? slab % depth * 32 + at : slab * kSlabLanes + lane;
     if (row < rows.begin || row >= rows.end) continue;
@@ -160,7 +160,7 @@ kernel void encode_tiles(constant LayerArguments& args [[buffer(0)]],
       if (!store_halves((device half*)side, is_key, row, source, lane)) finite = false;
       continue;
     }
-    Share y = {};
+    Slice y = {};
     for (uint i = 0; i < pair_count(); ++i) {
       float2 centre = load_pair(position == 0 ? first : mean, i, lane);
       if (is_key && position > 0) {

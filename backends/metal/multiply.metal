@@ -2,7 +2,7 @@
 // the layout.
 //
 // A threadgroup takes one panel of 16 rows for kTokens tokens. Each half of a SIMD group reads
-// whole lines, with a lane for each row, and takes every eighth block. The order of the sums does
+// whole lines, with a lane for each row, and takes every eighth strip. The order of the sums does
 // not depend on kTokens, so a result does not depend on the batch.
 #include "common.metal"
 
@@ -17,22 +17,22 @@ inline uint header_words() {
 }
 
 // A row's scale and extra.
-inline float2 block_scales(device const uint* block, uint row) {
-  device const half* halves = (device const half*)block;
+inline float2 strip_scales(device const uint* strip, uint row) {
+  device const half* halves = (device const half*)strip;
   if (header_words() == 0) return float2(0.0f);
   return float2(float(halves[row]),
                 header_words() == kSlabLanes ? float(halves[kSlabLanes + row]) : 0.0f);
 }
 
 // Four neighbouring columns of a row.
-inline float4 quad_weights(constant Tables& tables, device const uint* block, float2 scales,
+inline float4 quad_weights(constant Tables& tables, device const uint* strip, float2 scales,
                            uint row, uint quad) {
   if (weight_bits() == kHalfBits) {
-    device const half* at = (device const half*)block + 4 * quad * kSlabLanes + row;
+    device const half* at = (device const half*)strip + 4 * quad * kSlabLanes + row;
     return float4(float(at[0]), float(at[kSlabLanes]), float(at[2 * kSlabLanes]),
                   float(at[3 * kSlabLanes]));
   }
-  const uint codes = quad_codes(block + header_words(), weight_bits(), row, quad);
+  const uint codes = quad_codes(strip + header_words(), weight_bits(), row, quad);
   if (weight_bits() == 8) return float4(as_type<char4>(codes)) * scales.x;
   const uchar4 code = as_type<uchar4>(codes);
   if (has_level_table()) {
@@ -58,18 +58,18 @@ kernel void multiply_panels(constant ProductArguments& args [[buffer(0)]],
   const uint row = lane % kSlabLanes;
   const uint first_token = group.x * kTokens;
   const uint tokens = min(args.tokens - first_token, kTokens);
-  const uint block_words = header_words() + weight_bits() * kSlabLanes;
-  const uint token_quads = args.blocks * kSlabQuads;
+  const uint strip_words = header_words() + weight_bits() * kSlabLanes;
+  const uint token_quads = args.strips * kSlabQuads;
 
   float4 sums[kGroupTokens];
   for (uint t = 0; t < kTokens; ++t) sums[t] = float4(0.0f);
-  for (uint i = 2 * simd_index + lane / kSlabLanes; i < args.blocks; i += 2 * kGroupSimds) {
-    device const uint* block = weights + (group.y * args.blocks + i) * block_words;
+  for (uint i = 2 * simd_index + lane / kSlabLanes; i < args.strips; i += 2 * kGroupSimds) {
+    device const uint* strip = weights + (group.y * args.strips + i) * strip_words;
     device const float4* columns = inputs + first_token * token_quads + i * kSlabQuads;
-    const float2 scales = block_scales(block, row);
+    const float2 scales = strip_scales(strip, row);
 #pragma unroll
     for (uint quad = 0; quad < kSlabQuads; ++quad) {
-      const float4 weight = quad_weights(tables, block, scales, row, quad);
+      const float4 weight = quad_weights(tables, strip, scales, row, quad);
       for (uint t = 0; t < kTokens; ++t) {
         const float4 input = columns[min(t, tokens - 1) * token_quads + quad];
         sums[t] = fma(weight, input, sums[t]);

@@ -43,7 +43,7 @@ kernel void turn_heads(constant NormArguments& args [[buffer(0)]],
                        uint3 groups [[threadgroups_per_grid]],
                        uint lane [[thread_index_in_simdgroup]]) {
   device float* head = heads + (group.y * groups.x + group.x) * kHeadSize;
-  Share v = {};
+  Slice v = {};
   for (uint i = 0; i < pair_count(); ++i) v.pairs[i] = load_pair(head, i, lane);
   if (args.size != 0) {
     const float gain = norm_gain(squared_length(v), args);

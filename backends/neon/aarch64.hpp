@@ -11,6 +11,9 @@ namespace thimble::core::simd128 {
 
 using Floats = float32x4_t;
 
+THIMBLE_SIMD_INLINE Floats load_f16(const std::byte* from) {
+  return vcvt_f32_f16(load<float16x4_t>(from));
+}
 THIMBLE_SIMD_INLINE void load_f16(const std::byte* from, Floats* two) {
   const auto halves = load_vector<float16x8_t>(from);
   two[0] = vcvt_f32_f16(vget_low_f16(halves));

@@ -13,6 +13,7 @@ namespace thimble::core::simd128 {
 
 using ShiftUnit = UnsignedBytes;
 
+inline constexpr const char* kName = "neon";
 inline constexpr size_t kVectorRegisters = sizeof(void*) == 8 ? 32 : 16;
 inline constexpr bool kPrefersUnsignedLevels = false;
 
@@ -25,6 +26,11 @@ THIMBLE_SIMD_INLINE Bytes narrow(const Words (&x)[4]) {
                      vqmovn_s16(vcombine_s16(vqmovn_s32(x[2]), vqmovn_s32(x[3]))));
 }
 
+THIMBLE_SIMD_INLINE Bytes narrow_unsigned(const Words (&x)[4]) {
+  return as<Bytes>(vcombine_u8(vqmovun_s16(vcombine_s16(vqmovn_s32(x[0]), vqmovn_s32(x[1]))),
+                               vqmovun_s16(vcombine_s16(vqmovn_s32(x[2]), vqmovn_s32(x[3])))));
+}
+
 // Negates the values whose byte of `flags` has that bit set.
 THIMBLE_SIMD_INLINE Bytes negate_where(Bytes values, Bytes flags, unsigned bit) {
   const auto negative = as<Bytes>(vtstq_s8(flags, splat_byte(1U << bit)));
@@ -32,6 +38,11 @@ THIMBLE_SIMD_INLINE Bytes negate_where(Bytes values, Bytes flags, unsigned bit) 
 }
 
 THIMBLE_SIMD_INLINE Words sum_quads(Bytes x) { return vpaddlq_s16(vpaddlq_s8(x)); }
+
+THIMBLE_SIMD_INLINE Words sum_quad_squares(Bytes x) {
+  return add_neighbours(vpaddlq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(x))),
+                        vpaddlq_s16(vmull_s8(vget_high_s8(x), vget_high_s8(x))));
+}
 
 // The quarters take turns, so that an in-order core does not wait for each result.
 template <size_t kQuad, size_t kEnd, size_t kCount, typename Levels>

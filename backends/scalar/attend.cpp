@@ -1,4 +1,4 @@
-// Attention over one segment: scores, then softmax weights, then weighted sums of values.
+// Attention over one segment: scores, then softmax shares, then weighted sums of values.
 #include <limits>
 
 #include "backends/attend_job.hpp"
@@ -36,14 +36,14 @@ void score_f16(const AttendJob& job, size_t tile) {
 void score_codes(const AttendJob& job, const turboquant::Codebook& book, size_t tile) {
   const std::byte* keys = job.side(tile, Side::kKey);
   const size_t size = job.head_size();
-  const size_t depth = size / kSlabSteps;
+  const size_t depth = size / kSlabTerms;
   for (size_t half = 0; half < kTileTokens / kSlabLanes; ++half) {
     std::array<SlabSums, kMaxQueries> dots{};
     for (size_t slab = 0; slab < depth; ++slab) {
       SlabLevels levels;
       unpack_codes(keys, book, half * depth + slab, levels);
       for (size_t q = 0; q < job.queries.size(); ++q) {
-        add_products(levels, job.queries[q].codes + slab * kSlabSteps, dots[q]);
+        add_products(levels, job.queries[q].codes + slab * kSlabTerms, dots[q]);
       }
     }
     for (size_t q = 0; q < job.queries.size(); ++q) {
@@ -61,7 +61,7 @@ void score_codes(const AttendJob& job, const turboquant::Codebook& book, size_t 
   }
 }
 
-// Replaces the scores by their weights.
+// Replaces the scores by their shares.
 Partial softmax(std::span<float> scores, size_t hidden) {
   std::fill_n(scores.begin(), hidden, -std::numeric_limits<float>::infinity());
   Partial partial{scores[0], 0, scores[0]};
@@ -87,9 +87,9 @@ void sum_f16(const AttendJob& job, size_t tile, float* sums) {
     }
     for (size_t q = 0; q < job.queries.size(); ++q) {
       if (row >= job.rows(q, tile)) continue;
-      const float weight = job.scratch.scores[q][tile * kTileTokens + row];
+      const float share = job.scratch.scores[q][tile * kTileTokens + row];
       for (size_t channel = 0; channel < size; ++channel) {
-        sums[q * size + channel] += value[channel] * weight;
+        sums[q * size + channel] += value[channel] * share;
       }
     }
   }
@@ -97,25 +97,25 @@ void sum_f16(const AttendJob& job, size_t tile, float* sums) {
 
 void sum_codes(const AttendJob& job, const turboquant::Codebook& book, size_t tile, float* sums) {
   const std::byte* values = job.side(tile, Side::kValue);
-  std::array<std::array<int8_t, kTileTokens>, kMaxQueries> weights{};
-  std::array<float, kMaxQueries> steps{};
+  std::array<std::array<int8_t, kTileTokens>, kMaxQueries> shares{};
+  std::array<float, kMaxQueries> units{};
   for (size_t q = 0; q < job.queries.size(); ++q) {
     std::array<float, kTileTokens> scaled{};
     for (size_t row = 0; row < job.rows(q, tile); ++row) {
       scaled[row] = job.scratch.scores[q][tile * kTileTokens + row] *
                     from_bf16(load<uint16_t>(values + 2 * row));
     }
-    steps[q] = quantize_symmetric(scaled, kWeightLimit, weights[q]);
+    units[q] = quantize_symmetric(scaled, kShareLimit, shares[q]);
   }
   for (size_t slab = 0; slab < job.head_size() / kSlabLanes; ++slab) {
     SlabLevels levels;
     unpack_codes(values, book, slab, levels);
     for (size_t q = 0; q < job.queries.size(); ++q) {
       SlabSums dots{};
-      add_products(levels, weights[q].data(), dots);
+      add_products(levels, shares[q].data(), dots);
       float* out = sums + q * job.head_size() + slab * kSlabLanes;
       for (size_t lane = 0; lane < kSlabLanes; ++lane) {
-        out[lane] += static_cast<float>(dots[lane]) * steps[q];
+        out[lane] += static_cast<float>(dots[lane]) * units[q];
       }
     }
   }

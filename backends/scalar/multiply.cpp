@@ -1,5 +1,5 @@
-// Matrix products and the operations between them. A block of 32 columns is summed on its own
-// (exactly, if it is quantized), and blocks are added in order.
+// Matrix products and the operations between them. A strip of 32 columns is summed on its own
+// (exactly, if it is quantized), and strips are added in order.
 #include <numeric>
 
 #include "backends/scalar/scalar.hpp"
@@ -11,15 +11,15 @@ namespace {
 constexpr uint32_t kTokensAtOnce = 16;
 using PanelSums = std::array<std::array<float, kPanelRows>, kTokensAtOnce>;
 
-void add_f16_block(const std::byte* block, const float* values, size_t stride, uint32_t tokens,
+void add_f16_strip(const std::byte* strip, const float* values, size_t stride, uint32_t tokens,
                    PanelSums& sums) {
-  std::array<float, size_t{kPanelRows} * kBlockColumns> weights{};
-  for (size_t i = 0; i < weights.size(); ++i) weights[i] = from_f16(load<uint16_t>(block + 2 * i));
+  std::array<float, size_t{kPanelRows} * kStripSize> weights{};
+  for (size_t i = 0; i < weights.size(); ++i) weights[i] = from_f16(load<uint16_t>(strip + 2 * i));
   for (uint32_t token = 0; token < tokens; ++token) {
     std::array<float, kPanelRows> part{};
-    for (size_t step = 0; step < kBlockColumns; ++step) {
+    for (size_t term = 0; term < kStripSize; ++term) {
       for (size_t lane = 0; lane < kPanelRows; ++lane) {
-        part[lane] += weights[step * kPanelRows + lane] * values[token * stride + step];
+        part[lane] += weights[term * kPanelRows + lane] * values[token * stride + term];
       }
     }
     for (size_t lane = 0; lane < kPanelRows; ++lane) sums[token][lane] += part[lane];
@@ -27,38 +27,38 @@ void add_f16_block(const std::byte* block, const float* values, size_t stride, u
 }
 
 template <WeightType kType>
-void unpack_as(const std::byte* block, SlabLevels& levels) {
+void unpack_as(const std::byte* strip, SlabLevels& levels) {
   const auto to_level = [](unsigned code) { return weight_level(kType, code); };
-  unpack_slab(block + weight_header_bytes(kType), weight_bits(kType), to_level, levels);
+  unpack_slab(strip + weight_header_bytes(kType), weight_bits(kType), to_level, levels);
 }
 
-void unpack_levels(WeightType type, const std::byte* block, SlabLevels& levels) {
+void unpack_levels(WeightType type, const std::byte* strip, SlabLevels& levels) {
   // The commonest two get code of their own.
   if (type == WeightType::kQ4) {
-    unpack_as<WeightType::kQ4>(block, levels);
+    unpack_as<WeightType::kQ4>(strip, levels);
   } else if (type == WeightType::kQ8) {
-    unpack_as<WeightType::kQ8>(block, levels);
+    unpack_as<WeightType::kQ8>(strip, levels);
   } else {
     const auto to_level = [=](unsigned code) { return weight_level(type, code); };
-    unpack_slab(block + weight_header_bytes(type), weight_bits(type), to_level, levels);
+    unpack_slab(strip + weight_header_bytes(type), weight_bits(type), to_level, levels);
   }
 }
 
-void add_quantized_block(WeightType type, const std::byte* block, const ActivationBlock* inputs,
+void add_quantized_strip(WeightType type, const std::byte* strip, const ActivationStrip* inputs,
                          size_t stride, uint32_t tokens, PanelSums& sums) {
   SlabLevels levels;
-  unpack_levels(type, block, levels);
+  unpack_levels(type, strip, levels);
   std::array<float, size_t{2} * kPanelRows> scales{};  // and then the extras
   for (size_t i = 0; i < weight_header_bytes(type) / 2; ++i) {
-    scales[i] = from_f16(load<uint16_t>(block + 2 * i));
+    scales[i] = from_f16(load<uint16_t>(strip + 2 * i));
   }
   const bool has_extras = weight_header_bytes(type) > kWeightScaleBytes;
   for (uint32_t token = 0; token < tokens; ++token) {
-    const ActivationBlock& input = inputs[token * stride];
+    const ActivationStrip& input = inputs[token * stride];
     SlabSums dots{};
     SlabSums extra_dots{};  // what the extras are multiplied by
-    add_products<0, kSlabSteps / 2>(levels, input.codes.data(), dots);
-    add_products<kSlabSteps / 2>(levels, input.codes.data(),
+    add_products<0, kSlabTerms / 2>(levels, input.codes.data(), dots);
+    add_products<kSlabTerms / 2>(levels, input.codes.data(),
                                  has_two_scales(type) ? extra_dots : dots);
     if (has_minimum(type)) extra_dots.fill(input.sum);
     for (size_t lane = 0; lane < kPanelRows; ++lane) {
@@ -72,15 +72,14 @@ void add_quantized_block(WeightType type, const std::byte* block, const Activati
 
 }  // namespace
 
-void quantize(std::span<const float> values, ActivationBlock* blocks) {
-  for (size_t i = 0; i < values.size() / kBlockColumns; ++i) {
-    ActivationBlock& block = blocks[i];
-    block.scale =
-        quantize_symmetric(values.subspan(i * kBlockColumns, kBlockColumns), 127, block.codes);
-    const auto first = std::span(block.codes).first<kBlockColumns / 2>();
-    const auto second = std::span(block.codes).last<kBlockColumns / 2>();
-    block.first_sum = std::accumulate(first.begin(), first.end(), int32_t{0});
-    block.sum = std::accumulate(second.begin(), second.end(), block.first_sum);
+void quantize(std::span<const float> values, ActivationStrip* strips) {
+  for (size_t i = 0; i < values.size() / kStripSize; ++i) {
+    ActivationStrip& strip = strips[i];
+    strip.scale = quantize_symmetric(values.subspan(i * kStripSize, kStripSize), 127, strip.codes);
+    const auto first = std::span(strip.codes).first<kStripSize / 2>();
+    const auto second = std::span(strip.codes).last<kStripSize / 2>();
+    strip.first_sum = std::accumulate(first.begin(), first.end(), int32_t{0});
+    strip.sum = std::accumulate(second.begin(), second.end(), strip.first_sum);
   }
 }
 
@@ -90,15 +89,15 @@ void multiply(const Matrix& matrix, Range panels, const Activations& input, floa
     const uint32_t rows = std::min(kPanelRows, matrix.rows - first_row);
     for (size_t first = 0; first < input.tokens; first += kTokensAtOnce) {
       const uint32_t tokens = std::min(kTokensAtOnce, input.tokens - static_cast<uint32_t>(first));
-      const std::byte* block = matrix.data + panel * matrix.panel_bytes();
+      const std::byte* strip = matrix.data + panel * matrix.panel_bytes();
       PanelSums sums{};
-      for (size_t i = 0; i < matrix.blocks(); ++i, block += weight_block_bytes(matrix.type)) {
+      for (size_t i = 0; i < matrix.strips(); ++i, strip += weight_strip_bytes(matrix.type)) {
         if (matrix.type == WeightType::kF16) {
-          add_f16_block(block, input.values + first * matrix.columns + i * kBlockColumns,
+          add_f16_strip(strip, input.values + first * matrix.columns + i * kStripSize,
                         matrix.columns, tokens, sums);
         } else {
-          add_quantized_block(matrix.type, block, input.blocks + first * matrix.blocks() + i,
-                              matrix.blocks(), tokens, sums);
+          add_quantized_strip(matrix.type, strip, input.strips + first * matrix.strips() + i,
+                              matrix.strips(), tokens, sums);
         }
       }
       for (uint32_t token = 0; token < tokens; ++token) {

@@ -17,24 +17,24 @@ void convolve(const Convolution& convolution, std::span<float> channels) {
   }
 }
 
-void delta_rule(const DeltaStep& step, std::span<float> value) {
+void delta_rule(const DeltaToken& token, std::span<float> value) {
   constexpr size_t kWidth = 32;
   const size_t size = value.size();
   for (size_t first = 0; first < size; first += kWidth) {
     std::array<float, kWidth> change{};
-    for (size_t row = 0; row < step.key.size(); ++row) {
-      const float* state = step.state + row * size + first;
-      for (size_t i = 0; i < kWidth; ++i) change[i] += state[i] * step.key[row];
+    for (size_t row = 0; row < token.key.size(); ++row) {
+      const float* state = token.state + row * size + first;
+      for (size_t i = 0; i < kWidth; ++i) change[i] += state[i] * token.key[row];
     }
     for (size_t i = 0; i < kWidth; ++i) {
-      change[i] = flush_tiny((value[first + i] - change[i] * step.decay) * step.strength);
+      change[i] = flush_tiny((value[first + i] - change[i] * token.decay) * token.strength);
     }
     std::array<float, kWidth> out{};
-    for (size_t row = 0; row < step.key.size(); ++row) {
-      float* state = step.state + row * size + first;
+    for (size_t row = 0; row < token.key.size(); ++row) {
+      float* state = token.state + row * size + first;
       for (size_t i = 0; i < kWidth; ++i) {
-        state[i] = flush_tiny(state[i] * step.decay + change[i] * step.key[row]);
-        out[i] += state[i] * step.query[row];
+        state[i] = flush_tiny(state[i] * token.decay + change[i] * token.key[row]);
+        out[i] += state[i] * token.query[row];
       }
     }
     for (size_t i = 0; i < kWidth; ++i) value[first + i] = flush_tiny(out[i]);

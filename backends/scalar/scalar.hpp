@@ -5,22 +5,22 @@
 
 namespace thimble::core::scalar {
 
-void quantize(std::span<const float> values, ActivationBlock* blocks);
+void quantize(std::span<const float> values, ActivationStrip* strips);
 void multiply(const Matrix& matrix, Range panels, const Activations& input, float* out);
 void activate(Activation activation, std::span<float> gate, const float* up);
 void convolve(const Convolution& convolution, std::span<float> channels);
-void delta_rule(const DeltaStep& step, std::span<float> value);
+void delta_rule(const DeltaToken& token, std::span<float> value);
 void rotate(const turboquant::Rotation& rotation, bool inverse, std::span<float> vector);
 bool encode(const TileFormat& format, Side side, uint32_t row, std::span<const float> vector,
             std::byte* tile);
 void attend(const Segment& segment, std::span<const Query> queries, AttendScratch& scratch,
             Partial* partials, float* sums);
 
-inline constexpr Backend kBackend = {"scalar",   quantize, multiply, activate, convolve,
-                                     delta_rule, rotate,   encode,   attend};
+inline constexpr Backend kBackend = {
+    "scalar", {quantize, multiply, activate, convolve, delta_rule, rotate, encode, attend}};
 
-// The integers in a slab, as levels[step][lane], for kernels that use them many times.
-using SlabLevels = std::array<std::array<int16_t, kSlabLanes>, kSlabSteps>;
+// The integers in a slab, as levels[term][lane], for kernels that use them many times.
+using SlabLevels = std::array<std::array<int16_t, kSlabLanes>, kSlabTerms>;
 using SlabSums = std::array<int32_t, kSlabLanes>;
 
 template <typename ToLevel>
@@ -38,13 +38,13 @@ void unpack_slab(const std::byte* slab, unsigned bits, ToLevel to_level, SlabLev
   }
 }
 
-// sums[lane] += the exact dot product of that lane with 32 bytes, or of some of their steps.
-template <size_t kBegin = 0, size_t kEnd = kSlabSteps, typename Byte>
+// sums[lane] += the exact dot product of that lane with 32 bytes, or of some of their terms.
+template <size_t kBegin = 0, size_t kEnd = kSlabTerms, typename Byte>
 void add_products(const SlabLevels& levels, const Byte* factors, SlabSums& sums) {
-  for (size_t step = kBegin; step < kEnd; ++step) {
+  for (size_t term = kBegin; term < kEnd; ++term) {
     for (size_t lane = 0; lane < kSlabLanes; ++lane) {
       // It fits, and saying so lets a compiler use 16-bit vector multiplies.
-      sums[lane] += static_cast<int16_t>(levels[step][lane] * factors[step]);
+      sums[lane] += static_cast<int16_t>(levels[term][lane] * factors[term]);
     }
   }
 }

@@ -1,11 +1,11 @@
-// Matrix products. A quarter of a slab is four rows by 32 columns: a vector for each quad.
-#include "backends/simd128/vectors.hpp"
+// Matrix products with quantized weights. A quarter of a slab is four rows by 32 columns: a vector
+// for each quad.
+#include "backends/simd128/products.hpp"
 
 namespace thimble::core::simd128 {
 namespace {
 
 constexpr size_t kTokensAtOnce = 32;
-constexpr size_t kPrefetchBytes = 1024;
 
 // Gives each quad's levels plus kBias. With kRaw, evenly spaced levels are left as their codes,
 // which saves a subtraction for each quad and costs one for each token.
@@ -28,12 +28,12 @@ struct WeightDecoder {
 };
 
 template <WeightType kType>
-struct BlockHeader {
+struct StripHeader {
   static constexpr bool kHasExtras = weight_header_bytes(kType) > kWeightScaleBytes;
 
-  THIMBLE_SIMD_INLINE explicit BlockHeader(const std::byte* block) {
-    load_f16_line(block, scales);
-    if constexpr (kHasExtras) load_f16_line(block + kWeightScaleBytes, extras);
+  THIMBLE_SIMD_INLINE explicit StripHeader(const std::byte* strip) {
+    load_f16_line(strip, scales);
+    if constexpr (kHasExtras) load_f16_line(strip + kWeightScaleBytes, extras);
   }
 
   Floats scales[kQuarters];
@@ -42,20 +42,20 @@ struct BlockHeader {
 
 // The quads [kBegin, kEnd) times activations whose sum there is `sum`.
 template <bool kDot, typename Decoder, size_t kBegin, size_t kEnd, typename Levels>
-THIMBLE_SIMD_INLINE void multiply_quads(const Levels& levels, const ActivationBlock& input,
+THIMBLE_SIMD_INLINE void multiply_quads(const Levels& levels, const ActivationStrip& input,
                                         int32_t sum, Words (&dots)[Levels::kCount]) {
 #pragma GCC unroll 4
   for (Words& dot : dots) dot = splat_word(-Decoder::kBias * sum);
   dot_lanes<kDot, Decoder::kBounds, kBegin, kEnd>(dots, levels, input.codes.data());
 }
 
-// Adds one block's part to one token's sums, for the quarters from `first` on.
+// Adds one strip's part to one token's sums, for the quarters from `first` on.
 template <bool kDot, WeightType kType, typename Decoder, typename Levels>
-THIMBLE_SIMD_INLINE void add_block(const Levels& levels, const BlockHeader<kType>& header,
-                                   size_t first, const ActivationBlock& input, Floats* sums) {
+THIMBLE_SIMD_INLINE void add_strip(const Levels& levels, const StripHeader<kType>& header,
+                                   size_t first, const ActivationStrip& input, Floats* sums) {
   constexpr size_t kCut = has_two_scales(kType) ? kSlabQuads / 2 : kSlabQuads;
   const int32_t sum = input.sum;
-  const Floats step = splat(input.scale);
+  const Floats unit = splat(input.scale);
   Words dots[Levels::kCount];
   Words rest[Levels::kCount] = {};  // what the extras multiply
   multiply_quads<kDot, Decoder, 0, kCut>(levels, input,
@@ -66,11 +66,11 @@ THIMBLE_SIMD_INLINE void add_block(const Levels& levels, const BlockHeader<kType
 #pragma GCC unroll 4
   for (size_t i = 0; i < Levels::kCount; ++i) {
     const Floats scales = header.scales[first + i];
-    if constexpr (BlockHeader<kType>::kHasExtras) {
+    if constexpr (StripHeader<kType>::kHasExtras) {
       const Floats extra = to_floats(has_minimum(kType) ? splat_word(sum) : rest[i]);
-      sums[first + i] += (to_floats(dots[i]) * scales + extra * header.extras[first + i]) * step;
+      sums[first + i] += (to_floats(dots[i]) * scales + extra * header.extras[first + i]) * unit;
     } else {
-      sums[first + i] += to_floats(dots[i]) * (scales * step);
+      sums[first + i] += to_floats(dots[i]) * (scales * unit);
     }
   }
 }
@@ -78,9 +78,8 @@ THIMBLE_SIMD_INLINE void add_block(const Levels& levels, const BlockHeader<kType
 // One panel times some tokens.
 struct PanelJob {
   const std::byte* panel;
-  size_t blocks;
-  const float* values;            // the first token's
-  const ActivationBlock* inputs;  // likewise
+  size_t strips;
+  const ActivationStrip* inputs;  // the first token's
   size_t tokens;
 };
 using PanelSums = Floats[kTokensAtOnce][kQuarters];
@@ -90,16 +89,16 @@ THIMBLE_SIMD void multiply_token(const PanelJob& job, PanelSums& sums) {
   using Decoder = WeightDecoder<kType, true>;
   using Levels = StreamedLevels<Decoder>;
   Floats totals[kQuarters] = {};
-  const std::byte* block = job.panel;
-  for (const ActivationBlock& input : std::span(job.inputs, job.blocks)) {
-    prefetch<weight_block_bytes(kType)>(block, kPrefetchBytes);
-    const BlockHeader<kType> header(block);
+  const std::byte* strip = job.panel;
+  for (const ActivationStrip& input : std::span(job.inputs, job.strips)) {
+    prefetch(strip, kStreamAhead, weight_strip_bytes(kType));
+    const StripHeader<kType> header(strip);
 #pragma GCC unroll 2
     for (size_t first = 0; first < kQuarters; first += Levels::kCount) {
-      const Levels levels{block + weight_header_bytes(kType) + first * sizeof(Bytes)};
-      add_block<kDot, kType, Decoder>(levels, header, first, input, totals);
+      const Levels levels{strip + weight_header_bytes(kType) + first * sizeof(Bytes)};
+      add_strip<kDot, kType, Decoder>(levels, header, first, input, totals);
     }
-    block += weight_block_bytes(kType);
+    strip += weight_strip_bytes(kType);
   }
 #pragma GCC unroll 4
   for (size_t i = 0; i < kQuarters; ++i) sums[0][i] = totals[i];
@@ -109,64 +108,40 @@ template <bool kDot, WeightType kType>
 THIMBLE_SIMD void multiply_batch(const PanelJob& job, PanelSums& sums) {
   using Decoder = WeightDecoder<kType, kPrefersUnsignedLevels>;
   using Levels = HeldLevels<Decoder>;
-  const auto [panel, blocks, values, inputs, tokens] = job;
-  for (size_t index = 0; index < blocks; ++index) {
-    const std::byte* block = panel + index * weight_block_bytes(kType);
-    prefetch<weight_block_bytes(kType)>(block, kPrefetchBytes);
-    const BlockHeader<kType> header(block);
+  const auto [panel, strips, inputs, tokens] = job;
+  for (size_t index = 0; index < strips; ++index) {
+    const std::byte* strip = panel + index * weight_strip_bytes(kType);
+    prefetch(strip, kStreamAhead, weight_strip_bytes(kType));
+    const StripHeader<kType> header(strip);
 #pragma GCC unroll 1
     for (size_t first = 0; first < kQuarters; first += Levels::kCount) {
-      const Levels levels(block + weight_header_bytes(kType) + first * sizeof(Bytes));
+      const Levels levels(strip + weight_header_bytes(kType) + first * sizeof(Bytes));
       for (size_t token = 0; token < tokens; ++token) {
-        add_block<kDot, kType, Decoder>(levels, header, first, inputs[token * blocks + index],
+        add_strip<kDot, kType, Decoder>(levels, header, first, inputs[token * strips + index],
                                         sums[token]);
       }
     }
   }
 }
 
-THIMBLE_SIMD void multiply_f16(const PanelJob& job, PanelSums& sums) {
-  for (size_t index = 0; index < job.blocks; ++index) {
-    const F16Slab weights(job.panel + index * weight_block_bytes(WeightType::kF16),
-                          size_t{2} * kPanelRows);
-    for (size_t token = 0; token < job.tokens; ++token) {
-      std::array<float, kPanelRows> part{};
-      weights.add_products(job.values + (token * job.blocks + index) * kBlockColumns, kBlockColumns,
-                           part.data());
-#pragma GCC unroll 4
-      for (size_t i = 0; i < kQuarters; ++i) sums[token][i] += load4(&part[i * kWidth]);
-    }
-  }
-}
-
-using PanelKernel = void (*)(const PanelJob&, PanelSums&);
-
-template <bool kDot, size_t kIndex = 0>
-PanelKernel kernel_for(WeightType type, bool single) {
-  if constexpr (kIndex == kWeightTypes.size()) {
-    return multiply_f16;
-  } else {
-    constexpr WeightType kType = kWeightTypes[kIndex];
-    if constexpr (kType != WeightType::kF16) {
-      if (type == kType) return single ? multiply_token<kDot, kType> : multiply_batch<kDot, kType>;
-    }
-    return kernel_for<kDot, kIndex + 1>(type, single);
-  }
-}
-
 }  // namespace
 
 template <bool kDot>
-THIMBLE_SIMD void multiply(const Matrix& matrix, Range panels, const Activations& input,
-                           float* out) {
-  const PanelKernel kernel = kernel_for<kDot>(matrix.type, input.tokens == 1);
-  const bool dense = matrix.type == WeightType::kF16;
+void Products<kDot>::multiply(const Matrix& matrix, Range panels, const Activations& input,
+                              float* out) {
+  void (*kernel)(const PanelJob&, PanelSums&) = nullptr;
+  visit_weight_type(matrix.type, [&](auto type) {
+    constexpr WeightType kType = decltype(type)::value;
+    if constexpr (kType != WeightType::kF16) {
+      kernel = input.tokens == 1 ? multiply_token<kDot, kType> : multiply_batch<kDot, kType>;
+    }
+  });
+  if (kernel == nullptr) return;
   for (size_t panel = panels.begin; panel < panels.end; ++panel) {
     const size_t rows = std::min<size_t>(kPanelRows, matrix.rows - panel * kPanelRows);
     for (size_t first = 0; first < input.tokens; first += kTokensAtOnce) {
-      const PanelJob job{matrix.data + panel * matrix.panel_bytes(), matrix.blocks(),
-                         dense ? input.values + first * matrix.columns : nullptr,
-                         dense ? nullptr : input.blocks + first * matrix.blocks(),
+      const PanelJob job{matrix.data + panel * matrix.panel_bytes(), matrix.strips(),
+                         input.strips + first * matrix.strips(),
                          std::min<size_t>(kTokensAtOnce, input.tokens - first)};
       PanelSums sums;
       std::memset(&sums, 0, job.tokens * sizeof sums[0]);
@@ -179,9 +154,9 @@ THIMBLE_SIMD void multiply(const Matrix& matrix, Range panels, const Activations
   }
 }
 
-template void multiply<false>(const Matrix&, Range, const Activations&, float*);
+template void Products<false>::multiply(const Matrix&, Range, const Activations&, float*);
 #if defined(THIMBLE_SIMD_HAS_DOT)
-template void multiply<true>(const Matrix&, Range, const Activations&, float*);
+template void Products<true>::multiply(const Matrix&, Range, const Activations&, float*);
 #endif
 
 }  // namespace thimble::core::simd128

@@ -1,47 +1,33 @@
-// What an instruction set's operations.hpp starts from. It has to define:
+// What backends/neon and backends/ssse3 start from. Each has an operations.hpp that defines:
 //
+//   kName                         of the backend
 //   Floats, to_floats, truncate   four floats with + - * / < >, and their conversions
-//   load_f16                      eight halves, if THIMBLE_SIMD_CONVERTS_F16 is defined
+//   load_f16                      four halves or eight, if THIMBLE_SIMD_CONVERTS_F16 is defined
 //   kVectorRegisters              how many there are
 //   ShiftUnit                     the narrowest unsigned elements that can be shifted
-//   look_up, narrow, negate_where, sum_quads
+//   look_up, narrow, narrow_unsigned, negate_where, sum_quads, sum_quad_squares
 //   dot_lanes, kPrefersUnsignedLevels
 #pragma once
 
 #include "backends/simd128/simd128.hpp"
 
 #define THIMBLE_SIMD_INLINE THIMBLE_SIMD inline __attribute__((always_inline))
+#define THIMBLE_VECTOR_SET simd128
+#define THIMBLE_VECTOR THIMBLE_SIMD
+#define THIMBLE_VECTOR_INLINE THIMBLE_SIMD_INLINE
+
+namespace thimble::core::simd128 {
+inline constexpr size_t kVectorBytes = 16;
+}
+
+#include "backends/vector/types.hpp"
 
 namespace thimble::core::simd128 {
 
-// Operators on these are the compiler's element-wise ones. A comparison gives 0 or -1.
-using Bytes = int8_t __attribute__((vector_size(16)));
-using UnsignedBytes = uint8_t __attribute__((vector_size(16)));
 using UnsignedShorts = uint16_t __attribute__((vector_size(16)));
-// Not int32_t, which on bare metal is a long and so makes another type than NEON's.
-using Words = int __attribute__((vector_size(16)));
-using UnsignedWords = unsigned __attribute__((vector_size(16)));
 
-inline constexpr size_t kWidth = 4;  // floats in a vector, and so lanes of a slab
+// A vector holds a quarter of a slab's lanes.
 inline constexpr size_t kQuarters = kSlabLanes / kWidth;
-
-template <typename To, typename From>
-THIMBLE_SIMD_INLINE To as(From from) {
-  return __builtin_bit_cast(To, from);
-}
-
-template <typename Vector>
-THIMBLE_SIMD_INLINE Vector load_vector(const void* from) {
-  Bytes bytes;
-  __builtin_memcpy(&bytes, from, sizeof bytes);
-  return as<Vector>(bytes);
-}
-
-template <typename Vector>
-THIMBLE_SIMD_INLINE void store_vector(void* to, Vector vector) {
-  const auto bytes = as<Bytes>(vector);
-  __builtin_memcpy(to, &bytes, sizeof bytes);
-}
 
 THIMBLE_SIMD_INLINE Words splat_word(int32_t x) { return Words{x, x, x, x}; }
 THIMBLE_SIMD_INLINE Bytes splat_byte(unsigned x) {

@@ -1,5 +1,7 @@
-// Four-lane forms of the operations in codecs/numeric.hpp, and the reading of slabs.
+// The vector layer on 128 bits. backends/vector/kernels.hpp lists its operations.
 #pragma once
+
+#include "codecs/half.hpp"
 
 #if defined(__x86_64__)
 #include "backends/ssse3/operations.hpp"
@@ -9,19 +11,26 @@
 
 namespace thimble::core::simd128 {
 
+// ---- Lane by lane ----
+
 THIMBLE_SIMD_INLINE Floats splat(float x) {
   return as<Floats>(splat_word(std::bit_cast<int32_t>(x)));
 }
-THIMBLE_SIMD_INLINE Floats load4(const float* from) { return load_vector<Floats>(from); }
-
+THIMBLE_SIMD_INLINE Words less(Floats a, Floats b) { return a < b; }
 THIMBLE_SIMD_INLINE Floats keep_where(Words mask, Floats x) {
   return as<Floats>(as<Words>(x) & mask);
 }
+THIMBLE_SIMD_INLINE Floats clear_where(Words mask, Floats x) { return keep_where(~mask, x); }
 THIMBLE_SIMD_INLINE Floats select(Words mask, Floats if_set, Floats if_clear) {
   return as<Floats>((as<Words>(if_set) & mask) | (as<Words>(if_clear) & ~mask));
 }
-THIMBLE_SIMD_INLINE Floats abs(Floats x) { return keep_where(splat_word(0x7FFFFFFF), x); }
-THIMBLE_SIMD_INLINE Floats flush(Floats x) { return keep_where(~(abs(x) < splat(kTiny)), x); }
+THIMBLE_SIMD_INLINE Floats larger(Floats a, Floats b) { return select(a > b, a, b); }
+THIMBLE_SIMD_INLINE Floats smaller(Floats a, Floats b) { return select(a < b, a, b); }
+
+// ---- Loads, stores and hints ----
+
+THIMBLE_SIMD_INLINE Floats load_floats(const float* from) { return load_vector<Floats>(from); }
+THIMBLE_SIMD_INLINE void store_floats(float* to, Floats x) { store_vector(to, x); }
 
 THIMBLE_SIMD_INLINE std::array<float, kWidth> lanes_of(Floats x) {
   std::array<float, kWidth> lanes;
@@ -29,103 +38,47 @@ THIMBLE_SIMD_INLINE std::array<float, kWidth> lanes_of(Floats x) {
   return lanes;
 }
 
-THIMBLE_SIMD_INLINE int32_t sum_words(Words x) { return (x[0] + x[1]) + (x[2] + x[3]); }
-
-// The kLanes partial sums of a float reduction.
-struct LaneSums {
-  Floats low;
-  Floats high;
-
-  // As sum_lanes.
-  [[nodiscard]] THIMBLE_SIMD_INLINE float total() const {
-    const std::array<float, kWidth> s = lanes_of(low + high);
-    return (s[0] + s[2]) + (s[1] + s[3]);
-  }
-};
-
-// As dot.
-THIMBLE_SIMD_INLINE float dot_floats(const float* a, const float* b, size_t count) {
-  LaneSums sums{};
-  for (size_t i = 0; i < count; i += kLanes) {
-    sums.low += load4(a + i) * load4(b + i);
-    sums.high += load4(a + i + kWidth) * load4(b + i + kWidth);
-  }
-  return sums.total();
+THIMBLE_SIMD_INLINE Words load_signed_bytes(const void* from) {
+  const Bytes each_four_times = {0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3};
+  const Words four = splat_word(load<int32_t>(static_cast<const std::byte*>(from)));
+  return as<Words>(look_up(as<Bytes>(four), each_four_times)) >> 24;
 }
 
-// As max_abs.
-THIMBLE_SIMD_INLINE float largest_magnitude(const float* values, size_t count) {
-  Words largest{};
-#pragma GCC unroll 8
-  for (size_t i = 0; i < count; i += kWidth) {
-    const auto bits = as<Words>(abs(load4(values + i)));
-    largest = bits > largest ? bits : largest;
-  }
-  return std::bit_cast<float>(std::max<int32_t>({largest[0], largest[1], largest[2], largest[3]}));
+// The first or the last four of eight shorts, as the tops of words.
+THIMBLE_SIMD_INLINE Words first_as_tops(UnsignedShorts x) {
+  return as<Words>(__builtin_shufflevector(UnsignedShorts{}, x, 0, 8, 1, 9, 2, 10, 3, 11));
+}
+THIMBLE_SIMD_INLINE Words last_as_tops(UnsignedShorts x) {
+  return as<Words>(__builtin_shufflevector(UnsignedShorts{}, x, 4, 12, 5, 13, 6, 14, 7, 15));
 }
 
-// As exp2, for x <= kExp2Limit.
-THIMBLE_SIMD_INLINE Floats exp2(Floats x) {
-  const Floats rounded = x + splat(kRoundingBias);
-  const Floats fraction = x - (rounded - splat(kRoundingBias));
-  Floats power = splat(kExp2Series[0]);
-#pragma GCC unroll 8
-  for (size_t i = 1; i < kExp2Series.size(); ++i) power = power * fraction + splat(kExp2Series[i]);
-  return keep_where(x > splat(-kExp2Limit),
-                    as<Floats>(as<UnsignedWords>(power) + (as<UnsignedWords>(rounded) << 23U)));
+THIMBLE_SIMD_INLINE Floats load_bf16(const std::byte* from) {
+  using Longs = uint64_t __attribute__((vector_size(16)));
+  return as<Floats>(first_as_tops(as<UnsignedShorts>(Longs{load<uint64_t>(from), 0})));
 }
 
-// Sixteen values times `gain`, rounded as by round_to_int: 32-bit NEON can only truncate.
-THIMBLE_SIMD_INLINE Bytes round_to_bytes(const float* values, float gain) {
-  Words rounded[4];
-#pragma GCC unroll 4
-  for (size_t i = 0; i < 4; ++i) {
-    rounded[i] = as<Words>(load4(values + i * kWidth) * splat(gain) + splat(kRoundingBias)) -
-                 as<Words>(splat(kRoundingBias));
-  }
-  return narrow(rounded);
+#if defined(THIMBLE_SIMD_CONVERTS_F16)
+inline constexpr bool kConvertsF16 = true;
+#else
+inline constexpr bool kConvertsF16 = false;
+
+// As from_f16, for halves in the tops of words, and with no subnormal float on the way. `twice` is
+// double a normal half, and a subnormal one plus 2^-14.
+THIMBLE_SIMD_INLINE Floats convert_f16(Words tops) {
+  const Words magnitude = (tops & 0x7FFFFFFF) >> 3;
+  const auto twice = as<Floats>(magnitude + (113 << 23));
+  const Floats value = select(magnitude < (1 << 23), twice - splat(0x1p-14F), twice * splat(0.5F));
+  const Words not_finite = (magnitude >= (31 << 23)) & 0x7F800000;
+  return as<Floats>(as<Words>(value) | not_finite | (tops & INT32_MIN));
 }
 
-// As quantize_symmetric, for 32 values.
-THIMBLE_SIMD_INLINE float quantize32(const float* values, float limit, void* codes) {
-  const float largest = flush_tiny(largest_magnitude(values, 32));
-  Bytes halves[2] = {};
-  if (largest > 0 && is_finite(largest)) {
-    halves[0] = round_to_bytes(values, limit / largest);
-    halves[1] = round_to_bytes(values + 16, limit / largest);
-  }
-  store_vector(codes, halves[0]);
-  store_vector(static_cast<int8_t*>(codes) + 16, halves[1]);
-  return largest / limit;
+THIMBLE_SIMD_INLINE Floats load_f16(const std::byte* from) {
+  return convert_f16(as<Words>(load_bf16(from)));
 }
-
-// Bytes 4 * part to 4 * part + 3, each in the top of a word whose other bytes repeat it.
-THIMBLE_SIMD_INLINE Words spread(Bytes bytes, size_t part) {
-  const Bytes index = {0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3};
-  return as<Words>(look_up(bytes, index + splat_byte(static_cast<unsigned>(4 * part))));
-}
-
-// Eight shorts become the tops of eight words.
-THIMBLE_SIMD_INLINE void load_bf16(const std::byte* from, Floats* two) {
-  const auto tops = load_vector<UnsignedShorts>(from);
-  two[0] = as<Floats>(__builtin_shufflevector(UnsignedShorts{}, tops, 0, 8, 1, 9, 2, 10, 3, 11));
-  two[1] = as<Floats>(__builtin_shufflevector(UnsignedShorts{}, tops, 4, 12, 5, 13, 6, 14, 7, 15));
-}
-
-#if !defined(THIMBLE_SIMD_CONVERTS_F16)
-// As from_f16, with no subnormal float on the way. `twice` is double a normal half, and a subnormal
-// one plus 2^-14.
 THIMBLE_SIMD_INLINE void load_f16(const std::byte* from, Floats* two) {
-  load_bf16(from, two);
-#pragma GCC unroll 2
-  for (size_t i = 0; i < 2; ++i) {
-    const Words magnitude = as<Words>(abs(two[i])) >> 3;
-    const auto twice = as<Floats>(magnitude + (113 << 23));
-    const Floats value =
-        select(magnitude < (1 << 23), twice - splat(0x1p-14F), twice * splat(0.5F));
-    const Words not_finite = (magnitude >= (31 << 23)) & 0x7F800000;
-    two[i] = as<Floats>(as<Words>(value) | not_finite | (as<Words>(two[i]) & INT32_MIN));
-  }
+  const auto halves = load_vector<UnsignedShorts>(from);
+  two[0] = convert_f16(first_as_tops(halves));
+  two[1] = convert_f16(last_as_tops(halves));
 }
 #endif
 
@@ -135,79 +88,107 @@ THIMBLE_SIMD_INLINE void load_f16_line(const std::byte* from, Floats (&four)[kQu
   load_f16(from + 16, four + 2);
 }
 
-// 32 steps of 16 halves, converted once for any number of tokens or queries.
-class F16Slab {
- public:
-  THIMBLE_SIMD_INLINE F16Slab(const std::byte* halves, size_t step_bytes) {
-    for (size_t step = 0; step < kSlabSteps; ++step) {
-      load_f16_line(halves + step * step_bytes, steps_[step]);
-    }
-  }
-
-  // Adds the products of the first `steps` steps, in order, to 16 sums.
-  THIMBLE_SIMD_INLINE void add_products(const float* factors, size_t steps, float* sums) const {
-    Floats running[kQuarters];
-#pragma GCC unroll 4
-    for (size_t i = 0; i < kQuarters; ++i) running[i] = load4(sums + i * kWidth);
-    for (size_t step = 0; step < steps; ++step) {
-#pragma GCC unroll 4
-      for (size_t i = 0; i < kQuarters; ++i) running[i] += steps_[step][i] * splat(factors[step]);
-    }
-#pragma GCC unroll 4
-    for (size_t i = 0; i < kQuarters; ++i) store_vector(sums + i * kWidth, running[i]);
-  }
-
- private:
-  Floats steps_[kSlabSteps][kQuarters];
-};
-
-// One plane's bits of a quad of four lanes, moved to start at bit `to` of each byte.
-THIMBLE_SIMD_INLINE Bytes read_field(const std::byte* quarter, PlaneField field, unsigned to = 0) {
-  const auto line = load_vector<ShiftUnit>(quarter + field.offset);
-  const ShiftUnit moved =
-      field.shift >= to ? line >> (field.shift - to) : line << (to - field.shift);
-  return as<Bytes>(moved) & splat_byte(field.mask << to);
+THIMBLE_SIMD_INLINE void store_f16(uint16_t* to, Floats x) {
+  for (const float lane : lanes_of(x)) *to++ = to_f16(lane);
 }
 
-// Levels for a single token, decoded as dot_lanes asks for them.
-template <typename Decoder>
-struct StreamedLevels {
-  static constexpr size_t kCount = kVectorRegisters / kSlabQuads;
-
-  THIMBLE_SIMD_INLINE Bytes operator()(size_t quarter, size_t quad) const {
-    return Decoder::decode(first + quarter * sizeof(Bytes), quad);
-  }
-
-  const std::byte* first;
-};
-
-// Levels for many tokens or queries: as many quarters as fill half the registers.
-template <typename Decoder>
-struct HeldLevels {
-  static constexpr size_t kCount = kVectorRegisters / 2 / kSlabQuads;
-
-  THIMBLE_SIMD_INLINE explicit HeldLevels(const std::byte* first) {
-#pragma GCC unroll 16
-    for (size_t i = 0; i < kCount * kSlabQuads; ++i) {
-      held[i] = Decoder::decode(first + i % kCount * sizeof(Bytes), i / kCount);
-    }
-  }
-  THIMBLE_SIMD_INLINE Bytes operator()(size_t quarter, size_t quad) const {
-    return held[quad * kCount + quarter];
-  }
-
-  Bytes held[kCount * kSlabQuads];
-};
+// How far ahead to prefetch a plain stream of weights.
+inline constexpr size_t kStreamAhead = 1024;
 
 // In-order cores stall on a miss. The address need not be valid, so it is formed as an integer.
-template <size_t kBytes>
-THIMBLE_SIMD_INLINE void prefetch(const std::byte* base, size_t ahead) {
-  constexpr size_t kLines = ceil_div(kBytes, kLineBytes);
+THIMBLE_SIMD_INLINE void prefetch(const std::byte* base, size_t ahead, size_t bytes) {
   const uintptr_t first = std::bit_cast<uintptr_t>(base) + ahead;
 #pragma GCC unroll 16
-  for (size_t line = 0; line < kLines; ++line) {
-    __builtin_prefetch(std::bit_cast<const void*>(first + line * kLineBytes));
+  for (size_t offset = 0; offset < bytes; offset += kLineBytes) {
+    __builtin_prefetch(std::bit_cast<const void*>(first + offset));
   }
+}
+
+THIMBLE_SIMD_INLINE void keep_order(Floats& /*x*/) {}
+
+// ---- Across lanes ----
+
+THIMBLE_SIMD_INLINE float largest_lane(Floats x) { return std::ranges::max(lanes_of(x)); }
+THIMBLE_SIMD_INLINE int32_t sum_words(Words x) { return (x[0] + x[1]) + (x[2] + x[3]); }
+
+// The larger of each two neighbours: first those of `a`, and then those of `b`.
+THIMBLE_SIMD_INLINE Words larger_neighbours(Words a, Words b) {
+  const Words even = __builtin_shufflevector(a, b, 0, 2, 4, 6);
+  const Words odd = __builtin_shufflevector(a, b, 1, 3, 5, 7);
+  return even > odd ? even : odd;
+}
+
+THIMBLE_SIMD_INLINE void largest_of_each(const Words (&x)[kLanes], float* out) {
+#pragma GCC unroll 2
+  for (size_t i = 0; i < kLanes; i += kWidth) {
+    store_vector(out + i, larger_neighbours(larger_neighbours(x[i], x[i + 1]),
+                                            larger_neighbours(x[i + 2], x[i + 3])));
+  }
+}
+
+struct LaneSums {
+  Floats low;
+  Floats high;
+
+  template <size_t kCount>
+  THIMBLE_SIMD_INLINE void add(const Floats (&x)[kCount]) {
+    static_assert(kCount % 2 == 0);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kCount; i += 2) {
+      low += x[i];
+      high += x[i + 1];
+    }
+  }
+  THIMBLE_SIMD_INLINE void add_products(const float* a, const float* b) {
+    low += load_floats(a) * load_floats(b);
+    high += load_floats(a + kWidth) * load_floats(b + kWidth);
+  }
+  // As sum_lanes.
+  [[nodiscard]] THIMBLE_SIMD_INLINE float total() const {
+    const std::array<float, kWidth> s = lanes_of(low + high);
+    return (s[0] + s[2]) + (s[1] + s[3]);
+  }
+};
+
+THIMBLE_SIMD_INLINE void total_each(const LaneSums (&sums)[kLanes], float* out) {
+#pragma GCC unroll 8
+  for (size_t i = 0; i < kLanes; ++i) out[i] = sums[i].total();
+}
+
+// Adding a negated value is the same as subtracting it.
+THIMBLE_SIMD_INLINE Floats hadamard_lanes(Floats x) {
+  auto bits = as<Words>(x);
+  x = as<Floats>(__builtin_shufflevector(bits, bits, 1, 0, 3, 2)) +
+      as<Floats>(bits ^ Words{0, INT32_MIN, 0, INT32_MIN});
+  bits = as<Words>(x);
+  return as<Floats>(__builtin_shufflevector(bits, bits, 2, 3, 0, 1)) +
+         as<Floats>(bits ^ Words{0, 0, INT32_MIN, INT32_MIN});
+}
+
+// ---- Bytes ----
+
+THIMBLE_SIMD_INLINE Bytes repeat16(const void* from) { return load_vector<Bytes>(from); }
+THIMBLE_SIMD_INLINE Bytes shuffle(Bytes table, Bytes index) { return look_up(table, index); }
+THIMBLE_SIMD_INLINE Bytes in_order(Bytes x) { return x; }
+
+// It rounds as round_to_int does, since 32-bit NEON can only truncate.
+THIMBLE_SIMD_INLINE void round_to_bytes(const float* strip, float gain, void* out) {
+#pragma GCC unroll 2
+  for (size_t first = 0; first < kStripSize; first += kVectorBytes) {
+    Words rounded[4];
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; ++i) {
+      const Floats biased =
+          load_floats(strip + first + i * kWidth) * splat(gain) + splat(kRoundingBias);
+      rounded[i] = as<Words>(as<UnsignedWords>(biased) - std::bit_cast<unsigned>(kRoundingBias));
+    }
+    store_vector(static_cast<int8_t*>(out) + first, narrow(rounded));
+  }
+}
+
+THIMBLE_SIMD_INLINE std::array<int32_t, 2> sum_halves(const int8_t* codes) {
+  return {sum_words(sum_quads(load_vector<Bytes>(codes))),
+          sum_words(sum_quads(load_vector<Bytes>(codes + kVectorBytes)))};
 }
 
 }  // namespace thimble::core::simd128

@@ -10,6 +10,7 @@ namespace thimble::core::simd128 {
 using Floats = __m128;
 using ShiftUnit = UnsignedShorts;
 
+inline constexpr const char* kName = "ssse3";
 inline constexpr size_t kVectorRegisters = 16;
 // pmaddubsw wants one operand unsigned.
 inline constexpr bool kPrefersUnsignedLevels = true;
@@ -38,6 +39,11 @@ THIMBLE_SIMD_INLINE Bytes narrow(const Words (&x)[4]) {
                                    _mm_packs_epi32(raw(x[2]), raw(x[3]))));
 }
 
+THIMBLE_SIMD_INLINE Bytes narrow_unsigned(const Words (&x)[4]) {
+  return as<Bytes>(_mm_packus_epi16(_mm_packs_epi32(raw(x[0]), raw(x[1])),
+                                    _mm_packs_epi32(raw(x[2]), raw(x[3]))));
+}
+
 // Negates the values whose byte of `flags` has that bit set.
 THIMBLE_SIMD_INLINE Bytes negate_where(Bytes values, Bytes flags, unsigned bit) {
   const Bytes signs = as<Bytes>(as<UnsignedShorts>(flags) << (7 - bit)) | 1;
@@ -50,6 +56,10 @@ THIMBLE_SIMD_INLINE Words sum_pairs(__m128i shorts) {
 
 THIMBLE_SIMD_INLINE Words sum_quads(Bytes x) {
   return sum_pairs(_mm_maddubs_epi16(_mm_set1_epi8(1), raw(x)));
+}
+
+THIMBLE_SIMD_INLINE Words sum_quad_squares(Bytes x) {
+  return sum_pairs(_mm_maddubs_epi16(raw(x), raw(x)));
 }
 
 template <Bounds kBounds>

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/base/utf8.hpp"
 #include "runtime/constraint/table.hpp"
-#include "runtime/text/utf8.hpp"
 
 namespace thimble::core {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "runtime/status.hpp"
+#include "runtime/base/status.hpp"
 
 namespace thimble::core {
 

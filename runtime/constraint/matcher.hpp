@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "runtime/constraint/table.hpp"
-#include "runtime/text/vocabulary.hpp"
+#include "runtime/model/vocabulary.hpp"
 
 namespace thimble::core {
 

@@ -13,7 +13,7 @@
 #include <cstdint>
 #include <span>
 
-#include "runtime/status.hpp"
+#include "runtime/base/status.hpp"
 
 namespace thimble::core {
 

@@ -5,7 +5,7 @@
 namespace thimble::core {
 
 uint64_t CacheIdentity::fingerprint() const {
-  const std::array<uint32_t, 3> numbers = {arithmetic, format.kv_heads(), format.head_size()};
+  const std::array<uint32_t, 3> numbers = {arithmetic, kv_heads, head_size};
   return checksum(std::as_bytes(format.widths()), checksum_of(numbers, model ^ state_format));
 }
 

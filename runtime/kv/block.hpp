@@ -13,6 +13,8 @@
 namespace thimble::core {
 
 inline constexpr uint32_t kBlockTokens = kTileTokens;
+// About how much one step validates or writes.
+inline constexpr size_t kStepBytes = size_t{1} << 20U;
 
 // The parent of the first block is the fingerprint. A checksum therefore stands for the model, the
 // format, and every token and byte up to the end of its block.
@@ -23,9 +25,20 @@ struct BlockRecord {
   uint32_t count;     // rows from here on are zero, in the tiles as in `tokens`
   std::array<Token, kBlockTokens> tokens;
 
+  // The position after its last token.
+  [[nodiscard]] uint32_t end() const { return index * kBlockTokens + count; }
+
   bool operator==(const BlockRecord&) const = default;
 };
 static_assert(sizeof(BlockRecord) == 152);
+
+// Where a block stands in a chain, and whose request looks for it or wrote it. An arena block that
+// is not pinned is found only by its owner.
+struct Place {
+  uint64_t parent;
+  uint32_t index;
+  uint64_t owner;
+};
 
 // A block or a checkpoint, in the arena or in the attached file.
 class BlockRef {
@@ -49,6 +62,8 @@ class BlockRef {
 struct CacheIdentity {
   uint64_t model = 0;
   uint32_t arithmetic = 0;
+  uint32_t kv_heads = 0;  // this and the next are of the first layer with full attention
+  uint32_t head_size = 0;
   KvFormat format;
   uint64_t state_bytes = 0;
   uint64_t state_format = 0;  // a hash of the window layers' widths

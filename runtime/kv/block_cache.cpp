@@ -1,73 +1,84 @@
 #include "runtime/kv/block_cache.hpp"
 
 #include <algorithm>
-#include <cstring>
-#include <utility>
-
-#include "runtime/file_changes.hpp"
 
 namespace thimble::core {
-namespace {
 
-Status refusal_status(thimble_refusal refusal) {
-  switch (refusal) {
-    case THIMBLE_REFUSAL_OTHER_MODEL:
-      return {THIMBLE_MISMATCH, "the prefix file was made with another model"};
-    case THIMBLE_REFUSAL_OTHER_KV_FORMAT:
-      return {THIMBLE_MISMATCH, "the prefix file was made with other KV widths"};
-    case THIMBLE_REFUSAL_OTHER_ARITHMETIC:
-      return {THIMBLE_MISMATCH,
-              "the prefix file was made with another arithmetic: on another kind of backend (CPU, "
-              "metal or xdna), or by another version"};
-    default: return {};
-  }
-}
-
-}  // namespace
-
-BlockCache::BlockCache(const CacheIdentity& identity, TileRegion<std::byte> arena, uint32_t states,
-                       uint32_t checkpoints, uint32_t file_blocks, Layout& layout)
+BlockCache::BlockCache(const CacheIdentity& identity, const CacheSizes& sizes, std::byte* tiles,
+                       std::byte* states, Layout& layout)
     : identity_(&identity),
       fingerprint_(identity.fingerprint()),
-      arena_(arena),
-      slots_(layout.take<Slot>(arena.capacity + states)),
-      checkpoints_(checkpoints),
-      lost_pins_(layout.take<LostPin>(arena.capacity + states)),
-      marks_(layout.take<FileMark>(file_blocks)) {
-  static_assert(sizeof(Slot) == 176 && sizeof(LostPin) == 24 && sizeof(FileMark) == 1);
-}
-
-void BlockCache::reset() { std::fill(slots_.begin(), slots_.end(), Slot{}); }
+      slots_(identity, {tiles, sizes.blocks, states}, sizes.states, layout),
+      lost_pins_(sizes.blocks + sizes.states, layout),
+      file_(sizes.file_records, layout),
+      checkpoints_(sizes.checkpoints) {}
 
 const BlockRecord& BlockCache::record(BlockRef block) const {
-  return block.in_file() ? file_.records[block.number()].block : slots_[block.number()].record;
+  return block.in_file() ? file_.records()[block.number()].block : slots_.record(block.number());
 }
 
-TileRegion<const std::byte> BlockCache::region(BlockRef block) const {
-  return block.in_file() ? file_.tiles
-                         : TileRegion<const std::byte>{arena_.base, arena_.capacity, arena_.states};
+TileRegion<const std::byte> BlockCache::memory_of(BlockRef block) const {
+  return block.in_file() ? file_.memory() : slots_.memory().read_only();
+}
+
+const std::byte* BlockCache::tile(BlockRef block, TileSlot slot) const {
+  return memory_of(block).tile(slot, block.number());
 }
 
 std::span<const std::byte> BlockCache::state(BlockRef checkpoint) const {
-  return region(checkpoint).state(checkpoint.number(), identity_->state_bytes);
+  return memory_of(checkpoint).state(checkpoint.number(), identity_->state_bytes);
 }
 
-std::span<std::byte> BlockCache::open_state(BlockRef checkpoint) const {
-  return arena_.state(checkpoint.number(), identity_->state_bytes);
+size_t BlockCache::bytes_of(BlockRef block) const {
+  return is_checkpoint(block) ? state(block).size() : identity_->format.block_bytes();
 }
 
-bool BlockCache::is_refused(BlockRef block) const {
-  return block.in_file() ? marks_[block.number()].refused
-                         : slots_[block.number()].state == State::kRefused;
+bool BlockCache::is_checkpoint(BlockRef block) const {
+  return block.number() >= memory_of(block).capacity;
 }
 
 bool BlockCache::is_sealed(BlockRef block) const {
-  return block.in_file() ? !is_refused(block) : slots_[block.number()].state == State::kSealed;
+  return block.in_file() ? !is_refused(block) : slots_.is_sealed(block.number());
+}
+
+bool BlockCache::is_refused(BlockRef block) const {
+  return block.in_file() ? file_.is_refused(block.number()) : slots_.is_refused(block.number());
 }
 
 bool BlockCache::is_pinned(BlockRef block) const {
-  return is_sealed(block) &&
-         (block.in_file() ? marks_[block.number()].pinned : slots_[block.number()].pinned);
+  if (!is_sealed(block)) return false;
+  return block.in_file() ? file_.is_pinned(block.number()) : slots_.is_pinned(block.number());
+}
+
+void BlockCache::hold(BlockRef block) {
+  if (!block.in_file()) slots_.hold(block.number());
+}
+
+void BlockCache::release(BlockRef block) {
+  if (!block.in_file()) slots_.release(block.number());
+}
+
+void BlockCache::pin(BlockRef block) {
+  if (block.in_file()) {
+    file_.pin(block.number());
+  } else {
+    slots_.pin(block.number());
+  }
+}
+
+void BlockCache::unpin_all() {
+  slots_.unpin_all();
+  file_.unpin_all();
+  lost_pins_.clear();
+}
+
+void BlockCache::seal(BlockRef block, const Place& place, std::span<const Token> tokens) {
+  BlockRecord made{0, place.parent, place.index, static_cast<uint32_t>(tokens.size()), {}};
+  std::copy(tokens.begin(), tokens.end(), made.tokens.begin());
+  made.checksum = block_checksum(*identity_, made, memory_of(block), block.number());
+  slots_.seal(block.number(), made, place.owner);
+  const bool was_pinned = lost_pins_.remove(made.checksum);
+  if (was_pinned && (!is_checkpoint(block) || spare_states() > 0)) pin(block);
 }
 
 BlockCache::Match BlockCache::find(const Place& place, std::span<const Token> tokens) const {
@@ -85,19 +96,19 @@ BlockCache::Match BlockCache::search(bool checkpoints, const Place& place,
   const auto consider = [&](BlockRef block) {
     const BlockRecord& candidate = record(block);
     if (candidate.parent != place.parent || candidate.index != place.index) return;
+    if (!is_sealed(block)) return;
     const bool is_shared = block.in_file() || is_pinned(block);
-    if (!is_sealed(block) || (!is_shared && slots_[block.number()].owner != place.owner)) return;
+    if (!is_shared && slots_.owner(block.number()) != place.owner) return;
     const auto held = std::span(candidate.tokens).first(std::min(candidate.count, kBlockTokens));
     const auto common = static_cast<uint32_t>(
         std::mismatch(held.begin(), held.end(), tokens.begin(), tokens.end()).first - held.begin());
-    if (common > best.tokens && (!checkpoints || common == held.size())) best = {block, common};
+    // A block can be cut short, but a state cannot.
+    const bool is_usable = !checkpoints || common == held.size();
+    if (is_usable && common > best.tokens) best = {block, common};
   };
   // The file goes first and so wins ties: its blocks cost no arena.
-  const Range in_file =
-      checkpoints ? Range{file_.tiles.capacity, static_cast<uint32_t>(file_.records.size())}
-                  : Range{0, file_.tiles.capacity};
-  const Range in_arena =
-      checkpoints ? Range{arena_.capacity, arena_blocks()} : Range{0, arena_.capacity};
+  const Range in_file = checkpoints ? file_.of_states() : file_.of_blocks();
+  const Range in_arena = checkpoints ? slots_.of_states() : slots_.of_blocks();
   for (uint32_t i = in_file.begin; i < in_file.end; ++i) consider(BlockRef::file(i));
   for (uint32_t i = in_arena.begin; i < in_arena.end; ++i) consider(BlockRef::arena(i));
   return best;
@@ -105,11 +116,10 @@ BlockCache::Match BlockCache::search(bool checkpoints, const Place& place,
 
 bool BlockCache::validate(BlockRef block) {
   const BlockRecord claimed = record(block);
-  if (block_checksum(*identity_, claimed, region(block), block.number()) == claimed.checksum) {
+  if (block_checksum(*identity_, claimed, memory_of(block), block.number()) == claimed.checksum) {
     return true;
   }
-  ++refused_[THIMBLE_REFUSAL_CHECKSUM];
-  ++epoch_;
+  count_refusals(THIMBLE_REFUSAL_CHECKSUM, 1);
   refuse(block);
   if (block.in_file() && !is_auditing()) audited_ = 0;
   // A checkpoint is checked as it is copied, and nothing is ever computed from it in place.
@@ -118,11 +128,50 @@ bool BlockCache::validate(BlockRef block) {
   return false;
 }
 
-void BlockCache::refuse_arena() {
-  ++epoch_;
-  for (uint32_t i = 0; i < slots_.size(); ++i) {
-    if (slots_[i].state != State::kFree) refuse(BlockRef::arena(i));
+void BlockCache::refuse(BlockRef block) {
+  ++refusal_epoch_;
+  if (is_pinned(block)) lost_pins_.add(record(block), is_checkpoint(block));
+  if (block.in_file()) {
+    file_.refuse(block.number());
+  } else {
+    slots_.refuse(block.number());
   }
+}
+
+// If the damage came while the ancestor was in use, its descendants have good checksums over wrong
+// values, and would chain on to its recomputed twin.
+void BlockCache::refuse_descendants(const BlockRecord& ancestor) {
+  // A checkpoint with the ancestor's parent was taken within the ancestor or within another child
+  // of that parent. Its record does not say which, so it is refused too.
+  for (uint32_t i = slots_.of_states().begin; i < slots_.of_states().end; ++i) {
+    if (slots_.is_sealed(i) && slots_.record(i).parent == ancestor.parent) {
+      refuse(BlockRef::arena(i));
+    }
+  }
+  slots_.for_each_descendant(ancestor, [&](uint32_t number) { refuse(BlockRef::arena(number)); });
+}
+
+void BlockCache::refuse_arena() {
+  for (uint32_t i = 0; i < slots_.size(); ++i) {
+    if (!slots_.is_free(i)) refuse(BlockRef::arena(i));
+  }
+}
+
+void BlockCache::attach(const std::byte* start, std::span<const StoredRecord> records,
+                        TileRegion<const std::byte> tiles) {
+  file_.attach(start, records, tiles);
+  audited_ = file_.size();
+  RecordRepair repair;
+  for (uint32_t i = 0; i < file_.size(); ++i) {
+    if (!file_.is_refused(i)) continue;
+    count_refusals(THIMBLE_REFUSAL_CHECKSUM, 1);
+    const StoredRecord meant = repair(records[i]);
+    if (meant.is_pinned()) lost_pins_.add(meant.block, is_checkpoint(BlockRef::file(i)));
+  }
+}
+
+void BlockCache::count_refusals(thimble_refusal reason, uint64_t count) {
+  refusals_[static_cast<size_t>(reason)] += count;
 }
 
 uint32_t BlockCache::audit_step() {
@@ -136,259 +185,14 @@ uint32_t BlockCache::audit_step() {
   return refused;
 }
 
-bool BlockCache::notice_change() {
-  if (attached_ == nullptr) return false;
-  const uint64_t before = std::exchange(file_changes_, count_file_changes(attached_));
-  if (file_changes_ == before) return false;
-  ++epoch_;
-  ++file_epoch_;
-  return true;
-}
-
-void BlockCache::lose_pin(const BlockRecord& lost, bool of_checkpoint) {
-  const auto known = lost_pins();
-  const auto is_same = [&](const LostPin& pin) { return pin.checksum == lost.checksum; };
-  if (known.size() == lost_pins_.size() || std::any_of(known.begin(), known.end(), is_same)) return;
-  lost_pins_[lost_pin_count_++] = {lost.checksum, lost.parent,
-                                   lost.index * kBlockTokens + lost.count, of_checkpoint};
-}
-
-void BlockCache::refuse(BlockRef block) {
-  if (is_pinned(block)) lose_pin(record(block), is_checkpoint(block));
-  if (block.in_file()) {
-    marks_[block.number()].refused = true;
-    return;
-  }
-  Slot& slot = slots_[block.number()];
-  slot.pinned = false;
-  slot.state = slot.holders > 0 ? State::kRefused : State::kFree;
-}
-
-// If the damage came while the ancestor was in use, they have good checksums over wrong values, and
-// would chain on to its recomputed twin.
-void BlockCache::refuse_descendants(const BlockRecord& ancestor) {
-  const auto is_child_of_refused = [&](const BlockRecord& child) {
-    return child.parent == ancestor.checksum ||
-           std::any_of(slots_.begin(), slots_.end(), [&](const Slot& slot) {
-             return slot.doomed && slot.record.checksum == child.parent;
-           });
-  };
-  for (uint32_t i = arena_.capacity; i < slots_.size(); ++i) {
-    // It stands inside the ancestor, or inside a sibling.
-    if (slots_[i].state == State::kSealed && slots_[i].record.parent == ancestor.parent)
-      refuse(BlockRef::arena(i));
-  }
-  bool found = true;
-  for (uint32_t index = ancestor.index + 1; found; ++index) {
-    found = false;
-    for (uint32_t i = 0; i < slots_.size(); ++i) {
-      Slot& slot = slots_[i];
-      if (slot.state != State::kSealed || slot.record.index != index) continue;
-      if (!is_child_of_refused(slot.record)) continue;
-      refuse(BlockRef::arena(i));
-      slot.doomed = found = true;
-    }
-  }
-  for (Slot& slot : slots_) slot.doomed = false;
-}
-
-void BlockCache::hold(BlockRef block) {
-  if (!block.in_file()) ++slots_[block.number()].holders;
-}
-
-void BlockCache::release(BlockRef block) {
-  if (block.in_file()) return;
-  Slot& slot = slots_[block.number()];
-  slot.last_used = ++clock_;
-  if (--slot.holders == 0 && slot.state != State::kSealed) slot.state = State::kFree;
-}
-
-void BlockCache::zero(uint32_t number) {
-  if (number >= arena_.capacity) {
-    std::memset(open_state(BlockRef::arena(number)).data(), 0,
-                static_cast<size_t>(identity_->state_bytes));
-  } else {
-    identity_->format.for_each_tile([&](const TileFormat&, TileSlot slot) {
-      std::memset(arena_.tile(slot, number), 0, slot.bytes);
-    });
-  }
-}
-
-std::optional<BlockRef> BlockCache::claim(Range numbers, uint32_t start, bool zeroed) {
-  std::optional<uint32_t> chosen;
-  for (uint32_t i = 0; i < numbers.size(); ++i) {
-    const uint32_t number = numbers.begin + (start + i) % numbers.size();
-    const Slot& slot = slots_[number];
-    if (slot.holders > 0 || slot.pinned) continue;
-    if (slot.state == State::kFree || !chosen || slot.last_used < slots_[*chosen].last_used) {
-      chosen = number;
-    }
-    if (slot.state == State::kFree) break;
-  }
-  if (!chosen) return std::nullopt;
-  if (slots_[*chosen].state == State::kSealed && *chosen < arena_.capacity) ++evicted_;
-  if (zeroed) zero(*chosen);
-  slots_[*chosen] = {};
-  slots_[*chosen].holders = 1;
-  slots_[*chosen].state = State::kOpen;
-  slots_[*chosen].written = true;
-  return BlockRef::arena(*chosen);
-}
-
-std::optional<BlockRef> BlockCache::allocate(std::optional<BlockRef> near) {
-  return claim({0, arena_.capacity}, near && !near->in_file() ? near->number() + 1 : 0, true);
-}
-
-std::optional<BlockRef> BlockCache::allocate_copy(BlockRef source) {
-  const std::optional<BlockRef> copy = allocate(source);
-  if (!copy) return std::nullopt;
-  identity_->format.for_each_tile([&](const TileFormat&, TileSlot slot) {
-    std::memcpy(open_tile(*copy, slot), tile(source, slot), slot.bytes);
-  });
-  return copy;
-}
-
-std::optional<BlockRef> BlockCache::allocate_state(std::span<const std::byte> source) {
-  const std::optional<BlockRef> claimed =
-      claim({arena_.capacity, arena_blocks()}, 0, source.empty());
-  if (claimed) std::copy(source.begin(), source.end(), open_state(*claimed).begin());
-  return claimed;
-}
-
-std::optional<BlockRef> BlockCache::reopen_state(BlockRef source, bool keep) {
-  if (keep || !is_only_ours(source)) {
-    if (const std::optional<BlockRef> copy = allocate_state(state(source))) {
-      release(source);
-      return copy;
-    }
-    if (!is_only_ours(source)) return std::nullopt;
-  }
-  slots_[source.number()].record = {};
-  slots_[source.number()].state = State::kOpen;
-  return source;
-}
-
-bool BlockCache::is_only_ours(BlockRef held) const {
-  return !held.in_file() && slots_[held.number()].holders == 1 && !is_pinned(held);
-}
-
-std::optional<BlockRef> BlockCache::reopen(BlockRef source, uint32_t rows) {
-  const bool is_ours = is_only_ours(source);
-  // A copy keeps the source for others, unless the new block will contain it or there is no room.
-  std::optional<BlockRef> target;
-  if (!is_ours || rows < record(source).count) target = allocate_copy(source);
-  if (!target && !is_ours) return std::nullopt;
-  const BlockRef opened = target.value_or(source);
-  identity_->format.for_each_tile([&](const TileFormat& format, TileSlot slot) {
-    if (rows < record(source).count) clear_rows(format, rows, open_tile(opened, slot));
-  });
-  if (target) release(source);
-  slots_[opened.number()].record = {};
-  slots_[opened.number()].state = State::kOpen;
-  return opened;
-}
-
-void BlockCache::seal(BlockRef block, const Place& place, std::span<const Token> tokens) {
-  Slot& slot = slots_[block.number()];
-  slot.owner = place.owner;
-  slot.record = {0, place.parent, place.index, static_cast<uint32_t>(tokens.size()), {}};
-  std::copy(tokens.begin(), tokens.end(), slot.record.tokens.begin());
-  slot.record.checksum = block_checksum(*identity_, slot.record, region(block), block.number());
-  for (Slot& twin : slots_) {
-    if (twin.state != State::kSealed || twin.holders > 0 || twin.record != slot.record) continue;
-    if (!twin.pinned && twin.owner != slot.owner) continue;
-    slot.pinned |= twin.pinned;
-    twin.pinned = false;
-    twin.state = State::kFree;
-  }
-  const auto lost = lost_pins_.first(lost_pin_count_);
-  const auto kept = std::remove_if(lost.begin(), lost.end(), [&](const LostPin& pin) {
-    return pin.checksum == slot.record.checksum;
-  });
-  if (kept != lost.end()) slot.pinned |= !is_checkpoint(block) || pinned_states() < checkpoints_;
-  lost_pin_count_ = static_cast<size_t>(kept - lost.begin());
-  slot.state = State::kSealed;
-}
-
-void BlockCache::pin(BlockRef block) {
-  if (block.in_file()) {
-    marks_[block.number()].pinned = true;
-  } else {
-    slots_[block.number()].pinned = true;
-  }
-}
-
-void BlockCache::unpin_all() {
-  for (Slot& slot : slots_) slot.pinned = false;
-  for (FileMark& mark : marks_.first(file_.records.size())) mark.pinned = false;
-  lost_pin_count_ = 0;
-}
-
-uint32_t BlockCache::pinned_states() const {
-  const auto states = slots_.subspan(arena_.capacity);
-  return static_cast<uint32_t>(
-      std::count_if(states.begin(), states.end(), [](const Slot& slot) { return slot.pinned; }));
-}
-
-size_t BlockCache::bytes_of(BlockRef block) const {
-  return is_checkpoint(block) ? state(block).size() : identity_->format.block_bytes();
-}
-
-void BlockCache::wipe() {
-  for (uint32_t i = 0; i < slots_.size(); ++i) {
-    if (!slots_[i].written || slots_[i].holders > 0 || slots_[i].pinned) continue;
-    zero(i);
-    slots_[i] = {};
-  }
-}
-
-Status BlockCache::attach(std::span<const std::byte> file) {
-  ++epoch_;
-  ++file_epoch_;
-  attached_ = nullptr;
-  file_ = {};
-  if (file.empty()) return {};
-  PrefixFile opened;
-  if (const Status status = opened.open(file); !status.ok()) {
-    ++refused_[THIMBLE_REFUSAL_UNREADABLE_FILE];
-    return status;
-  }
-  if (const thimble_refusal refusal = opened.compare(*identity_); refusal != THIMBLE_REFUSAL_NONE) {
-    refused_[static_cast<size_t>(refusal)] += opened.records.size();
-    return refusal_status(refusal);
-  }
-  if (opened.records.size() > marks_.size()) {
-    refused_[THIMBLE_REFUSAL_UNREADABLE_FILE] += opened.records.size();
-    return {THIMBLE_BUFFER_TOO_SMALL, "the prefix file holds more than the plan's file_tokens",
-            uint64_t{opened.records.size()} * kBlockTokens, uint64_t{marks_.size()} * kBlockTokens};
-  }
-  attached_ = file.data();
-  file_ = opened;
-  file_changes_ = count_file_changes(attached_);
-  audited_ = static_cast<uint32_t>(file_.records.size());
-  uint32_t repairs = 0;
-  for (uint32_t i = 0; i < file_.records.size(); ++i) {
-    const StoredRecord& stored = file_.records[i];
-    marks_[i] = {!stored.intact(), stored.is_pinned()};
-    if (!marks_[i].refused) continue;
-    ++refused_[THIMBLE_REFUSAL_CHECKSUM];
-    const StoredRecord meant =
-        ++repairs <= kMostRepairs ? stored.repaired().value_or(stored) : stored;
-    if (meant.is_pinned()) lose_pin(meant.block, is_checkpoint(BlockRef::file(i)));
-  }
-  return {};
+uint32_t BlockCache::spare_states() const {
+  return checkpoints_ - std::min(checkpoints_, slots_.pinned_states() + borrowed_states_);
 }
 
 void BlockCache::describe(thimble_pool_stats& stats) const {
-  stats.blocks = arena_.capacity;
-  for (const Slot& slot : slots_.first(arena_.capacity)) {
-    stats.blocks_in_use += slot.holders > 0 ? 1 : 0;
-    stats.blocks_cached += slot.state == State::kSealed ? 1 : 0;
-    stats.blocks_pinned += slot.pinned ? 1 : 0;
-  }
-  stats.file_blocks = file_.tiles.capacity;
-  stats.evicted_blocks = evicted_;
-  std::copy(refused_.begin(), refused_.end(), stats.refused_blocks);
+  slots_.describe(stats);
+  stats.file_blocks = file_.of_blocks().size();
+  std::copy(refusals_.begin(), refusals_.end(), stats.refused_blocks);
 }
 
 }  // namespace thimble::core

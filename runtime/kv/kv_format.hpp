@@ -20,29 +20,32 @@ struct TileSlot {
 class KvFormat {
  public:
   KvFormat() = default;
-  KvFormat(const Shape& shape, const LayerWidths& widths)
-      : layers_(shape.layers), kv_heads_(shape.kv_heads), head_size_(shape.head_size) {
-    for (uint32_t layer = 0; layer < layers_; ++layer) {
-      widths_[layer] = attends(shape.kinds[layer]) ? widths[layer] : kNoWidths;
-      offsets_[layer + 1] =
-          offsets_[layer] + static_cast<uint32_t>(kv_heads_ * tile(layer).bytes());
+  KvFormat(const Shape& shape, const LayerWidths& widths) {
+    for (uint32_t index = 0; index < shape.layers; ++index) {
+      const LayerShape layer = shape.layer(index);
+      add_layer(layer.kv_heads, {layer.head_size, attends(layer.kind) ? widths[index] : kNoWidths});
     }
   }
 
-  // The same, with tiles only for the layers of one kind.
-  [[nodiscard]] KvFormat only(const Shape& shape, LayerKind kind) const {
-    LayerWidths kept = widths_;
-    for (uint32_t layer = 0; layer < layers_; ++layer) {
-      if (shape.kinds[layer] != kind) kept[layer] = kNoWidths;
+  // Drops the tiles of all layers but those of one kind.
+  void keep_only(const Shape& shape, LayerKind kind) {
+    layers_ = 0;
+    for (uint32_t index = 0; index < shape.layers; ++index) {
+      const LayerShape layer = shape.layer(index);
+      add_layer(layer.kv_heads, {layer.head_size, layer.kind == kind ? widths_[index] : kNoWidths});
     }
-    return {shape, kept};
   }
 
   [[nodiscard]] uint32_t layers() const { return layers_; }
-  [[nodiscard]] uint32_t kv_heads() const { return kv_heads_; }
-  [[nodiscard]] uint32_t head_size() const { return head_size_; }
+  // How many tiles a layer has in a block: one for each KV head, or none.
+  [[nodiscard]] uint32_t tiles_in(uint32_t layer) const {
+    const size_t bytes = offsets_[layer + 1] - offsets_[layer];
+    return bytes == 0 ? 0 : static_cast<uint32_t>(bytes / tile(layer).bytes());
+  }
   [[nodiscard]] std::span<const Widths> widths() const { return std::span(widths_).first(layers_); }
-  [[nodiscard]] TileFormat tile(uint32_t layer) const { return {head_size_, widths_[layer]}; }
+  [[nodiscard]] TileFormat tile(uint32_t layer) const {
+    return {head_sizes_[layer], widths_[layer]};
+  }
   [[nodiscard]] size_t block_bytes() const { return offsets_[layers_]; }
 
   [[nodiscard]] TileSlot slot(uint32_t layer, uint32_t head) const {
@@ -53,24 +56,32 @@ class KvFormat {
   template <typename Visit>
   void for_each_tile(Visit visit) const {
     for (uint32_t layer = 0; layer < layers_; ++layer) {
-      if (widths_[layer] == kNoWidths) continue;
-      for (uint32_t head = 0; head < kv_heads_; ++head) visit(tile(layer), slot(layer, head));
+      const uint32_t heads = tiles_in(layer);
+      for (uint32_t head = 0; head < heads; ++head) visit(tile(layer), slot(layer, head));
     }
   }
 
-  // Counts the scales too.
+  // The scales are counted too.
   [[nodiscard]] double bits_per_value() const {
     double values = 0;
-    for_each_tile([&](const TileFormat&, TileSlot) { values += 2.0 * head_size_ * kTileTokens; });
+    for_each_tile([&](const TileFormat& format, TileSlot) {
+      values += 2.0 * format.head_size * kTileTokens;
+    });
     return values == 0 ? 0 : 8.0 * static_cast<double>(block_bytes()) / values;
   }
 
   bool operator==(const KvFormat&) const = default;
 
  private:
+  void add_layer(uint32_t kv_heads, const TileFormat& format) {
+    head_sizes_[layers_] = static_cast<uint16_t>(format.head_size);
+    widths_[layers_] = format.widths;
+    offsets_[layers_ + 1] = offsets_[layers_] + static_cast<uint32_t>(kv_heads * format.bytes());
+    ++layers_;
+  }
+
   uint32_t layers_ = 0;
-  uint32_t kv_heads_ = 0;
-  uint32_t head_size_ = 0;
+  std::array<uint16_t, kMaxLayers> head_sizes_{};
   LayerWidths widths_{};
   std::array<uint32_t, kMaxLayers + 1> offsets_{};
 };
@@ -78,6 +89,25 @@ class KvFormat {
 // A session's state is a ring of the window layers' tiles, and then each recurrent layer's floats.
 inline uint64_t ring_bytes(const Shape& shape, const KvFormat& window_format) {
   return uint64_t{shape.ring_tiles()} * window_format.block_bytes();
+}
+
+// Where one layer's part of that state lies. That of a layer with full attention is empty.
+struct StatePart {
+  size_t offset = 0;
+  size_t bytes = 0;
+};
+
+inline StatePart state_part(const Shape& shape, const KvFormat& window_format, uint32_t layer) {
+  const LayerKind kind = shape.kinds[layer];
+  if (attends(kind)) {
+    const TileSlot first = window_format.slot(layer, 0);
+    return {first.offset * shape.ring_tiles(),
+            first.bytes * window_format.tiles_in(layer) * shape.ring_tiles()};
+  }
+  const size_t bytes = shape.state_floats(kind) * sizeof(float);
+  const auto earlier =
+      static_cast<size_t>(std::count(shape.kinds.begin(), shape.kinds.begin() + layer, kind));
+  return {static_cast<size_t>(ring_bytes(shape, window_format)) + earlier * bytes, bytes};
 }
 
 // The tiles of `capacity` blocks, in the arena or in a file. They are ordered by head and then by
@@ -88,6 +118,7 @@ struct TileRegion {
   uint32_t capacity = 0;
   Byte* states = nullptr;  // of the checkpoints, which are numbered on from `capacity`
 
+  [[nodiscard]] TileRegion<const Byte> read_only() const { return {base, capacity, states}; }
   [[nodiscard]] Byte* tile(TileSlot slot, uint32_t block) const {
     return base + slot.offset * capacity + slot.bytes * block;
   }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/text/utf8.hpp"
+#include "runtime/base/utf8.hpp"
 
 namespace thimble::core {
 namespace {
@@ -119,30 +119,42 @@ Status read_overrides(std::string_view overrides, const Shape& shape, LayerWidth
   return {};
 }
 
+uint8_t next_width(uint8_t bits) { return static_cast<uint8_t>(bits == 6 ? 8 : bits + 1); }
+
 // Spends `extra_bits` a value on the layers of one kind.
 void widen(const Shape& shape, LayerKind kind, const Sensitivities& sensitivities,
            double extra_bits, LayerWidths& widths) {
+  // A bit more on one side of a layer costs as much as that layer has KV heads.
+  uint32_t kv_heads = 0;
+  for (uint32_t i = 0; i < shape.layers; ++i) {
+    if (shape.kinds[i] == kind) kv_heads += shape.sizes[i].kv_heads;
+  }
   // The excess allows for a budget such as 3.3 not being a binary fraction.
-  auto spare = static_cast<unsigned>(extra_bits * 2 * shape.count(kind) + 1e-6);
+  auto spare = static_cast<unsigned>((extra_bits * 2 + 1e-6 / shape.count(kind)) * kv_heads);
+  const auto first_kv_heads = static_cast<float>(shape.first_of(kind).kv_heads);
   while (true) {
     uint8_t* best = nullptr;
-    unsigned best_step = 0;
+    unsigned best_cost = 0;
     float best_gain = -1;
     for (uint32_t i = 0; i < 2 * shape.layers; ++i) {
-      uint8_t& bits = i % 2 == 0 ? widths[i / 2].key : widths[i / 2].value;
-      const unsigned step = bits == 6 ? 2 : 1;
-      if (shape.kinds[i / 2] != kind || bits == 8 || step > spare) continue;
+      const uint32_t layer = i / 2;
+      uint8_t& bits = i % 2 == 0 ? widths[layer].key : widths[layer].value;
+      if (shape.kinds[layer] != kind || bits == 8) continue;
+      const auto added = static_cast<unsigned>(next_width(bits) - bits);
+      const unsigned cost = added * shape.sizes[layer].kv_heads;
+      if (cost > spare) continue;
       // The floor keeps the widths even when a model has no sensitivities.
-      const float gain = std::max(sensitivities[i / 2][i % 2], kTiny) *
-                         (codec_error(bits) - codec_error(bits + step)) / static_cast<float>(step);
+      const float harm_removed = std::max(sensitivities[layer][i % 2], kTiny) *
+                                 (codec_error(bits) - codec_error(next_width(bits)));
+      const float gain = harm_removed / (static_cast<float>(cost) / first_kv_heads);
       if (gain <= best_gain) continue;
       best = &bits;
-      best_step = step;
+      best_cost = cost;
       best_gain = gain;
     }
     if (best == nullptr) return;
-    *best = static_cast<uint8_t>(*best + best_step);
-    spare -= best_step;
+    *best = next_width(*best);
+    spare -= best_cost;
   }
 }
 
@@ -159,15 +171,16 @@ Sensitivities sensitivities_of(const Model& model) {
 
 Status allocate_widths(const Shape& shape, const Sensitivities& sensitivities, double mean_bits,
                        LayerWidths& widths) {
-  const double narrowest = 2 + 16.0 / shape.head_size;
-  if (mean_bits < narrowest) {
-    return invalid(
-        "the KV budget is below the narrowest format: 2 bits and 16 for each head's scale");
-  }
   widths.fill({2, 2});
   // Each kind keeps to the budget on its own, so that it holds at any length.
   for (const LayerKind kind : {LayerKind::kAttention, LayerKind::kWindow}) {
-    widen(shape, kind, sensitivities, std::min(mean_bits, 16.0) - narrowest, widths);
+    const double narrowest = 2 + 16.0 / shape.first_of(kind).head_size;
+    if (shape.has(kind) && mean_bits < narrowest) {
+      return invalid(
+          "the KV budget is below the narrowest format: 2 bits and 16 for each head's scale");
+    }
+    if (shape.has(kind))
+      widen(shape, kind, sensitivities, std::min(mean_bits, 16.0) - narrowest, widths);
   }
   return {};
 }

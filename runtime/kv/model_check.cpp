@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "runtime/file_changes.hpp"
+#include "runtime/base/file_changes.hpp"
 
 namespace thimble::core {
 

@@ -4,8 +4,8 @@
 #include <array>
 
 #include "codecs/checksum.hpp"
-#include "runtime/container.hpp"
-#include "runtime/file_changes.hpp"
+#include "runtime/base/container.hpp"
+#include "runtime/base/file_changes.hpp"
 #include "runtime/model/schema.hpp"
 
 namespace thimble::core {
@@ -27,6 +27,8 @@ Calibration to_calibration(const schema::Conditioning* stored) {
           stored->sensitivity(),
           stored->auto_bits()};
 }
+
+uint32_t own_or(uint32_t own, uint32_t of_model) { return own != 0 ? own : of_model; }
 
 bool in_range(float value, float low, float high) { return value >= low && value <= high; }
 
@@ -59,12 +61,13 @@ class SizeCheck {
           in_range(stored->sensitivity(), 0, 1e20F);
   }
 
-  void layer(const schema::Layer& stored, const Shape& s, LayerKind kind) {
-    const uint32_t queries = attends(kind) ? s.query_size() : 0;
-    const uint32_t keys = attends(kind) ? s.kv_size() : 0;
+  void layer(const schema::Layer& stored, const Shape& s, const LayerShape& own) {
+    const LayerKind kind = own.kind;
+    const uint32_t queries = attends(kind) ? own.query_size() : 0;
+    const uint32_t keys = attends(kind) ? own.kv_size() : 0;
     const DeltaShape delta = kind == LayerKind::kDelta ? s.delta : DeltaShape{};
     vector(stored.attention_norm(), s.hidden_size);
-    matrix(stored.output(), s.hidden_size, s.mixed_size(kind));
+    matrix(stored.output(), s.hidden_size, s.mixed_size(own));
     optional(stored.output_bias(), s.hidden_size);
     optional(stored.output_norm(), s.hidden_size);
     matrix(stored.output_gate(), delta.values() + (s.gated_attention ? queries : 0), s.hidden_size);
@@ -75,8 +78,8 @@ class SizeCheck {
     optional(stored.query_bias(), queries);
     optional(stored.key_bias(), keys);
     optional(stored.value_bias(), keys);
-    optional(stored.query_norm(), s.head_size);
-    optional(stored.key_norm(), s.head_size);
+    optional(stored.query_norm(), own.head_size);
+    optional(stored.key_norm(), own.head_size);
     conditioning(stored.keys(), keys);
     conditioning(stored.values(), keys);
 
@@ -89,9 +92,9 @@ class SizeCheck {
     vector(stored.state_norm(), delta.value_size);
 
     vector(stored.ffn_norm(), s.hidden_size);
-    matrix(stored.gate(), s.ffn_size, s.hidden_size);
-    matrix(stored.up(), s.ffn_size, s.hidden_size);
-    matrix(stored.down(), s.hidden_size, s.ffn_size);
+    matrix(stored.gate(), own.ffn_size, s.hidden_size);
+    matrix(stored.up(), own.ffn_size, s.hidden_size);
+    matrix(stored.down(), s.hidden_size, own.ffn_size);
     optional(stored.down_norm(), s.hidden_size);
   }
 
@@ -109,10 +112,13 @@ constexpr Status kNewerArchitecture = {THIMBLE_UNSUPPORTED,
 
 Status Model::read_shape() {
   const schema::Model& stored = *metadata_;
-  shape = {stored.layers()->size(),  stored.hidden_size(),     stored.ffn_size(),
-           stored.heads(),           stored.kv_heads(),        stored.head_size(),
-           stored.vocabulary(),      stored.trained_context(), stored.window(),
-           stored.convolution_taps()};
+  shape = {.layers = stored.layers()->size(),
+           .hidden_size = stored.hidden_size(),
+           .heads = stored.heads(),
+           .vocabulary = stored.vocabulary(),
+           .trained_context = stored.trained_context(),
+           .window = stored.window(),
+           .taps = stored.convolution_taps()};
   if (const schema::Delta* delta = stored.delta()) {
     shape.delta = {delta->key_heads(), delta->value_heads(), delta->key_size(), delta->value_size(),
                    delta->alternating()};
@@ -121,6 +127,9 @@ Status Model::read_shape() {
     const schema::Layer& layer = *stored.layers()->Get(i);
     if (layer.kind() > schema::LayerKind::MAX) return kNewerArchitecture;
     shape.kinds[i] = static_cast<LayerKind>(layer.kind());
+    shape.sizes[i] = {own_or(layer.kv_heads(), stored.kv_heads()),
+                      own_or(layer.head_size(), stored.head_size()),
+                      own_or(layer.ffn_size(), stored.ffn_size())};
     shape.gated_attention |= attends(shape.kinds[i]) && layer.output_gate() != nullptr;
   }
   return shape.check();
@@ -151,7 +160,7 @@ Status Model::open(std::span<const std::byte> bytes) {
   norm_epsilon = stored.norm_epsilon();
   embedding_scale = stored.embedding_scale();
   activation = stored.activation() == schema::Activation::Gelu ? kGelu : kSilu;
-  rotation = turboquant::Rotation::make(shape.head_size, stored.rotation_seed()).value_or(rotation);
+  rotation_seed = stored.rotation_seed();
   output_norm = view(stored.output_norm());
   end_tokens = view(stored.end_tokens());
   const schema::Sampling& defaults = *stored.sampling();
@@ -168,11 +177,12 @@ Status Model::check_weights() const {
   check.matrix(metadata_->embedding(), shape.vocabulary, shape.hidden_size);
   check.matrix(metadata_->output(), shape.vocabulary, shape.hidden_size);
   check.vector(metadata_->output_norm(), shape.hidden_size);
-  check.vector(metadata_->rope_frequencies(), shape.head_size / 2);
+  const uint32_t window_pairs = shape.first_of(LayerKind::kWindow).head_size / 2;
+  check.vector(metadata_->rope_frequencies(), shape.first_of(LayerKind::kAttention).head_size / 2);
   check.vector(metadata_->window_rope_frequencies(),
-               shape.has(LayerKind::kWindow) ? shape.head_size / 2 : 0);
+               shape.has(LayerKind::kWindow) ? window_pairs : 0);
   for (uint32_t i = 0; i < shape.layers; ++i)
-    check.layer(*metadata_->layers()->Get(i), shape, shape.kinds[i]);
+    check.layer(*metadata_->layers()->Get(i), shape, shape.layer(i));
   if (!check.known_types) {
     return {THIMBLE_UNSUPPORTED, "the model's weight type needs a newer version of Thimble"};
   }
@@ -212,7 +222,8 @@ Status Model::verify_part(size_t index) const {
 Layer Model::layer(uint32_t index) const {
   const schema::Layer& s = *metadata_->layers()->Get(index);
   const auto matrix = [&](const schema::Matrix* stored) { return to_matrix(stored, data_); };
-  return {.kind = shape.kinds[index],
+  return {.index = index,
+          .shape = shape.layer(index),
           .attention_norm = view(s.attention_norm()),
           .query = {matrix(s.query()), view(s.query_bias()), view(s.query_norm())},
           .key = {matrix(s.key()), view(s.key_bias()), view(s.key_norm())},

@@ -10,7 +10,7 @@
 #include "codecs/turboquant.hpp"
 #include "codecs/weights.hpp"
 #include "runtime/model/shape.hpp"
-#include "runtime/text/vocabulary.hpp"
+#include "runtime/model/vocabulary.hpp"
 
 namespace thimble::schema {
 struct Model;
@@ -34,7 +34,8 @@ struct Projection {
 
 // runtime/model/model.fbs says which kind of layer has which parts. The others are empty.
 struct Layer {
-  LayerKind kind = LayerKind::kAttention;
+  uint32_t index = 0;
+  LayerShape shape;
   std::span<const float> attention_norm;
   Projection query, key, value, output;
   Matrix output_gate;
@@ -86,7 +87,7 @@ class Model {
   float norm_epsilon = 0;
   float embedding_scale = 1;
   Activation activation = kSilu;
-  turboquant::Rotation rotation;
+  uint64_t rotation_seed = 0;
   Matrix embedding;
   Matrix output;
   std::span<const float> output_norm;

@@ -9,11 +9,27 @@ namespace {
 Status unsupported(const char* detail) { return {THIMBLE_UNSUPPORTED, detail}; }
 
 bool is_width(uint32_t size, uint32_t most = 1U << 16U) {
-  return size > 0 && size <= most && size % kBlockColumns == 0;
+  return size > 0 && size <= most && size % kStripSize == 0;
 }
 
 bool are_heads(uint32_t heads, uint32_t shared) {
-  return shared > 0 && heads > 0 && heads <= 256 && heads % shared == 0;
+  return shared > 0 && heads > 0 && heads <= kMaxHeads && heads % shared == 0;
+}
+
+Status check_layer(const Shape& shape, const LayerShape& layer) {
+  if (!turboquant::is_supported_size(layer.head_size)) {
+    return unsupported("the head size must be 64, 128 or 256");
+  }
+  if (layer.head_size != shape.first_of(layer.kind).head_size) {
+    return unsupported("the layers of one kind must have the same head size");
+  }
+  if (!are_heads(layer.heads, layer.kv_heads)) {
+    return unsupported("there must be 1 to 256 heads, in equal groups for each KV head");
+  }
+  if (!is_width(shape.hidden_size) || !is_width(layer.ffn_size)) {
+    return unsupported("the hidden and feed-forward sizes must be multiples of 32, up to 65,536");
+  }
+  return {};
 }
 
 Status check_kinds(const Shape& s) {
@@ -26,7 +42,9 @@ Status check_kinds(const Shape& s) {
   if (s.has(LayerKind::kWindow) != (s.window > 0) || s.window > kMaxContext) {
     return unsupported("window layers need a window of 1 to 1,048,576 tokens");
   }
-  if (has_delta || has_convolution ? s.taps < 2 || s.taps > 16 : s.taps != 0) {
+  const bool is_recurrent = has_delta || has_convolution;
+  const bool taps_fit = is_recurrent ? s.taps >= 2 && s.taps <= 16 : s.taps == 0;
+  if (!taps_fit) {
     return unsupported("recurrent layers need a convolution of 2 to 16 taps");
   }
   const DeltaShape& d = s.delta;
@@ -45,6 +63,24 @@ Status check_kinds(const Shape& s) {
 
 }  // namespace
 
+LayerShape Shape::widest() const {
+  LayerShape most = layer(0);
+  for (uint32_t index = 1; index < layers; ++index) {
+    const LayerShape next = layer(index);
+    most.kv_heads = std::max(most.kv_heads, next.kv_heads);
+    most.head_size = std::max(most.head_size, next.head_size);
+    most.ffn_size = std::max(most.ffn_size, next.ffn_size);
+  }
+  return most;
+}
+
+LayerShape Shape::first_of(LayerKind kind) const {
+  for (uint32_t index = 0; index < layers; ++index) {
+    if (kinds[index] == kind) return layer(index);
+  }
+  return layer(0);
+}
+
 uint32_t Shape::input_size(LayerKind kind) const {
   return kind == LayerKind::kConvolution ? 3 * hidden_size : convolved_size(kind);
 }
@@ -54,9 +90,9 @@ uint32_t Shape::convolved_size(LayerKind kind) const {
   return kind == LayerKind::kDelta ? 2 * delta.keys() + delta.values() : hidden_size;
 }
 
-uint32_t Shape::mixed_size(LayerKind kind) const {
-  if (attends(kind)) return query_size();
-  return kind == LayerKind::kDelta ? delta.values() : hidden_size;
+uint32_t Shape::mixed_size(const LayerShape& layer) const {
+  if (attends(layer.kind)) return layer.query_size();
+  return layer.kind == LayerKind::kDelta ? delta.values() : hidden_size;
 }
 
 size_t Shape::state_floats(LayerKind kind) const {
@@ -71,16 +107,8 @@ uint64_t Shape::recurrent_bytes() const {
 }
 
 Status Shape::check() const {
-  if (!turboquant::is_supported_size(head_size)) {
-    return unsupported("the head size must be 64, 128 or 256");
-  }
   if (layers == 0 || layers > kMaxLayers) return unsupported("there must be 1 to 128 layers");
-  if (!are_heads(heads, kv_heads)) {
-    return unsupported("there must be 1 to 256 heads, in equal groups for each KV head");
-  }
-  if (!is_width(hidden_size) || !is_width(ffn_size)) {
-    return unsupported("the hidden and feed-forward sizes must be multiples of 32, up to 65,536");
-  }
+  for (uint32_t index = 0; index < layers; ++index) THIMBLE_TRY(check_layer(*this, layer(index)));
   if (vocabulary == 0 || vocabulary > 1U << 22U) {
     return unsupported("the vocabulary must have 1 to 4,194,304 tokens");
   }

@@ -1,4 +1,4 @@
-// The sizes of a model, and the kind of each layer.
+// The sizes of a model, and the kind and sizes of each layer.
 #pragma once
 
 #include <algorithm>
@@ -7,11 +7,12 @@
 
 #include "codecs/kv_tile.hpp"
 #include "codecs/numeric.hpp"
-#include "runtime/status.hpp"
+#include "runtime/base/status.hpp"
 
 namespace thimble::core {
 
 inline constexpr uint32_t kMaxLayers = 128;
+inline constexpr uint32_t kMaxHeads = 256;
 inline constexpr uint32_t kMaxContext = 1U << 20U;
 inline constexpr uint32_t kMaxDeltaSize = 256;
 
@@ -36,13 +37,45 @@ struct DeltaShape {
   }
 };
 
-struct Shape {
-  uint32_t layers = 0;
-  uint32_t hidden_size = 0;
+// What may differ from one layer to the next. It is narrow because a thimble_model has to hold one
+// for each layer. A size that does not fit becomes one that Shape::check refuses.
+struct LayerSizes {
+  LayerSizes() = default;
+  constexpr LayerSizes(uint32_t kv_head_count, uint32_t head_channels, uint32_t ffn_channels)
+      : kv_heads(static_cast<uint16_t>(std::min<uint32_t>(kv_head_count, 0xFFFF))),
+        head_size(static_cast<uint16_t>(std::min<uint32_t>(head_channels, 0xFFFF))),
+        ffn_size(ffn_channels) {}
+
+  uint16_t kv_heads = 0;
+  uint16_t head_size = 0;
   uint32_t ffn_size = 0;
+
+  bool operator==(const LayerSizes&) const = default;
+};
+
+constexpr std::array<LayerSizes, kMaxLayers> in_every_layer(LayerSizes sizes) {
+  std::array<LayerSizes, kMaxLayers> all;
+  all.fill(sizes);
+  return all;
+}
+
+// One layer. A recurrent layer has no use for the heads.
+struct LayerShape {
+  LayerKind kind = LayerKind::kAttention;
   uint32_t heads = 0;
   uint32_t kv_heads = 0;
   uint32_t head_size = 0;
+  uint32_t ffn_size = 0;
+
+  [[nodiscard]] uint32_t query_size() const { return heads * head_size; }
+  [[nodiscard]] uint32_t kv_size() const { return kv_heads * head_size; }
+  [[nodiscard]] uint32_t queries_per_kv_head() const { return heads / kv_heads; }
+};
+
+struct Shape {
+  uint32_t layers = 0;
+  uint32_t hidden_size = 0;
+  uint32_t heads = 0;
   uint32_t vocabulary = 0;
   uint32_t trained_context = 0;
   uint32_t window = 0;
@@ -50,10 +83,18 @@ struct Shape {
   DeltaShape delta;
   bool gated_attention = false;
   std::array<LayerKind, kMaxLayers> kinds{};
+  std::array<LayerSizes, kMaxLayers> sizes{};
 
-  [[nodiscard]] uint32_t query_size() const { return heads * head_size; }
-  [[nodiscard]] uint32_t kv_size() const { return kv_heads * head_size; }
-  [[nodiscard]] uint32_t group() const { return heads / kv_heads; }
+  [[nodiscard]] LayerShape layer(uint32_t index) const {
+    const LayerSizes& own = sizes[index];
+    return {kinds[index], heads, own.kv_heads, own.head_size, own.ffn_size};
+  }
+  // The most that any layer has of each size.
+  [[nodiscard]] LayerShape widest() const;
+  // The first layer of a kind, or the very first if there is none. Layers of one kind share their
+  // RoPE frequencies, so they all have this one's head size.
+  [[nodiscard]] LayerShape first_of(LayerKind kind) const;
+
   [[nodiscard]] uint32_t count(LayerKind kind) const {
     return static_cast<uint32_t>(std::count(kinds.begin(), kinds.begin() + layers, kind));
   }
@@ -63,7 +104,8 @@ struct Shape {
     return count(LayerKind::kAttention) + count(LayerKind::kWindow);
   }
 
-  // The tile that is being written, and those that its first query reaches back into.
+  // A window layer keeps a ring of this many tiles for each KV head: the tile that is being
+  // written, and the earlier ones that its first position can see.
   [[nodiscard]] uint32_t ring_tiles() const {
     return window == 0 ? 0 : 1 + ceil_div(window - 1, kTileTokens);
   }
@@ -72,7 +114,7 @@ struct Shape {
   [[nodiscard]] uint32_t input_size(LayerKind kind) const;
   [[nodiscard]] uint32_t convolved_size(LayerKind kind) const;
   // The width of what a layer's output matrix reads.
-  [[nodiscard]] uint32_t mixed_size(LayerKind kind) const;
+  [[nodiscard]] uint32_t mixed_size(const LayerShape& layer) const;
   // A recurrent layer's state: the convolution's history, and then each Delta head's matrix.
   [[nodiscard]] size_t state_floats(LayerKind kind) const;
   [[nodiscard]] uint64_t recurrent_bytes() const;

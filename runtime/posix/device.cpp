@@ -7,7 +7,7 @@
 
 #include "backends/metal/metal.hpp"
 #include "backends/xdna/xdna.hpp"
-#include "runtime/handles.hpp"
+#include "runtime/api/handles.hpp"
 
 namespace thimble::posix {
 namespace {
@@ -67,10 +67,9 @@ thimble_status thimble_device_reserve(const thimble_model* model, const thimble_
       THIMBLE_TRY(core::require(opened));
       THIMBLE_TRY(core::read_struct(options, given));
       if (given.device == nullptr) return core::invalid("the options name no device");
-      thimble_plan plan{};
-      core::KvFormat format;
-      core::DeviceNeeds needs;
-      THIMBLE_TRY(core::Pool::plan(*opened, given, plan, format, needs));
+      core::Plan plan;
+      THIMBLE_TRY(plan.make(*opened, given));
+      const core::DeviceNeeds needs = plan.device_needs();
 
       thimble_device& device = *given.device;
       device.memory = {};

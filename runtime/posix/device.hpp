@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "runtime/model/offload.hpp"
+#include "runtime/forward/device.hpp"
 #include "runtime/thimble_posix.h"
 
 namespace thimble::posix {

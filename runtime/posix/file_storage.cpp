@@ -3,10 +3,11 @@
 #include <memory>
 #include <string>
 
-#include "runtime/handles.hpp"
-#include "runtime/kv/storage_callbacks.hpp"
+#include "runtime/api/handles.hpp"
 #include "runtime/posix/atomic_file.hpp"
 #include "runtime/posix/mapping.hpp"
+#include "runtime/prefix/prefix_file.hpp"
+#include "runtime/prefix/storage_callbacks.hpp"
 
 namespace thimble::posix {
 namespace {

@@ -14,7 +14,7 @@
 #include <utility>
 
 #include "codecs/numeric.hpp"
-#include "runtime/file_changes.hpp"
+#include "runtime/base/file_changes.hpp"
 #include "runtime/posix/file_stamp.hpp"
 
 namespace thimble::posix {

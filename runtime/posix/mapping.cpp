@@ -8,8 +8,9 @@
 #include <cstring>
 #include <limits>
 
-#include "runtime/handles.hpp"
+#include "runtime/api/handles.hpp"
 #include "runtime/posix/file_watch.hpp"
+#include "runtime/prefix/prefix_file.hpp"
 
 namespace thimble::posix {
 namespace {
@@ -33,9 +34,12 @@ uint64_t table_bytes(std::span<const std::byte> file, uint64_t known) {
   const uint64_t head = sizeof header + uint64_t{header.metadata_bytes};
   if (head > file.size()) return sizeof header;
   if (header.magic == core::kModelFile.magic) return head;
+  if (known < head) return head;
   core::PrefixFile prefix;
-  if (known < head || !prefix.open(file).ok()) return head;
-  return head + prefix.records.size_bytes();
+  if (prefix.open(file).ok()) return head + prefix.records.size_bytes();
+  // A file that is cut short cannot be attached, but its pinned texts are still read.
+  std::span<const core::StoredRecord> blocks;
+  return core::PrefixFile::read_blocks(file, blocks).ok() ? head + blocks.size_bytes() : head;
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <span>
 #include <utility>
 
-#include "runtime/status.hpp"
+#include "runtime/base/status.hpp"
 #include "runtime/thimble_posix.h"
 
 namespace thimble::posix {

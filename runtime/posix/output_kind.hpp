@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/container.hpp"
+#include "runtime/base/container.hpp"
 
 namespace thimble::posix {
 

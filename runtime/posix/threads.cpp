@@ -13,7 +13,7 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/handles.hpp"
+#include "runtime/api/handles.hpp"
 #include "runtime/posix/mapping.hpp"
 
 namespace {

@@ -2,14 +2,13 @@
 // sessions can take turns in any order.
 #pragma once
 
-#include <algorithm>
 #include <span>
 
 #include "backends/accelerator.hpp"
+#include "runtime/forward/forward.hpp"
 #include "runtime/kv/block_cache.hpp"
-#include "runtime/kv/prefix_saver.hpp"
-#include "runtime/memory/settings.hpp"
-#include "runtime/model/transformer.hpp"
+#include "runtime/kv/model_check.hpp"
+#include "runtime/prefix/prefix_saver.hpp"
 #include "runtime/session/sampler.hpp"
 #include "runtime/text/tokenizer.hpp"
 
@@ -17,17 +16,20 @@ namespace thimble::core {
 
 struct Engine {
   Machine machine;
-  uint32_t batch = 0;
   CacheIdentity identity;
   BlockCache cache;
   ModelCheck model_check;
   PrefixSaver saver;
+  Guards guards;
+
+  uint32_t most_rows = 0;  // in one forward pass: the `batch` option
+  std::span<Run> runs;     // room for the runs of one pass
 
   std::span<std::byte> scratch;  // the memory of the next four
   Tokenizer tokenizer;
-  Transformer transformer;
+  Forward forward;
   Sampler sampler;
-  std::span<float> logits;
+  Rows logits;  // a row for each run
 
   LayerObserver observer;
   uint64_t reused_tokens = 0;
@@ -46,8 +48,9 @@ struct Engine {
   void wipe() {
     if (saver.holds_unpinned()) saver.cancel();
     if (machine.device != nullptr) machine.device->wipe();
-    cache.wipe();
-    std::fill(scratch.begin(), scratch.end(), std::byte{0});
+    cache.slots().wipe();
+    std::fill(runs.begin(), runs.end(), Run{});
+    guards.zero_parts(scratch);
   }
 };
 

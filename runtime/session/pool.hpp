@@ -5,23 +5,20 @@
 
 #include <span>
 
-#include "runtime/model/offload.hpp"
-#include "runtime/session/session.hpp"
+#include "runtime/session/settings.hpp"
+#include "runtime/session/step.hpp"
 
 namespace thimble::core {
 
 class Pool {
  public:
-  static constexpr size_t kPlannedBytes = 4352;
+  static constexpr size_t kPlannedBytes = 5760;
 
-  static Status plan(const Model& model, const thimble_options& options, thimble_plan& plan);
-  // Also says what a device has to reserve. `needs` points into `format`.
-  static Status plan(const Model& model, const thimble_options& options, thimble_plan& plan,
-                     KvFormat& format, DeviceNeeds& needs);
-  static Status longest_context(const Model& model, thimble_options options, uint64_t arena_bytes,
-                                uint32_t& context);
-  static Status create(const Model& model, const thimble_options& options,
-                       const thimble_memory& memory, Pool*& pool);
+  // Fills in the sizes in `plan`, by laying out a pool that has no memory.
+  static void measure(const Model& model, const Settings& settings, thimble_plan& plan);
+  // Both buffers have the sizes that were measured.
+  static Pool* create(const Model& model, const Settings& settings, const Backend& backend,
+                      std::byte* arena, std::byte* kv);
 
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
@@ -29,18 +26,35 @@ class Pool {
   Status open_session(Session*& session);
   void describe(thimble_pool_stats& stats) const;
 
+  // Steps every session that has a request running, and then calls report(session, step, status)
+  // for each. Returns how many are still running.
+  template <typename Report>
+  uint32_t step(Report report) {
+    step_sessions(engine, sessions_, first_in_step_);
+    first_in_step_ = (first_in_step_ + 1) % sessions_.size();
+    uint32_t running = 0;
+    for (Session& session : sessions_) {
+      if (!session.is_in_step()) continue;
+      thimble_step made{};
+      const Status status = session.end_step(made);
+      if (session.is_running()) ++running;
+      report(session, made, status);
+    }
+    return running;
+  }
+
   Engine engine;
 
  private:
-  // Fills in the sizes in `plan`. With a layout that only counts, the pool is good for nothing
-  // else.
   Pool(const Model& model, const Settings& settings, std::byte* kv, Layout& layout,
        thimble_plan& plan);
 
-  [[nodiscard]] Session* session(size_t index) const;
+  void lay_out_sessions(const Settings& settings, Layout& layout);
+  void lay_out_scratch(const Settings& settings, Layout& layout);
+  void fill_tables();
 
-  std::span<std::byte> sessions_;
-  std::array<std::span<float>, 2> block_phases_;
+  std::span<Session> sessions_;
+  size_t first_in_step_ = 0;
 };
 
 }  // namespace thimble::core

@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "runtime/memory/layout.hpp"
+#include "runtime/base/layout.hpp"
 #include "runtime/model/model.hpp"
 
 namespace thimble::core {

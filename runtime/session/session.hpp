@@ -1,80 +1,127 @@
-// One request at a time, advanced in bounded steps: reuse cached blocks, evaluate the rest of the
-// prompt, then draw and evaluate tokens until something stops it.
+// One request at a time. It reuses cached blocks, evaluates the rest of its prompt, and then draws
+// and evaluates tokens until something stops it:
+//
+//   closed -> idle -> reusing -> evaluating -> done
+//                        ^-----------' if a block that it holds is refused, or a file changes
+//
+// session.cpp starts and ends requests, and session_step.cpp has their part in each step.
 #pragma once
 
 #include <span>
 #include <string_view>
 
-#include "runtime/constraint/matcher.hpp"
-#include "runtime/kv/sequence.hpp"
+#include "runtime/kv/reuse.hpp"
+#include "runtime/session/checkpoint_plan.hpp"
 #include "runtime/session/engine.hpp"
-#include "runtime/text/reply_stream.hpp"
+#include "runtime/session/reply.hpp"
 
 namespace thimble::core {
 
 class Session {
  public:
-  static constexpr size_t kPlannedBytes = 3968;
+  static constexpr size_t kPlannedBytes = 4160;
 
-  Session(Engine& engine, uint32_t context, uint32_t checkpoints, Layout& layout)
-      : engine_(&engine), sequence_(engine.cache, context, checkpoints, layout) {}
+  Session(Engine& engine, const Chain& chain) : engine_(&engine), chain_(chain) {}
+
+  [[nodiscard]] Engine& engine() const { return *engine_; }
+  [[nodiscard]] const Chain& chain() const { return chain_; }
 
   [[nodiscard]] bool is_open() const { return phase_ != Phase::kClosed; }
-  [[nodiscard]] const Engine& engine() const { return *engine_; }
   void open() { phase_ = Phase::kIdle; }
   void close();
+  void wipe();
+
+  // ---- Requests ----
 
   Status start_tokens(std::span<const Token> tokens, const thimble_request& request);
   Status start_text(std::string_view text, const thimble_request& request);
   Status start_chat(std::span<const thimble_message> messages, const thimble_request& request);
   Status append(std::span<const Token> tokens, const thimble_request& request);
 
-  Status step(thimble_step& step);
+  // As `append`, for a request that generates nothing, but these tokens are not committed when they
+  // have been evaluated. The session then takes no other call until `accept`, but for a new start.
+  Status propose(std::span<const Token> tokens, const thimble_request& request);
+  // Ends that request. The first `count` of the proposed tokens stay, and the rest are taken back.
+  Status accept(uint32_t count);
 
-  [[nodiscard]] std::span<const Token> tokens() const { return sequence_.tokens(); }
-  [[nodiscard]] const Sequence& sequence() const { return sequence_; }
-  // Makes sure that none of its blocks has been refused or detached.
+  // Makes sure that none of its blocks has been refused or detached, before a pin or a save.
   Status refresh();
   Status pin();
-  void wipe();
+
+  // ---- Its part in a step, in the order in which step.cpp asks for it ----
+
+  [[nodiscard]] bool has_request() const { return is_running() || phase_ == Phase::kDone; }
+  [[nodiscard]] bool is_running() const { return is_reusing() || phase_ == Phase::kEvaluating; }
+  [[nodiscard]] bool is_reusing() const { return phase_ == Phase::kReusing; }
+
+  void begin_step();
+  [[nodiscard]] bool is_in_step() const { return turn_.has_begun; }
+  // Ends the request with this error.
+  void fail(const Status& status);
+  void count_refusals(uint32_t count);
+  // The request keeps its tokens, and takes what it can of their blocks from the cache once more.
+  void start_again();
+
+  // Validates about a MiB. A session that has done so does no more in this step.
+  void reuse_blocks();
+  [[nodiscard]] bool has_reused() const { return turn_.has_reused; }
+  [[nodiscard]] bool wants_run() const { return phase_ == Phase::kEvaluating && !has_reused(); }
+
+  // Fills in its next run, of at most `most_rows` tokens, and may keep `logits_row` until the run
+  // ends. False if the cache has no room for the run, which is then this step's error.
+  bool begin_run(uint32_t most_rows, std::span<float> logits_row, Run& run);
+  [[nodiscard]] bool has_run() const { return turn_.run != nullptr; }
+  [[nodiscard]] bool keeps_logits_row() const { return !turn_.logits_row.empty(); }
+  // Commits the run, and draws a token if it has reached the end.
+  void end_run();
+
+  Status end_step(thimble_step& step);
 
  private:
   enum class Phase : uint8_t { kClosed, kIdle, kReusing, kEvaluating, kDone };
+  static constexpr uint32_t kNoProposal = 0xFFFFFFFF;
+
+  // What lasts only for one step.
+  struct Turn {
+    bool has_begun = false;
+    bool has_reused = false;
+    bool draws = false;
+    uint32_t asked_rows = 0;  // of logits, for the request's buffer
+    const Run* run = nullptr;
+    std::span<float> logits_row;
+    Status status;
+  };
 
   Status check(const thimble_request& request) const;
   Status check(std::span<const Token> tokens) const;
   Status check_length(size_t tokens) const;
-  Status check_grammar(const thimble_request& request) const;
+  Status check_no_proposal() const;
   TokenSink restart();
-  void forget();
   Status begin(const TokenSink& prompt, const thimble_request& request,
                Thought thought = Thought::kNone);
-  void plan_checkpoints(uint32_t shared_end, uint32_t messages_end);
-  void start_again();
-  Status advance(thimble_step& step);
-  Status work(thimble_step& made);
-  void count_refusals(uint32_t count);
-  void reuse_blocks();
-  Status evaluate_batch(thimble_step& step);
-  Status draw(std::span<float> logits, thimble_step& step);
+  void plan_checkpoints(uint32_t system_end, uint32_t messages_end);
+  void forget();
+
+  [[nodiscard]] uint32_t choose_run_end(uint32_t most_rows);
+  void commit_run(uint32_t end);
+  void hand_out_logits(uint32_t end);
+  void draw();
   void finish(thimble_stop stop);
 
   Engine* engine_;
-  Sequence sequence_;
+  Chain chain_;
   Phase phase_ = Phase::kClosed;
   thimble_request request_{};
-  thimble_step totals_{};
-  uint32_t reuse_limit_ = 0;  // positions from here on have to be evaluated
-  // The furthest that this request has got. It can be ahead of the sequence, which starts again if
-  // one of its blocks is refused; no row of logits is then handed out twice.
+  thimble_step report_{};
+  Reuse reuse_;
+  CheckpointPlan checkpoints_;
+  // The furthest that the session has got. It can be ahead of the chain, which starts again if one
+  // of its blocks is refused; no row of logits is then handed out twice.
   uint32_t evaluated_ = 0;
-  // Where the state is to be cached: what other prompts may share, what the next turn will, and
-  // where this prompt left the cached ones.
-  std::array<uint32_t, 3> checkpoints_{};
-  bool has_evaluated_ = false;
-  Random random_;
-  ReplyStream reply_;
-  Matcher matcher_;  // if the request has a grammar
+  bool has_evaluated_ = false;  // in this request
+  uint32_t proposal_start_ = kNoProposal;
+  Turn turn_;
+  Reply reply_;
 };
 
 }  // namespace thimble::core

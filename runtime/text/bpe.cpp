@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "codecs/numeric.hpp"
-#include "runtime/text/utf8.hpp"
+#include "runtime/base/utf8.hpp"
 
 namespace thimble::core {
 namespace {

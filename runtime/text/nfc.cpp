@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/text/utf8.hpp"
+#include "runtime/base/utf8.hpp"
 
 namespace thimble::core {
 namespace {

@@ -7,7 +7,7 @@
 #include <span>
 #include <string_view>
 
-#include "runtime/text/vocabulary.hpp"
+#include "runtime/model/vocabulary.hpp"
 
 namespace thimble::core {
 

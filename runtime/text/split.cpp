@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/text/utf8.hpp"
+#include "runtime/base/utf8.hpp"
 
 namespace thimble::core {
 namespace {

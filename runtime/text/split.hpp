@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "runtime/text/vocabulary.hpp"
+#include "runtime/model/vocabulary.hpp"
 
 namespace thimble::core {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
+#include "runtime/base/utf8.hpp"
 #include "runtime/text/bpe.hpp"
 #include "runtime/text/nfc.hpp"
 #include "runtime/text/split.hpp"
-#include "runtime/text/utf8.hpp"
 
 namespace thimble::core {
 namespace {

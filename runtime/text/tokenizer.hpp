@@ -4,8 +4,8 @@
 #include <span>
 #include <string_view>
 
-#include "runtime/memory/layout.hpp"
-#include "runtime/text/vocabulary.hpp"
+#include "runtime/base/layout.hpp"
+#include "runtime/model/vocabulary.hpp"
 
 namespace thimble::core {
 

@@ -92,8 +92,8 @@ TEST_CASE("the self-test fails a CPU backend for one wrong bit") {
   CHECK_FALSE(has(report_on("best", best), "FAILED"));
 
   core::Backend wrong = best;
-  wrong.multiply = [](const core::Matrix& matrix, core::Range panels,
-                      const core::Activations& input, float* out) {
+  wrong.kernels.multiply = [](const core::Matrix& matrix, core::Range panels,
+                              const core::Activations& input, float* out) {
     core::find_backend("auto")->multiply(matrix, panels, input, out);
     if (matrix.rows == ModelSpec{}.shape.vocabulary) out[0] = std::nextafter(out[0], 1e9F);
   };

@@ -139,11 +139,11 @@ TEST_CASE("matrix products agree, on any sub-range and on extreme codes") {
     const uint32_t tokens = pick(std::array{1U, 2U, 4U, 5U, 17U, 32U, 33U, 65U}, random);
     Bytes data(static_cast<size_t>(matrix.bytes()));
     for (std::byte& byte : data) byte = code_byte(kind, random);
-    for (size_t block = 0; block < data.size(); block += weight_block_bytes(matrix.type)) {
-      const size_t halves = matrix.type == WeightType::kF16 ? weight_block_bytes(matrix.type)
+    for (size_t strip = 0; strip < data.size(); strip += weight_strip_bytes(matrix.type)) {
+      const size_t halves = matrix.type == WeightType::kF16 ? weight_strip_bytes(matrix.type)
                                                             : weight_header_bytes(matrix.type);
       for (size_t at = 0; at < halves; at += 2)
-        store(&data[block + at], to_f16(normal(random) * 0.01F));
+        store(&data[strip + at], to_f16(normal(random) * 0.01F));
     }
     matrix.data = data.data();
     Floats input = normals(size_t{tokens} * matrix.columns, random);
@@ -151,11 +151,11 @@ TEST_CASE("matrix products agree, on any sub-range and on extreme codes") {
     const uint32_t cut = below(matrix.panels() + 1, random);
 
     const auto multiply = [&](const Backend& backend) {
-      std::vector<ActivationBlock> blocks(input.size() / kBlockColumns);
-      backend.quantize(input, blocks.data());
+      std::vector<ActivationStrip> strips(input.size() / kStripSize);
+      backend.quantize(input, strips.data());
       Floats out(size_t{tokens} * matrix.rows);
       for (const Range panels : {Range{cut, matrix.panels()}, Range{0, cut}}) {
-        backend.multiply(matrix, panels, {input.data(), blocks.data(), tokens}, out.data());
+        backend.multiply(matrix, panels, {input.data(), strips.data(), tokens}, out.data());
       }
       return out;
     };
@@ -172,14 +172,14 @@ TEST_CASE("matrix products agree, on any sub-range and on extreme codes") {
 TEST_CASE("quantizing and the activations agree, from tiny values to huge ones") {
   Random random(2);
   for (const float scale : {0.0F, 1e-41F, 1e-20F, 1e-12F, 1e-3F, 1.0F, 40.0F, 1e15F}) {
-    const Floats values = normals(size_t{11} * kBlockColumns + kLanes, random, scale);
+    const Floats values = normals(size_t{11} * kStripSize, random, scale);
     const Floats up = normals(values.size(), random);
     check_backends_agree([&](const Backend& backend) {
-      std::vector<ActivationBlock> blocks(11);
-      Floats spoilt(values.begin(), values.end() - kLanes);
+      std::vector<ActivationStrip> strips(11);
+      Floats spoilt = values;
       spoilt[40] = -std::numeric_limits<float>::infinity();
-      backend.quantize(spoilt, blocks.data());
-      return blocks;
+      backend.quantize(spoilt, strips.data());
+      return strips;
     });
     const auto check_activation = [&](Activation activation, const float* factors, auto plain) {
       check_backends_agree([&](const Backend& backend) {
@@ -203,7 +203,7 @@ TEST_CASE("quantizing and the activations agree, from tiny values to huge ones")
 }
 
 TEST_CASE("convolutions agree, and weigh the last few inputs") {
-  constexpr size_t kChannels = 40;
+  constexpr size_t kChannels = 96;
   for (const uint32_t taps : {2U, 3U, 4U}) {
     check_backends_agree([&](const Backend& backend) {
       Random random(taps);
@@ -212,10 +212,10 @@ TEST_CASE("convolutions agree, and weigh the last few inputs") {
       Floats history((taps - 1) * kChannels);
       Floats out = inputs;
       for (size_t at = 0; at < out.size(); at += kChannels) {
-        backend.convolve({&weights[8], &history[8], taps, kChannels},
-                         std::span(out).subspan(at + 8, 32));
+        backend.convolve({&weights[32], &history[32], taps, kChannels},
+                         std::span(out).subspan(at + 32, 64));
         backend.convolve({weights.data(), history.data(), taps, kChannels},
-                         std::span(out).subspan(at, 8));
+                         std::span(out).subspan(at, 32));
       }
       float expected = 0;
       for (size_t back = 0; back < taps; ++back) {

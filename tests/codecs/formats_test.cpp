@@ -1,4 +1,4 @@
-// Weight blocks and KV tiles.
+// Weight strips and KV tiles.
 #include <doctest/doctest.h>
 
 #include "codecs/half.hpp"
@@ -18,10 +18,10 @@ float decode_as_documented(const std::vector<std::byte>& tile, size_t d, Widths 
         load<uint16_t>(at + 2 * (side == Side::kKey ? 32 * channel + row : d * row + channel)));
   const size_t slab = side == Side::kKey ? row / 16 * (d / 32) + channel / 32 : channel / 16;
   const size_t lane = side == Side::kKey ? row % 16 : channel % 16;
-  const size_t step = side == Side::kKey ? channel % 32 : row;
+  const size_t term = side == Side::kKey ? channel % 32 : row;
   const auto field = [&](size_t start, size_t w) {
-    const size_t bit = step / 4 * w;
-    const std::byte byte = at[64 + 64 * bits * slab + start + 64 * (bit / 8) + 4 * lane + step % 4];
+    const size_t bit = term / 4 * w;
+    const std::byte byte = at[64 + 64 * bits * slab + start + 64 * (bit / 8) + 4 * lane + term % 4];
     return std::to_integer<unsigned>(byte) >> bit % 8 & ((1U << w) - 1);
   };
   const size_t low = std::array<size_t, 9>{0, 0, 2, 2, 4, 4, 4, 0, 8}[bits];

@@ -70,13 +70,13 @@ TEST_CASE("every code of a slab has bits of its own") {
     std::vector<std::byte> slab(slab_bytes(bits), std::byte{0xA5});
     std::vector<unsigned> written;
     std::vector<unsigned> read;
-    for (size_t i = 0; i < kSlabLanes * kSlabSteps; ++i) {
+    for (size_t i = 0; i < kSlabLanes * kSlabTerms; ++i) {
       written.push_back(static_cast<unsigned>(random.next() % (1U << bits)));
-      write_code(slab.data(), bits, i / kSlabSteps, i % kSlabSteps, written.back());
+      write_code(slab.data(), bits, i / kSlabTerms, i % kSlabTerms, written.back());
     }
     read.reserve(written.size());
     for (size_t i = 0; i < written.size(); ++i)
-      read.push_back(read_code(slab.data(), bits, i / kSlabSteps, i % kSlabSteps));
+      read.push_back(read_code(slab.data(), bits, i / kSlabTerms, i % kSlabTerms));
     CHECK(read == written);
   }
 }

@@ -1,4 +1,4 @@
-"""What the device tests share. tools/test-devices.sh has made the build folders."""
+"""What the device tests share. tools/dev/test-devices.sh has made the build folders."""
 
 import os
 import subprocess

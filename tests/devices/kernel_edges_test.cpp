@@ -45,13 +45,13 @@ class Guarded {
 
 TEST_CASE("every half is converted exactly: subnormal, infinite and NaN too") {
   // Each row has one weight, in its first column.
-  const Matrix shape{nullptr, WeightType::kF16, 1U << 16U, kBlockColumns};
+  const Matrix shape{nullptr, WeightType::kF16, 1U << 16U, kStripSize};
   std::vector<std::byte> data(static_cast<size_t>(shape.bytes()));
   for (size_t row = 0; row < shape.rows; ++row) {
     store(&data[row / kPanelRows * shape.panel_bytes() + row % kPanelRows * 2],
           static_cast<uint16_t>(row));
   }
-  const std::array<float, kBlockColumns> input = {1};
+  const std::array<float, kStripSize> input = {1};
   for (const char* name : runnable_backends()) {
     std::vector<float> out(shape.rows);
     find_backend(name)->multiply({data.data(), shape.type, shape.rows, shape.columns},
@@ -66,21 +66,21 @@ TEST_CASE("every half is converted exactly: subnormal, infinite and NaN too") {
   }
 }
 
-TEST_CASE("ties round to even, and a block that is not finite has such a scale") {
-  std::array<float, kBlockColumns> values{127};
+TEST_CASE("ties round to even, and a strip that is not finite has such a scale") {
+  std::array<float, kStripSize> values{127};
   for (size_t i = 1; i < values.size(); ++i) values[i] = static_cast<float>(i) - 16.5F;
   for (const char* name : runnable_backends()) {
     INFO(std::string(name));
-    ActivationBlock block{};
-    find_backend(name)->quantize(values, &block);
+    ActivationStrip strip{};
+    find_backend(name)->quantize(values, &strip);
     for (size_t i = 1; i < values.size(); ++i) {
-      CHECK(block.codes[i] == static_cast<int>(i / 2 * 2) - 16);
+      CHECK(strip.codes[i] == static_cast<int>(i / 2 * 2) - 16);
     }
     for (size_t i = 0; i < values.size(); ++i) {
       auto spoilt = values;
       spoilt[i] = i % 3 == 0 ? -HUGE_VALF : std::nanf("");
-      find_backend(name)->quantize(spoilt, &block);
-      CHECK_FALSE(is_finite(block.scale));
+      find_backend(name)->quantize(spoilt, &strip);
+      CHECK_FALSE(is_finite(strip.scale));
     }
   }
 }
@@ -89,18 +89,18 @@ TEST_CASE("a product stays inside buffers that end at a guard page") {
   Random random(1);
   for (const WeightType type : kWeightTypes) {
     for (const uint32_t tokens : {1U, 3U}) {
-      Matrix matrix{nullptr, type, 21, 2 * kBlockColumns};
+      Matrix matrix{nullptr, type, 21, 2 * kStripSize};
       const size_t inputs = size_t{tokens} * matrix.columns;
       const size_t outputs = size_t{tokens} * matrix.rows;
       const Guarded weights(static_cast<size_t>(matrix.bytes()), random);
       const Guarded values(inputs * sizeof(float), random);
       matrix.data = weights.get();
       const auto multiply = [&](const Backend& backend) {
-        const Guarded blocks(inputs / kBlockColumns * sizeof(ActivationBlock), random);
+        const Guarded strips(inputs / kStripSize * sizeof(ActivationStrip), random);
         const Guarded out(outputs * sizeof(float), random);
-        backend.quantize({values.get<float>(), inputs}, blocks.get<ActivationBlock>());
+        backend.quantize({values.get<float>(), inputs}, strips.get<ActivationStrip>());
         backend.multiply(matrix, {0, matrix.panels()},
-                         {values.get<float>(), blocks.get<ActivationBlock>(), tokens},
+                         {values.get<float>(), strips.get<ActivationStrip>(), tokens},
                          out.get<float>());
         return std::vector(out.get<float>(), out.get<float>() + outputs);
       };

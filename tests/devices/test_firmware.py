@@ -218,7 +218,7 @@ def test_a_wrong_request_for_an_image_is_explained(packed, tmp_path):
 
 @using(M55)
 def test_the_core_is_under_200_kb_of_code_and_16_kb_of_stack(packed, tmp_path):
-    footprint = json.loads(run(ROOT / "tools/footprint.py", build_folder(M55) / "lib/libthimble.a"))
+    footprint = json.loads(run(ROOT / "tools/dev/footprint.py", build_folder(M55) / "lib/libthimble.a"))
     assert 50_000 < footprint["code_bytes"] < 200_000
     assert footprint["stack_bytes"] < 16_000, footprint["deepest_call"]
     # A run checks the analysis: only the image's own frames and an interrupt's may come on top.

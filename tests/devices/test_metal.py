@@ -74,7 +74,7 @@ def unqualified_pointers(text: str) -> list[str]:
 def test_the_kernels_keep_to_metals_rules() -> None:
     assert compile_strictly(embedded_kernels()) == ""
     assert unqualified_pointers(embedded_kernels()) == []
-    assert unqualified_pointers("void f(thread Share& a, const Share& b)") == ["const Share& "]
+    assert unqualified_pointers("void f(thread Slice& a, const Slice& b)") == ["const Slice& "]
 
 
 @pytest.mark.parametrize(

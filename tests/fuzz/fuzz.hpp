@@ -1,7 +1,7 @@
 // What the fuzz targets share. Those whose input has checksums mend them, to get past them.
 #pragma once
 
-#include "runtime/container.hpp"
+#include "runtime/base/container.hpp"
 #include "tests/support/storage.hpp"
 
 namespace thimble::testing {

@@ -1,5 +1,5 @@
 // The input is a prefix file. It is attached, used and saved again.
-#include "runtime/handles.hpp"
+#include "runtime/api/handles.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace thimble::testing {

@@ -44,7 +44,7 @@ ModelSpec spec_with_every_part() {
   ModelSpec spec;
   spec.features = {.qkv_bias = true, .output_bias = true, .head_norms = true};
   spec.shape.heads = 4;
-  spec.shape.kv_heads = 2;
+  spec.shape.sizes = core::in_every_layer({2, 64, 32});
   return spec;
 }
 

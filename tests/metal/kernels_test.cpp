@@ -147,7 +147,7 @@ struct Product {
     matrix.data = bytes.data();
     for (size_t at = 0; at < bytes.size(); at += 2) {
       const bool is_half = type == core::WeightType::kF16 ||
-                           at % core::weight_block_bytes(type) < core::weight_header_bytes(type);
+                           at % core::weight_strip_bytes(type) < core::weight_header_bytes(type);
       core::store(&bytes[at],
                   is_half ? core::to_f16(normal(random)) : static_cast<uint16_t>(random.next()));
     }
@@ -254,10 +254,10 @@ TEST_CASE("every type of weights gives the product that it stands for, and the s
       }
       CHECK(relative_error(expected, product.out) < 1e-5F);
 
-      std::vector<core::ActivationBlock> blocks(product.inputs.size() / core::kBlockColumns);
-      scalar.quantize(product.inputs, blocks.data());
+      std::vector<core::ActivationStrip> strips(product.inputs.size() / core::kStripSize);
+      scalar.quantize(product.inputs, strips.data());
       scalar.multiply(product.matrix, {0, product.matrix.panels()},
-                      {product.inputs.data(), blocks.data(), tokens}, expected.data());
+                      {product.inputs.data(), strips.data(), tokens}, expected.data());
       CHECK(relative_error(expected, product.out) < 0.02F);
     }
   }

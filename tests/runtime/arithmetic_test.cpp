@@ -6,7 +6,7 @@
 #include <numeric>
 #include <thread>
 
-#include "runtime/model/tasks.hpp"
+#include "runtime/base/tasks.hpp"
 #include "tests/support/runs.hpp"
 
 namespace thimble::testing {
@@ -22,11 +22,11 @@ TEST_CASE("logits are the same bits for any backend, threads, batch and capacity
       spec.shape.window = round % 2 == 0 ? 250 + below(10, random) : 1 + below(40, random);
     spec.seed = random.next();
     spec.shape.hidden_size = 32 * (1 + below(3, random));
-    spec.shape.ffn_size = 32 * (1 + below(4, random));
-    spec.shape.kv_heads = 1 + below(2, random);
-    spec.shape.heads =
-        round == 0 ? 17 * spec.shape.kv_heads : spec.shape.kv_heads * (1 + below(3, random));
-    spec.shape.head_size = round == 0 ? 64 : pick(std::array{64U, 64U, 128U, 256U}, random);
+    const uint32_t ffn_size = 32 * (1 + below(4, random));
+    const uint32_t kv_heads = 1 + below(2, random);
+    spec.shape.heads = round == 0 ? 17 * kv_heads : kv_heads * (1 + below(3, random));
+    const uint32_t head_size = round == 0 ? 64 : pick(std::array{64U, 64U, 128U, 256U}, random);
+    spec.shape.sizes = core::in_every_layer({kv_heads, head_size, ffn_size});
     spec.features = {round % 2 == 0 && !spec.shape.gated_attention, round % 4 == 0, round % 3 == 0,
                      round % 2 == 1};
     spec.weights =

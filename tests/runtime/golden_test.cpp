@@ -70,7 +70,7 @@ class FlushToZero {
 std::unique_ptr<HostedModel> golden_model(const Golden& golden) {
   ModelSpec spec =
       golden.kind == core::LayerKind::kAttention ? ModelSpec() : spec_with(golden.kind);
-  spec.shape.head_size = golden.head_size;
+  spec.shape.sizes = core::in_every_layer({1, golden.head_size, 32});
   spec.features = {
       .qkv_bias = !spec.shape.gated_attention, .output_bias = true, .head_norms = true};
   const auto draft = seeded_draft(spec);

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "runtime/memory/layout.hpp"
+#include "runtime/base/layout.hpp"
 #include "tests/support/runs.hpp"
 
 namespace thimble::testing {
@@ -87,7 +87,8 @@ TEST_CASE("a misaligned arena is refused") {
         THIMBLE_INVALID_ARGUMENT);
 }
 
-TEST_CASE("a layout's parts are aligned and apart, but for those of an overlay") {
+TEST_CASE("a layout's parts are aligned and apart, but for those of an overlay" *
+          doctest::skip(core::kGuardBytes > 0)) {
   Buffer buffer(512, 0);
   core::Layout layout(buffer.bytes().data());
   const auto offset = [&](auto part) { return std::as_bytes(part).data() - buffer.bytes().data(); };

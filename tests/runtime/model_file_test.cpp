@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "codecs/checksum.hpp"
-#include "runtime/container.hpp"
+#include "runtime/base/container.hpp"
 #include "tests/support/runs.hpp"
 #include "tools/import/hf_model.hpp"
 #include "tools/pack/model_writer.hpp"

@@ -182,7 +182,7 @@ TEST_CASE(
   core::LayerWidths widths;
   widths.fill({2, 2});
   const auto head = core::PrefixHead::make(
-      {inside.identity, core::kArithmeticId + 1, {inside.shape, widths}}, 3, 0);
+      {inside.identity, core::kArithmeticId + 1, 1, 64, {inside.shape, widths}}, 3, 0);
   std::ranges::copy(head.bytes(), scene.file.begin());
   check_refused(scene.file, THIMBLE_REFUSAL_OTHER_ARITHMETIC);
 }

@@ -62,4 +62,16 @@ TEST_CASE(
   }
 }
 
+TEST_CASE("needles that are in a record are found, and one whose code is not there is missed") {
+  const HostedModel model(
+      tools::environment("THIMBLE_TEST_MODEL").value_or("THIMBLE_TEST_MODEL is not set"));
+  tools::Haystack haystack = tools::make_haystack(model, 200, {0.2, 0.5, 0.8}, 0);
+  haystack.needles[1].code = "QX-7391-ZULU";
+  const tools::Threads threads(tools::default_thread_count());
+  Options options = threads.options();
+  options.context = 200 + tools::kQuestionTokens;
+  CHECK(tools::find_needles(HostedSession(model, options), haystack) ==
+        std::vector{true, false, true});
+}
+
 }  // namespace thimble::testing

@@ -1,7 +1,7 @@
 // Against what transformers and tokenizers make of the fixtures.
 #include <doctest/doctest.h>
 
-#include "runtime/text/utf8.hpp"
+#include "runtime/base/utf8.hpp"
 #include "tests/support/runs.hpp"
 #include "tools/import/hf_model.hpp"
 #include "tools/util/json.hpp"

@@ -19,6 +19,7 @@ struct Visitor {
   std::vector<float> rows;  // those handed out, from `first_row` on
   uint32_t first_row = 0;
   bool running = false;
+  uint32_t proposed = 0;  // tokens at its end that it has yet to accept or take back
 };
 
 class Simulation {
@@ -33,8 +34,11 @@ class Simulation {
   void step() {
     Visitor& visitor = visitors_[below(visitors_.size(), random_)];
     const uint32_t dice = below(100, random_);
-    if (dice < 70 && visitor.running) return advance(visitor);
+    if (dice < 20 && visitor.running) return advance_all();
+    if (dice < 68 && visitor.running) return advance(visitor);
+    if (dice < 71 && visitor.proposed > 0) return accept_some(visitor);
     if (dice < 10) return pin(visitor);
+    if (dice < 30) return propose_some(visitor);
     if (dice < 73) return start(visitor);  // which cancels a running request
     if (dice < 77) return append(visitor);
     if (dice < 83) return damage();
@@ -42,6 +46,7 @@ class Simulation {
     if (dice < 95) return load();
     if (dice < 97) return hosted_.pool.unpin();
     settle(visitor);
+    visitor.proposed = 0;
     if (dice < 98) return visitor.session.wipe();
     check(visitor.session.open(hosted_.pool));
   }
@@ -96,19 +101,63 @@ class Simulation {
     make_request(visitor);
     check(visitor.session.start(make_prompt(), visitor.request));
     visitor.running = true;
+    visitor.proposed = 0;
   }
 
   void append(Visitor& visitor) {
-    if (visitor.session.tokens().size() + 3 > kContext) return;
+    if (visitor.proposed > 0 || visitor.session.tokens().size() + 3 > kContext) return;
     settle(visitor);
     make_request(visitor);
     check(visitor.session.append(random_tokens(1 + below(3, random_), random_), visitor.request));
     visitor.running = true;
   }
 
+  // Some proposals are long enough to cross a block's end, and to overwrite a window's ring.
+  void propose_some(Visitor& visitor) {
+    const uint32_t count = 1 + below(below(4, random_) == 0 ? 70 : 8, random_);
+    if (visitor.proposed > 0 || visitor.session.tokens().size() + count > kContext) return;
+    settle(visitor);
+    make_request(visitor);
+    visitor.request.max_tokens = 0;
+    check(propose(visitor.session, random_tokens(count, random_), visitor.request));
+    visitor.running = true;
+    visitor.proposed = count;
+  }
+
+  // The request may still be running. What comes after the accepted tokens shows whether the others
+  // have left a trace.
+  void accept_some(Visitor& visitor) {
+    const bool were_evaluated = !visitor.running;
+    settle(visitor);
+    const uint32_t kept = below(visitor.proposed + 1, random_);
+    check(accept(visitor.session, kept));
+    if (were_evaluated) counts_["tokens taken back"] += visitor.proposed - kept;
+    visitor.proposed = 0;
+    append(visitor);
+  }
+
+  void advance_all() {
+    uint32_t with_rows = 0;
+    uint32_t running = 0;
+    const auto report = [&](thimble_session* session, const thimble_step& step,
+                            const Status& status) {
+      for (Visitor& visitor : visitors_) {
+        if (visitor.session.get() == session) take_step(visitor, step, status);
+      }
+      if (step.logits_count > 0) ++with_rows;
+    };
+    check(hosted_.pool.step(report, running));
+    CHECK(running == std::ranges::count_if(visitors_, &Visitor::running));
+    if (with_rows > 1) ++counts_["passes that mixed sessions"];
+  }
+
   void advance(Visitor& visitor) {
     Step step;
     const Status status = visitor.session.step(step);
+    take_step(visitor, step, status);
+  }
+
+  void take_step(Visitor& visitor, const thimble_step& step, const Status& status) {
     if (status.status == THIMBLE_CACHE_FULL) return;
     REQUIRE(status.ok());
     if (step.logits_count > 0) {
@@ -148,6 +197,7 @@ class Simulation {
     if (below(4, random_) > 0) return;
     for (Visitor& visitor : visitors_) {
       settle(visitor);
+      visitor.proposed = 0;
       check(visitor.session.open(hosted_.pool));
     }
     const bool in_file = !storage_.content.empty() && below(2, random_) == 0;
@@ -215,7 +265,7 @@ void simulate(const ModelSpec& spec, int seeds) {
     for (int step = 0; step < 2000; ++step) simulation.step();
     simulation.end(totals);
   }
-  CHECK(totals.size() == 8);
+  CHECK(totals.size() == 10);
   for (const auto& total : totals) {
     MESSAGE(total.first << ": " << total.second);
     CHECK(total.second > 5);
@@ -225,13 +275,17 @@ void simulate(const ModelSpec& spec, int seeds) {
 }  // namespace
 
 TEST_CASE(
-    "through sharing, eviction, cancels, saves, loads and faults, every logit equals a cold "
-    "run's") {
+    "through shared passes, proposals, reuse, eviction, cancels, saves, loads and faults, every "
+    "logit equals a cold run's") {
   simulate({}, kSanitized ? 3 : 5);
 }
 
 TEST_CASE("so it does with windows and recurrent state") {
   for (const core::LayerKind kind : kStatefulKinds) simulate(spec_with(kind), kSanitized ? 2 : 4);
+}
+
+TEST_CASE("so it does with layers of several kinds and sizes") {
+  simulate(mixed_spec(), kSanitized ? 2 : 3);
 }
 
 }  // namespace thimble::testing

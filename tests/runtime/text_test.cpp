@@ -2,10 +2,10 @@
 
 #include <utf8proc.h>
 
+#include "runtime/base/utf8.hpp"
 #include "runtime/model/model.hpp"
 #include "runtime/text/nfc.hpp"
 #include "runtime/text/reply_stream.hpp"
-#include "runtime/text/utf8.hpp"
 #include "tests/support/runs.hpp"
 #include "tools/import/hf_model.hpp"
 

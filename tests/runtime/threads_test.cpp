@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/model/tasks.hpp"
+#include "runtime/base/tasks.hpp"
 #include "runtime/thimble_posix.h"
 #include "tests/support/seeded.hpp"
 

@@ -7,6 +7,17 @@
 
 namespace thimble::testing {
 
+ModelSpec mixed_spec() {
+  ModelSpec spec = spec_with(core::LayerKind::kDelta);
+  core::Shape& shape = spec.shape;
+  shape.layers = 4;
+  shape.window = 40;
+  shape.kinds = {core::LayerKind::kWindow, core::LayerKind::kAttention, core::LayerKind::kDelta,
+                 core::LayerKind::kAttention};
+  shape.sizes = {{{1, 128, 32}, {1, 64, 64}, {1, 64, 32}, {2, 64, 32}}};
+  return spec;
+}
+
 std::unique_ptr<HostedModel> calibrated_model(tools::Draft& draft, tools::PackOptions options) {
   const TempFolder folder;
   options.chunk_tokens = 128;

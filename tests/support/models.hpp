@@ -29,6 +29,10 @@ inline void put_file(const Path& path, std::string_view content) {
   tools::write_file(path, posix::kCacheOutput, content);
 }
 
+// Window, full and DeltaNet layers, which differ in their KV heads, head size and feed-forward
+// width.
+ModelSpec mixed_spec();
+
 std::unique_ptr<HostedModel> calibrated_model(tools::Draft& draft, tools::PackOptions options);
 
 inline constexpr std::array kArchitectures = {"llama",   "qwen2",  "qwen3", "llama3",

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "runtime/session/pool.hpp"
+#include "runtime/api/handles.hpp"
 #include "tools/eval/kl.hpp"
 
 namespace thimble::testing {
@@ -54,6 +54,15 @@ Outcome finish(const Session& session, const Request& request, size_t vocabulary
   return outcome;
 }
 
+core::Status propose(const Session& session, std::span<const Token> tokens,
+                     const Request& request) {
+  return core::unwrap(session.get())->propose(tokens, request);
+}
+
+core::Status accept(const Session& session, uint32_t count) {
+  return core::unwrap(session.get())->accept(count);
+}
+
 std::vector<float> all_logits(const HostedModel& model, const Options& options,
                               std::span<const Token> tokens) {
   const HostedSession hosted(model, options);
@@ -92,8 +101,8 @@ std::span<std::byte> kv_memory(const HostedSession& hosted) {
 }
 
 std::span<std::byte> state_memory(const HostedSession& hosted) {
-  return hosted.arena.bytes().subspan(core::Pool::kPlannedBytes,
-                                      static_cast<size_t>(hosted.plan.state_bytes));
+  return {core::unwrap(hosted.pool.get())->engine.cache.slots().memory().states,
+          static_cast<size_t>(hosted.plan.state_bytes)};
 }
 
 void flip_bit(std::span<std::byte> bytes, uint64_t bit) {

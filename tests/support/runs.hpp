@@ -47,6 +47,10 @@ Outcome run_cold(const HostedModel& model, const Options& options, const Prompt&
   return run(HostedSession(model, options).session, prompt, request);
 }
 
+// Session::propose and Session::accept, which the C API does not have.
+core::Status propose(const Session& session, std::span<const Token> tokens, const Request& request);
+core::Status accept(const Session& session, uint32_t count);
+
 // A row for each token.
 std::vector<float> all_logits(const HostedModel& model, const Options& options,
                               std::span<const Token> tokens);
@@ -58,7 +62,7 @@ bool contains(std::span<const std::byte> haystack, std::span<const std::byte> ne
 
 // The KV blocks, which end the arena.
 std::span<std::byte> kv_memory(const HostedSession& hosted);
-// The windows and recurrent states, which follow the pool itself.
+// The windows and recurrent states.
 std::span<std::byte> state_memory(const HostedSession& hosted);
 void flip_bit(std::span<std::byte> bytes, uint64_t bit);
 

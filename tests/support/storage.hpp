@@ -5,8 +5,8 @@
 #include <limits>
 #include <vector>
 
-#include "runtime/kv/prefix_file.hpp"
-#include "runtime/kv/storage_callbacks.hpp"
+#include "runtime/prefix/prefix_file.hpp"
+#include "runtime/prefix/storage_callbacks.hpp"
 #include "tests/support/runs.hpp"
 
 namespace thimble::testing {

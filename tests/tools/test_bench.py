@@ -18,7 +18,7 @@ print(json.dumps([{{"samples_ts": [speed]}}]))
 
 
 def run_peers(*args):
-    script = [sys.executable, "-B", ROOT / "tools/bench/peers.py", "--thimble", BIN / "thimble"]
+    script = [sys.executable, "-B", ROOT / "tools/dev/bench/peers.py", "--thimble", BIN / "thimble"]
     sizes = ["--depth", "40", "--long-prompt", "64", "--rounds", "2"]
     return subprocess.run([*script, *sizes, *args], capture_output=True, text=True, check=False)
 

@@ -46,7 +46,7 @@ def test_the_command_verifies_old_files_whole(model: Path) -> None:
 
 
 @each_release
-@pytest.mark.parametrize("schema", ["model/model.fbs", "kv/prefix.fbs"])
+@pytest.mark.parametrize("schema", ["model/model.fbs", "prefix/prefix.fbs"])
 def test_the_schemas_have_only_grown(release: Path, schema: str) -> None:
     old = release / "include" / Path(schema).name
     assert output("flatc", "--conform", old, ROOT / "runtime" / schema) == ""

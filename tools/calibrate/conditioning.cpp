@@ -38,7 +38,7 @@ class Moments {
 };
 
 struct LayerMoments {
-  explicit LayerMoments(const core::Shape& s)
+  explicit LayerMoments(const core::LayerShape& s)
       : queries(s.query_size()),
         keys(s.kv_size()),
         values(s.kv_size()),
@@ -50,20 +50,21 @@ struct LayerMoments {
 };
 
 void gather(const core::Model& model, const LayerView& view, LayerMoments& moments) {
-  const size_t size = model.shape.head_size;
-  moments.first_keys.add(view.keys[0]);
-  moments.first_values.add(view.values[0]);
+  const size_t size = view.layer.shape.head_size;
+  moments.first_keys.add(view.rows.keys[0]);
+  moments.first_values.add(view.rows.values[0]);
   std::vector<float> back(size);
-  std::vector<float> key(model.shape.kv_size());
-  for (uint32_t token = 1; token < view.pass.positions.size(); ++token) {
-    core::rope_phases(model.rope_frequencies(view.pass.layer.kind), token, back);
+  std::vector<float> key(view.layer.shape.kv_size());
+  for (uint32_t token = 1; token < view.positions.size(); ++token) {
+    core::rope_phases(model.rope_frequencies(view.layer.shape.kind), token, back);
     for (size_t i = size / 2; i < size; ++i) back[i] = -back[i];
     for (size_t at = 0; at < key.size(); at += size) {
-      core::rope(view.keys[token].subspan(at, size), back.data(), std::span(key).subspan(at, size));
+      core::rope(view.rows.keys[token].subspan(at, size), back.data(),
+                 std::span(key).subspan(at, size));
     }
     moments.keys.add(key);
-    moments.queries.add(view.queries[token]);
-    moments.values.add(view.values[token]);
+    moments.queries.add(view.rows.queries[token]);
+    moments.values.add(view.rows.values[token]);
   }
 }
 
@@ -85,16 +86,16 @@ void balance(std::span<const double> spread, std::span<const double> use, std::s
 }
 
 // RoPE mixes the two channels of a pair, so they share a gain, and it holds at any position.
-void fit_keys(const core::Model& model, core::LayerKind kind, const LayerMoments& moments,
+void fit_keys(const core::Model& model, const core::LayerShape& layer, const LayerMoments& moments,
               uint32_t head, schema::ConditioningT& out) {
-  const size_t size = model.shape.head_size;
+  const size_t size = layer.head_size;
   const size_t half = size / 2;
   const size_t base = head * size;
   // The mean of a block's turns: a pair that spins within a block averages out, and is not centred.
   std::vector<float> turn(size);
   std::vector<float> phases(size);
   for (uint32_t row = 0; row < core::kTileTokens; ++row) {
-    core::rope_phases(model.rope_frequencies(kind), row, phases);
+    core::rope_phases(model.rope_frequencies(layer.kind), row, phases);
     for (size_t i = 0; i < size; ++i) turn[i] += phases[i] / core::kTileTokens;
   }
   const auto mean = std::span(out.mean).subspan(base, size);
@@ -110,9 +111,9 @@ void fit_keys(const core::Model& model, core::LayerKind kind, const LayerMoments
     for (const size_t channel : {i % half, i % half + half}) {
       const auto centre = static_cast<double>(mean[channel]);
       spread[i] += moments.keys.mean_square(base + channel) - centre * centre;
-      for (size_t q = 0; q < model.shape.group(); ++q) {
-        use[i] +=
-            moments.queries.mean_square((size_t{head} * model.shape.group() + q) * size + channel);
+      for (size_t q = 0; q < layer.queries_per_kv_head(); ++q) {
+        use[i] += moments.queries.mean_square(
+            (size_t{head} * layer.queries_per_kv_head() + q) * size + channel);
       }
     }
   }
@@ -121,21 +122,22 @@ void fit_keys(const core::Model& model, core::LayerKind kind, const LayerMoments
 
 // A value channel is used as much as the output matrix reads it.
 Doubles value_use(const core::Model& model, uint32_t layer) {
-  const core::Shape& s = model.shape;
+  const core::LayerShape s = model.shape.layer(layer);
   const core::Matrix output = model.layer(layer).output.matrix;
   Doubles use(s.kv_size());
   std::vector<float> row(output.columns);
   for (uint32_t i = 0; i < output.rows; ++i) {
     core::unpack_row(output, i, row);
     for (size_t column = 0; column < row.size(); ++column) {
-      use[column / s.head_size / s.group() * s.head_size + column % s.head_size] +=
+      const size_t kv_head = column / s.head_size / s.queries_per_kv_head();
+      use[kv_head * s.head_size + column % s.head_size] +=
           static_cast<double>(row[column] * row[column]);
     }
   }
   return use;
 }
 
-void fit_values(const core::Shape& shape, const LayerMoments& moments, const Doubles& use,
+void fit_values(const core::LayerShape& shape, const LayerMoments& moments, const Doubles& use,
                 schema::ConditioningT& out) {
   Doubles spread(shape.kv_size());
   for (size_t i = 0; i < spread.size(); ++i) {
@@ -167,11 +169,13 @@ void fit_conditioning(const HostedModel& model, const Options& options,
   if (remedies == Remedies::kNone) return;
   const core::Model& inside = model.inside();
   const core::Shape& shape = inside.shape;
-  std::vector<LayerMoments> moments(shape.layers, LayerMoments(shape));
+  std::vector<LayerMoments> moments;
+  moments.reserve(shape.layers);
+  for (uint32_t i = 0; i < shape.layers; ++i) moments.emplace_back(shape.layer(i));
   const ObservedModel observed(model, options, chunks[0].size());
   Progress progress("calibrating", chunks.size() * shape.attention_layers());
   const auto observe = [&](const LayerView& view) {
-    gather(inside, view, moments[view.pass.index]);
+    gather(inside, view, moments[view.layer.index]);
     progress.add(1);
   };
   for (const std::vector<Token>& chunk : chunks) observed.run(chunk, observe);
@@ -182,9 +186,9 @@ void fit_conditioning(const HostedModel& model, const Options& options,
   for (uint32_t i = 0; i < shape.layers; ++i) {
     if (!core::attends(shape.kinds[i])) continue;
     schema::LayerT& layer = *out.layers[i];
-    for (uint32_t head = 0; head < shape.kv_heads; ++head)
-      fit_keys(inside, shape.kinds[i], moments[i], head, *layer.keys);
-    fit_values(shape, moments[i], value_use(inside, i), *layer.values);
+    for (uint32_t head = 0; head < shape.layer(i).kv_heads; ++head)
+      fit_keys(inside, shape.layer(i), moments[i], head, *layer.keys);
+    fit_values(shape.layer(i), moments[i], value_use(inside, i), *layer.values);
     for (schema::ConditioningT* side : {layer.keys.get(), layer.values.get()}) {
       if (remedies < Remedies::kAll) side->gain.assign(side->gain.size(), 1);
       if (remedies < Remedies::kFirstToken) side->first = side->mean;

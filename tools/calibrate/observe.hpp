@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "runtime/handles.hpp"
+#include "runtime/api/handles.hpp"
 #include "tools/util/hosted.hpp"
 
 namespace thimble::tools {

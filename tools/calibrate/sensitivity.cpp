@@ -13,15 +13,12 @@ constexpr uint8_t kProbeBits = 4;
 // A cache of one layer, in which any layer's attention can be run again at other widths.
 class Probe {
  public:
-  Probe(const core::Machine& machine, uint32_t tokens, core::Widths widths) : machine_(machine) {
-    core::Shape one_layer = machine.model->shape;
-    one_layer.layers = 1;
-    one_layer.kinds = {};
-    identity_.format = core::KvFormat(one_layer, {widths});
+  Probe(const core::Machine& machine, uint32_t tokens, core::Widths widths)
+      : machine_(machine), widths_(widths) {
     const uint32_t count = core::ceil_div(tokens, core::kBlockTokens);
+    const size_t block_bytes = format_of(machine.shape().widest()).block_bytes();
     const auto carve = [&](core::Layout& layout) {
-      const auto tiles = layout.take<std::byte>(uint64_t{count} * identity_.format.block_bytes());
-      cache_ = core::BlockCache(identity_, {tiles.data(), count}, 0, 0, 0, layout);
+      tiles_ = {layout.take<std::byte>(uint64_t{count} * block_bytes).data(), count};
       attention_ = core::Attention(machine, tokens, layout);
     };
     core::Layout counter;
@@ -35,42 +32,51 @@ class Probe {
   Probe& operator=(const Probe&) = delete;
 
   [[nodiscard]] Floats attend(const LayerView& view) const {
-    const core::Shape& s = machine_.model->shape;
-    const core::LayerPass pass{view.pass.layer, 0, cache_, blocks_, view.pass.positions};
-    for (uint32_t token = 0; token < pass.positions.size(); ++token) {
+    core::Layer layer = view.layer;
+    layer.index = 0;
+    const core::LayerShape& s = layer.shape;
+    const core::KvFormat format = format_of(s);
+    const core::KvView cache{.format = &format, .blocks = blocks_, .arena = tiles_};
+    const core::LayerRun run{layer, cache, view.positions};
+    const core::AttentionRows& rows = view.rows;
+    for (uint32_t token = 0; token < run.positions.size(); ++token) {
       for (uint32_t head = 0; head < s.kv_heads; ++head) {
         const size_t at = size_t{head} * s.head_size;
-        if (!attention_.write(pass, core::Side::kKey, head, token,
-                              view.keys[token].subspan(at, s.head_size)) ||
-            !attention_.write(pass, core::Side::kValue, head, token,
-                              view.values[token].subspan(at, s.head_size))) {
+        if (!attention_.write(run, core::Side::kKey, head, token,
+                              rows.keys[token].subspan(at, s.head_size)) ||
+            !attention_.write(run, core::Side::kValue, head, token,
+                              rows.values[token].subspan(at, s.head_size))) {
           fail("the model computed a key or value that is not finite");
         }
       }
     }
-    Floats out(size_t{pass.positions.size()} * s.query_size());
-    check(pass.for_each_part([&](const core::LayerPass& part) {
+    Floats out(size_t{run.positions.size()} * s.query_size());
+    check(run.for_each_part([&](const core::LayerRun& part) {
       const uint32_t row = part.positions.begin;
-      attention_.attend(part, view.queries[row].data(), &out[size_t{row} * s.query_size()]);
+      attention_.attend(part, rows.queries[row].data(), &out[size_t{row} * s.query_size()]);
       return core::Status{};
     }));
-    for (size_t i = 0; i < view.gates.values.size(); ++i)
-      out[i] *= core::sigmoid(view.gates.values[i]);
+    for (size_t i = 0; i < size_t{run.positions.size()} * rows.gates.width; ++i)
+      out[i] *= core::sigmoid(rows.gates.values[i]);
     return out;
   }
 
  private:
+  [[nodiscard]] core::KvFormat format_of(const core::LayerShape& layer) const {
+    return {{.layers = 1, .sizes = {{{layer.kv_heads, layer.head_size, 0}}}}, {widths_}};
+  }
+
   const core::Machine& machine_;
+  core::Widths widths_;
   posix::Mapping memory_;
-  core::CacheIdentity identity_;
-  core::BlockCache cache_;
+  core::TileRegion<std::byte> tiles_;
   core::Attention attention_;
   std::vector<core::BlockRef> blocks_;
 };
 
 Floats project(const core::Machine& machine, const core::Matrix& matrix, const Floats& rows) {
   const auto tokens = static_cast<uint32_t>(rows.size() / matrix.columns);
-  std::vector<core::ActivationBlock> blocks(rows.size() / core::kBlockColumns);
+  std::vector<core::ActivationStrip> blocks(rows.size() / core::kStripSize);
   machine.backend->quantize(rows, blocks.data());
   Floats out(size_t{tokens} * matrix.rows);
   machine.tasks.split(matrix.panels(), 2, [&](core::Range panels, uint32_t) {
@@ -122,10 +128,10 @@ core::Sensitivities estimate_sensitivities(const HostedModel& model, const Optio
                     chunks.size() * model.inside().shape.attention_layers());
   for (const std::vector<Token>& chunk : chunks) {
     observed.run(chunk, [&](const LayerView& view) {
-      const core::Matrix& output = view.pass.layer.output.matrix;
+      const core::Matrix& output = view.layer.output.matrix;
       const Floats attended = exact.attend(view);
       Floats stream = project(machine, output, attended);
-      const Floats gains = norm_gains(machine, view.pass.layer.output, stream);
+      const Floats gains = norm_gains(machine, view.layer.output, stream);
       for (size_t i = 0; i < stream.size(); ++i)
         stream[i] = stream[i] * gains[i] + view.residual.values[i];
       for (size_t side = 0; side < probes.size(); ++side) {
@@ -134,7 +140,7 @@ core::Sensitivities estimate_sensitivities(const HostedModel& model, const Optio
         error = project(machine, output, error);
         for (size_t i = 0; i < error.size(); ++i) error[i] *= gains[i];
         const double harm = relative_error(error, stream, output.rows);
-        sensitivities[view.pass.index][side] += static_cast<float>(std::min(harm, 1e6) / unit);
+        sensitivities[view.layer.index][side] += static_cast<float>(std::min(harm, 1e6) / unit);
       }
       progress.add(1);
     });

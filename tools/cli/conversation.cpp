@@ -53,7 +53,7 @@ Conversation::Conversation(const Flags& flags)
     : flags_(flags),
       system_(read_system_prompt(flags.prompt)),
       grammar_(read_grammar(flags.grammar)),
-      setup_(flags.runtime),
+      setup_(flags.generate.prefix_cache.empty() ? flags.runtime : for_pinning(flags.runtime)),
       hosted_(setup_.session(setup_.options())),
       raw_(flags.prompt.raw) {
   const ModelInfo& info = setup_.model().info();

@@ -26,6 +26,7 @@ struct RuntimeFlags {
   std::vector<std::string> kv_layers;
   std::vector<std::string> also;  // more KV settings, to compare in the same run
   bool lock = false;
+  bool pins = false;  // not a flag: the command is going to pin a text
 };
 
 struct PromptFlags {

@@ -1,10 +1,10 @@
 #include "tools/cli/prefix_cache.hpp"
 
-#include "runtime/kv/pinned_text.hpp"
+#include "runtime/base/utf8.hpp"
 #include "runtime/posix/output_kind.hpp"
-#include "runtime/text/utf8.hpp"
+#include "runtime/prefix/pinned_text.hpp"
+#include "tools/cli/pinning.hpp"
 #include "tools/cli/setup.hpp"
-#include "tools/util/progress.hpp"
 
 namespace thimble::tools {
 
@@ -21,13 +21,6 @@ bool attach_prefix_file(const std::string& path, bool read_only, const FileStora
   warn(join(path, ": ", explain(status),
             may_save ? "; its blocks will be replaced" : "; it is left as it is"));
   return may_save;
-}
-
-Step read_to_end(const Session& session, const std::string& label) {
-  Progress progress(label, session.tokens().size());
-  Step last;
-  check_request(session.run(last, [&](const Step& step) { progress.set(step.position); }));
-  return last;
 }
 
 PrefixCache::PrefixCache(std::string path, bool read_only, const HostedModel& model,
@@ -63,11 +56,7 @@ std::vector<PrefixCache::Tokens> PrefixCache::pinned_texts() const {
   std::span<const core::StoredRecord> stored;
   if (!core::PrefixFile::read_blocks(file_->bytes(), stored).ok()) return {};
   std::vector blocks(stored.begin(), stored.end());
-  uint32_t repairs = 0;
-  for (core::StoredRecord& block : blocks) {
-    if (!block.intact() && ++repairs <= core::kMostRepairs)
-      block = block.repaired().value_or(block);
-  }
+  std::ranges::transform(blocks, blocks.begin(), core::RecordRepair());
   std::vector<Tokens> texts;
   for (uint32_t number = 0;; ++number) {
     const size_t size = core::read_pinned_text(blocks, number, {});
@@ -97,8 +86,7 @@ void PrefixCache::pin_again() const {
   for (const Tokens& text : texts) {
     check_meaning(text);
     check_request(hosted_.session.start(text, Request()));
-    const Step last = read_to_end(hosted_.session, "reading the pinned text");
-    check_request(hosted_.session.pin());
+    const Step last = Pinning(hosted_.session, "reading the pinned text").finish();
     note(join(path_, ": kept ", last.prompt_tokens, " pinned tokens"));
   }
 }
@@ -135,9 +123,7 @@ void PrefixCache::save(size_t conversation_tokens) {
   const bool may_lose_pins = is_replaced || (is_damaged && !pinned_texts().empty());
   if (may_lose_pins || !write(conversation_tokens > 0)) {
     rebuild({kept.begin(), kept.end()});
-    // From now on the file's pins keep their text, and the arena is all the conversation's.
-    hosted_.pool.unpin();
-    std::ignore = hosted_.pool.attach(file_->get());
+    std::ignore = leave_pins_to_file(hosted_.pool, *file_);
   }
   stamp_ = posix::FileStamp::of_path(path_.c_str());
   damaged_before_ = damaged_blocks();

@@ -15,9 +15,6 @@ namespace thimble::tools {
 bool attach_prefix_file(const std::string& path, bool read_only, const FileStorage& file,
                         const Pool& pool);
 
-// Steps a started request that only evaluates to its end, with a progress bar.
-Step read_to_end(const Session& session, const std::string& label);
-
 class PrefixCache {
  public:
   // Attaches the file. The model and the session outlive this.

@@ -1,8 +1,9 @@
 // prefix build, inspect and verify.
 #include <iostream>
+#include <numeric>
 
-#include "runtime/kv/prefix_file.hpp"
-#include "tools/cli/prefix_cache.hpp"
+#include "runtime/prefix/prefix_file.hpp"
+#include "tools/cli/pinning.hpp"
 #include "tools/cli/setup.hpp"
 #include "tools/util/format.hpp"
 #include "tools/util/json.hpp"
@@ -11,26 +12,41 @@
 namespace thimble::tools {
 namespace {
 
+// That of a model which has the file's tiles, and is otherwise as small as can be.
+core::Shape shape_of(const core::PrefixFile& file) {
+  core::Shape shape{
+      .layers = static_cast<uint32_t>(file.widths.size() / 2),
+      .hidden_size = core::kStripSize,
+      .heads = file.kv_heads,
+      .vocabulary = 1,
+      .trained_context = 1,
+      .sizes = core::in_every_layer({file.kv_heads, file.head_size, core::kStripSize})};
+  for (size_t i = 0; i < std::min<size_t>(file.layer_kv_heads.size(), core::kMaxLayers); ++i) {
+    if (file.layer_kv_heads[i] == 0) continue;
+    shape.sizes[i].kv_heads = file.layer_kv_heads[i];
+    shape.heads = std::lcm(shape.heads, uint32_t{file.layer_kv_heads[i]});
+  }
+  return shape;
+}
+
 // A prefix file says enough about itself to be checked without its model.
 class OpenedPrefix {
  public:
   explicit OpenedPrefix(const std::string& path) : path_(path), mapping_(map_file(path)) {
     check(file_.open(mapping_.bytes()), path);
-    const core::Shape shape{.layers = static_cast<uint32_t>(file_.widths.size() / 2),
-                            .hidden_size = core::kBlockColumns,
-                            .ffn_size = core::kBlockColumns,
-                            .heads = file_.kv_heads,
-                            .kv_heads = file_.kv_heads,
-                            .head_size = file_.head_size,
-                            .vocabulary = 1,
-                            .trained_context = 1};
+    const core::Shape shape = shape_of(file_);
     check(shape.check(), path);
     core::LayerWidths widths{};
     for (size_t i = 0; i < shape.layers; ++i)
       widths[i] = {file_.widths[2 * i], file_.widths[2 * i + 1]};
     if (std::ranges::max(file_.widths) > core::kF16Bits)
       fail(path, ": its KV widths are not valid");
-    identity_ = {file_.model, file_.arithmetic, core::KvFormat(shape, widths), file_.state_bytes,
+    identity_ = {file_.model,
+                 file_.arithmetic,
+                 file_.kv_heads,
+                 file_.head_size,
+                 core::KvFormat(shape, widths),
+                 file_.state_bytes,
                  file_.state_format};
     if (file_.compare(identity_) != THIMBLE_REFUSAL_NONE)
       fail(path, ": its size contradicts its KV widths");
@@ -144,15 +160,14 @@ void prefix_build_command(const Flags& flags) {
   if (flags.prompt.file && is_blank(text.value_or("")))
     fail(*flags.prompt.file, ": the file is blank");
   check_output(flags.output, posix::kPrefixOutput);
-  const Setup setup(flags.runtime);
+  const Setup setup(for_pinning(flags.runtime));
   const FileStorage storage(flags.output);
   const HostedSession hosted = setup.session(setup.options());
   // What the old file has of this prefix is reused, and the rest of it is dropped.
   std::ignore = hosted.pool.attach(storage.get());
   hosted.pool.unpin();
   start_prefix(flags, hosted, system, text);
-  warn_of_skipped(read_to_end(hosted.session, "reading the prefix").skipped_bytes);
-  check_request(hosted.session.pin());
+  Pinning(hosted.session, "reading the prefix").finish();
   thimble_save_state state = THIMBLE_SAVE_RUNNING;
   check(hosted.pool.save(storage.get(), nullptr, state), flags.output);
   print_summary(flags, OpenedPrefix(flags.output).summary());

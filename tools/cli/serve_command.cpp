@@ -7,11 +7,11 @@
 
 #include "runtime/model/model.hpp"
 #include "tools/cli/conversation.hpp"
+#include "tools/cli/pinning.hpp"
 #include "tools/hub/resolve.hpp"
 #include "tools/serve/heap.hpp"
 #include "tools/serve/service.hpp"
 #include "tools/util/format.hpp"
-#include "tools/util/progress.hpp"
 
 namespace thimble::tools {
 namespace {
@@ -42,13 +42,13 @@ class Preparation {
       fail("the system prompt takes ", tokens, " of the context's ", hosted.plan.context,
            " tokens, which leaves no room for a question; shorten it or raise --ctx");
     }
-    progress_.emplace("reading the document", tokens);
+    pinning_.emplace(hosted.session, "reading the document");
   }
 
   // True when it is done.
   bool step() {
-    if (progress_) {
-      read();
+    if (pinning_) {
+      if (pinning_->step()) start_saving(pinning_->last());
     } else if (is_saving_) {
       save();
     } else {
@@ -62,13 +62,9 @@ class Preparation {
   [[nodiscard]] const Step& last() const { return last_; }
 
  private:
-  void read() {
-    check_request(hosted_.session.step(last_));
-    if (progress_) progress_->set(last_.position);
-    if (last_.stop == THIMBLE_STOP_NONE) return;
-    progress_.reset();
-    check(hosted_.session.pin());
-    warn_of_skipped(last_.skipped_bytes);
+  void start_saving(const Step& last) {
+    last_ = last;
+    pinning_.reset();
     if (last_.refused_blocks > 0) warn(join("cached blocks refused: ", last_.refused_blocks));
     note(join("pinned ", last_.prompt_tokens, " tokens, of which ", last_.reused_tokens,
               " were in the prefix file"));
@@ -80,9 +76,7 @@ class Preparation {
     const bool is_sound = succeeds(hosted_.pool.save_step(state));
     is_saving_ = is_sound && state == THIMBLE_SAVE_RUNNING;
     if (!is_sound || is_saving_ || !file_) return;
-    // From now on the file's pins keep the document, and the arena is all the visitors'.
-    hosted_.pool.unpin();
-    check(hosted_.pool.attach(file_->get()), path_);
+    check(leave_pins_to_file(hosted_.pool, *file_), path_);
   }
 
   // A full or read-only disk should cost a slow start, and not the service.
@@ -96,7 +90,7 @@ class Preparation {
   std::optional<FileStorage> file_;
   bool may_save_ = false;
   bool is_saving_ = false;
-  std::optional<Progress> progress_;  // while it reads
+  std::optional<Pinning> pinning_;  // while it reads
   Step last_;
 };
 
@@ -127,7 +121,8 @@ std::string model_name(const Flags& flags) {
   return (std::filesystem::is_directory(path) ? path.filename() : path.stem()).string();
 }
 
-RuntimeFlags with_sessions(RuntimeFlags flags) {
+RuntimeFlags for_serving(RuntimeFlags flags, bool has_document) {
+  flags.pins = has_document;
   if (flags.sessions == 0) flags.sessions = kDefaultSessions;
   return flags;
 }
@@ -137,7 +132,7 @@ class ServedModel : public Deployment {
   // `on_ready` is told how the document was read.
   ServedModel(const Flags& flags, std::optional<std::string> document,
               std::function<void(const Step&)> on_ready)
-      : setup_(with_sessions(flags.runtime)),
+      : setup_(for_serving(flags.runtime, document.has_value())),
         hosted_(setup_.session(setup_.options())),
         offer_{reply_format(model().info().chat_format),
                hosted_.plan.context,

@@ -60,9 +60,24 @@ Setup::Setup(const RuntimeFlags& flags, Verify verify)
     if (!status.ok()) throw UsageError(explain(status));
   }
   options_ = settings_[0].applied_to(options_);
-  if (arena_bytes_ != 0 && flags.context == 0) {
-    check(model_->api().longest_context(options_, arena_bytes_, options_.context));
+  if (arena_bytes_ != 0) fit_memory();
+}
+
+// Checkpoints only save time, so they are given up first, until the context that was asked for, or
+// else the default one, fits. Only then is the context shortened. It is made longer than the
+// default only with memory that all the default checkpoints have left over.
+void Setup::fit_memory() {
+  Plan plan = model_->plan(options_);
+  const uint32_t usual = plan.checkpoints;
+  // A pin cannot do without one.
+  const uint32_t fewest = flags_.checkpoints ? usual : std::min(usual, flags_.pins ? 1U : 0U);
+  while (plan.arena_bytes > arena_bytes_ && plan.checkpoints > fewest) {
+    options_.checkpoints = plan.checkpoints == 1 ? THIMBLE_NO_CHECKPOINTS : plan.checkpoints - 1;
+    plan = model_->plan(options_);
   }
+  const bool fits_by_shedding = plan.checkpoints < usual && plan.arena_bytes <= arena_bytes_;
+  if (flags_.context != 0 || fits_by_shedding) return;
+  check(model_->api().longest_context(options_, arena_bytes_, options_.context));
 }
 
 std::optional<std::string> read_prompt(const PromptFlags& flags, LineEnds line_ends) {

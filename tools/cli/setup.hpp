@@ -14,6 +14,11 @@ uint32_t thread_count(const RuntimeFlags& flags);
 // Throws unless --backend runs here. Returns the device, if it is one.
 std::unique_ptr<posix::Device> check_backend(const RuntimeFlags& flags);
 
+inline RuntimeFlags for_pinning(RuntimeFlags flags) {
+  flags.pins = true;
+  return flags;
+}
+
 class Setup {
  public:
   explicit Setup(const RuntimeFlags& flags, Verify verify = Verify::kAll);
@@ -33,6 +38,8 @@ class Setup {
   }
 
  private:
+  void fit_memory();
+
   RuntimeFlags flags_;
   std::unique_ptr<posix::Device> device_;  // for planning: each session opens its own
   uint64_t arena_bytes_;

@@ -2,9 +2,9 @@
 
 #include <chrono>
 
+#include "runtime/base/tasks.hpp"
 #include "runtime/kv/kv_setting.hpp"
 #include "runtime/model/model.hpp"
-#include "runtime/model/tasks.hpp"
 
 namespace thimble::tools {
 namespace {
@@ -46,11 +46,11 @@ double bytes_per_token(const HostedModel& model, const Options& options, double 
           l.decay, l.strength, l.gate, l.up, l.down}) {
       fixed += matrix.bytes();
     }
-    if (!core::attends(l.kind)) continue;
+    if (!core::attends(l.shape.kind)) continue;
     const double seen =
-        l.kind == core::LayerKind::kWindow ? std::min<double>(depth, shape.window) : depth;
-    cache +=
-        seen / core::kTileTokens * static_cast<double>(shape.kv_heads * format.tile(index).bytes());
+        l.shape.kind == core::LayerKind::kWindow ? std::min<double>(depth, shape.window) : depth;
+    cache += seen / core::kTileTokens *
+             static_cast<double>(l.shape.kv_heads * format.tile(index).bytes());
   }
   return static_cast<double>(fixed) + cache;
 }

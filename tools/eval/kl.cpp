@@ -5,8 +5,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "runtime/base/tasks.hpp"
 #include "runtime/model/model.hpp"
-#include "runtime/model/tasks.hpp"
 #include "tools/util/progress.hpp"
 
 namespace thimble::tools {

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "codecs/checksum.hpp"
-#include "runtime/container.hpp"
+#include "runtime/base/container.hpp"
 #include "tools/hub/download.hpp"
 #include "tools/hub/http.hpp"
 #include "tools/import/gguf_model.hpp"

@@ -9,8 +9,8 @@
 namespace thimble::tools {
 namespace {
 
-using core::kBlockColumns;
-using core::WeightGroup;
+using core::kStripSize;
+using core::WeightStrip;
 using core::WeightType;
 
 unsigned bits_of(std::byte byte, size_t shift, unsigned count) {
@@ -23,29 +23,29 @@ uint16_t scaled(const std::byte* half, int factor) {
 
 // | scale | minimum, if any | 32 fifth bits, if any | 16 bytes: codes i and i + 16 |
 template <WeightType kType>
-void convert_nibbles(const std::byte* block, WeightGroup* group) {
+void convert_nibbles(const std::byte* block, WeightStrip* strip) {
   constexpr bool kHasFifth = core::weight_bits(kType) == 5;
   const std::byte* fifths = block + (core::has_minimum(kType) ? 4 : 2);
   const std::byte* nibbles = fifths + (kHasFifth ? 4 : 0);
-  group->scale = core::load<uint16_t>(block);
-  group->extra = core::has_minimum(kType) ? core::load<uint16_t>(block + 2) : 0;
-  for (size_t i = 0; i < kBlockColumns; ++i) {
-    group->codes[i] =
+  strip->scale = core::load<uint16_t>(block);
+  strip->extra = core::has_minimum(kType) ? core::load<uint16_t>(block + 2) : 0;
+  for (size_t i = 0; i < kStripSize; ++i) {
+    strip->codes[i] =
         static_cast<uint8_t>(bits_of(nibbles[i % 16], i / 16 * 4, 4) |
                              (kHasFifth ? bits_of(fifths[i / 8], i % 8, 1) << 4U : 0));
   }
 }
 
 // | scale | 32 bytes |
-void convert_bytes(const std::byte* block, WeightGroup* group) {
-  group->scale = core::load<uint16_t>(block);
-  std::memcpy(group->codes.data(), block + 2, kBlockColumns);
+void convert_bytes(const std::byte* block, WeightStrip* strip) {
+  strip->scale = core::load<uint16_t>(block);
+  std::memcpy(strip->codes.data(), block + 2, kStripSize);
 }
 
 // | scale | scale of minimums | 12 bytes: sixteen 6-bit factors | 32 bytes of fifth bits, if any |
 // 128 bytes |
 template <bool kHasFifth>
-void convert_k(const std::byte* block, WeightGroup* groups) {
+void convert_k(const std::byte* block, WeightStrip* strips) {
   const std::byte* factors = block + 4;
   const std::byte* fifths = block + 16;
   const std::byte* nibbles = fifths + (kHasFifth ? 32 : 0);
@@ -57,24 +57,24 @@ void convert_k(const std::byte* block, WeightGroup* groups) {
                                     : bits_of(factors[4 + g], 4 * side, 4) | bits_of(shared, 6, 2)
                                                                                  << 4U);
     };
-    groups[g].scale = scaled(block, factor(0));
-    groups[g].extra = scaled(block + 2, -factor(1));
-    for (size_t i = 0; i < kBlockColumns; ++i) {
-      groups[g].codes[i] = static_cast<uint8_t>(bits_of(nibbles[g / 2 * 32 + i], g % 2 * 4, 4) |
+    strips[g].scale = scaled(block, factor(0));
+    strips[g].extra = scaled(block + 2, -factor(1));
+    for (size_t i = 0; i < kStripSize; ++i) {
+      strips[g].codes[i] = static_cast<uint8_t>(bits_of(nibbles[g / 2 * 32 + i], g % 2 * 4, 4) |
                                                 (kHasFifth ? bits_of(fifths[i], g, 1) << 4U : 0));
     }
   }
 }
 
 // | 128 bytes of low nibbles | 64 bytes of top two bits | 16 int8 factors | scale |
-void convert_q6k(const std::byte* block, WeightGroup* groups) {
+void convert_q6k(const std::byte* block, WeightStrip* strips) {
   for (size_t g = 0; g < 8; ++g) {
     const std::byte* low = block + g / 4 * 64 + g % 2 * 32;
     const std::byte* high = block + 128 + g / 4 * 32;
-    groups[g].scale = scaled(block + 208, core::load<int8_t>(block + 192 + 2 * g));
-    groups[g].extra = scaled(block + 208, core::load<int8_t>(block + 193 + 2 * g));
-    for (size_t i = 0; i < kBlockColumns; ++i) {
-      groups[g].codes[i] = static_cast<uint8_t>(bits_of(low[i], g % 4 / 2 * 4, 4) |
+    strips[g].scale = scaled(block + 208, core::load<int8_t>(block + 192 + 2 * g));
+    strips[g].extra = scaled(block + 208, core::load<int8_t>(block + 193 + 2 * g));
+    for (size_t i = 0; i < kStripSize; ++i) {
+      strips[g].codes[i] = static_cast<uint8_t>(bits_of(low[i], g % 4 / 2 * 4, 4) |
                                                 bits_of(high[i], g % 4 * 2, 2) << 4U);
     }
   }
@@ -123,18 +123,18 @@ TensorReader gguf_reader(std::string name, const GgufType& type, std::span<const
     };
     return reader;
   }
-  reader.read_groups = [&type, bytes](uint32_t row, std::span<WeightGroup> groups) {
-    const size_t per_block = type.values / kBlockColumns;
-    const size_t blocks = groups.size() / per_block;
+  reader.read_strips = [&type, bytes](uint32_t row, std::span<WeightStrip> strips) {
+    const size_t per_block = type.values / kStripSize;
+    const size_t blocks = strips.size() / per_block;
     for (size_t i = 0; i < blocks; ++i)
-      type.convert(&bytes[(row * blocks + i) * type.bytes], &groups[i * per_block]);
+      type.convert(&bytes[(row * blocks + i) * type.bytes], &strips[i * per_block]);
   };
-  reader.read_row = [&type, read_groups = reader.read_groups](uint32_t row,
+  reader.read_row = [&type, read_strips = reader.read_strips](uint32_t row,
                                                               std::span<float> values) {
-    std::vector<WeightGroup> groups(values.size() / kBlockColumns);
-    read_groups(row, groups);
-    for (size_t i = 0; i < groups.size(); ++i)
-      groups[i].decode(type.ours, values.subspan(i * kBlockColumns));
+    std::vector<WeightStrip> strips(values.size() / kStripSize);
+    read_strips(row, strips);
+    for (size_t i = 0; i < strips.size(); ++i)
+      strips[i].decode(type.ours, values.subspan(i * kStripSize));
   };
   return reader;
 }

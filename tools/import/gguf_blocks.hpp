@@ -1,4 +1,4 @@
-// GGUF's tensor types, and how they map onto the weight blocks of codecs/weights.hpp.
+// GGUF's tensor types, and how they map onto the weight strips of codecs/weights.hpp.
 //
 // The types with blocks of 32 carry over exactly. A K-quant has a small integer scale (and minimum)
 // for every 32 or 16 values, and an f16 for every 256; their product is rounded to one f16.
@@ -16,8 +16,8 @@ struct GgufType {
   uint32_t values;  // in a block
   uint32_t bytes;
   core::WeightType ours;
-  // Fills in values / 32 groups. Null for floats.
-  void (*convert)(const std::byte* block, core::WeightGroup* groups);
+  // Fills in values / 32 strips. Null for floats.
+  void (*convert)(const std::byte* block, core::WeightStrip* strips);
 };
 
 // Null if it is not one that is read.

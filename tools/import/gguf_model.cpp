@@ -131,10 +131,11 @@ class Importer {
     core::Shape s;
     s.layers = setting("block_count").count() - setting("nextn_predict_layers").count_or(0);
     s.hidden_size = setting("embedding_length").count();
-    s.ffn_size = setting("feed_forward_length").count();
+    const uint32_t ffn_size = setting("feed_forward_length").count();
     s.heads = setting("attention.head_count").count();
-    s.kv_heads = kv_heads(s.heads);
-    s.head_size = setting("attention.key_length").count_or(s.hidden_size / std::max(s.heads, 1U));
+    const uint32_t head_size =
+        setting("attention.key_length").count_or(s.hidden_size / std::max(s.heads, 1U));
+    s.sizes = core::in_every_layer({kv_heads(s.heads), head_size, ffn_size});
     s.vocabulary = static_cast<uint32_t>(
         std::min<uint64_t>(tensor(family_.gguf_name(Role::kEmbedding, 0)).shape[0], 0xFFFFFFFF));
     s.trained_context = std::min(setting("context_length").count(), core::kMaxContext);
@@ -178,7 +179,8 @@ class Importer {
       setting("attention.sliding_window").refuse("is not supported");
     Blueprint out{family_.architecture, shape(), family_.features};
     const core::Shape& s = out.shape;
-    out.rope = rope(s.head_size);
+    const core::LayerShape layer = s.layer(0);
+    out.rope = rope(layer.head_size);
     out.norm_epsilon =
         static_cast<float>(setting("attention.layer_norm_rms_epsilon").number_or(1e-6, 1e-12, 1));
     Features& features = out.features;
@@ -190,11 +192,11 @@ class Importer {
     features.adjacent_rotation = family_.architecture == Architecture::Llama;
     if (features.gemma) {
       out.window_rope =
-          rope_frequencies(setting("rope.freq_base_swa").number_or(1e4, 1, 1e12), s.head_size);
+          rope_frequencies(setting("rope.freq_base_swa").number_or(1e4, 1, 1e12), layer.head_size);
       // The file does not say. Only the 27B model, with 62 layers, has a scale of its own.
       if (s.layers == 62)
         out.query_gain =
-            std::sqrt(static_cast<float>(s.query_size()) / static_cast<float>(s.hidden_size));
+            std::sqrt(static_cast<float>(layer.query_size()) / static_cast<float>(s.hidden_size));
     }
     return out;
   }

@@ -172,14 +172,15 @@ std::vector<float> read_rope(const JsonView& config, const Defaults& defaults, u
 }
 
 void read_gemma(const JsonView& config, Blueprint& out) {
+  const uint32_t head_size = out.shape.layer(0).head_size;
   const JsonView window = config["rope_parameters"]["sliding_attention"];
   if (window["rope_type"].string_or("default") != "default")
     window["rope_type"].refuse("is not supported");
   out.window_rope = rope_frequencies(
       number_in(either(window["rope_theta"], config["rope_local_base_freq"]), 1e4, 1, 1e12),
-      out.shape.head_size);
+      head_size);
   out.query_gain = static_cast<float>(
-      std::sqrt(out.shape.head_size / number_in(config["query_pre_attn_scalar"], 256, 1, 1e6)));
+      std::sqrt(head_size / number_in(config["query_pre_attn_scalar"], 256, 1, 1e6)));
 }
 
 }  // namespace
@@ -199,19 +200,21 @@ HfConfig read_hf_config(const JsonDocument& document) {
   core::Shape& shape = out.shape;
   shape.layers = size_or(config["num_hidden_layers"], 0);
   shape.hidden_size = size_or(config["hidden_size"], 0);
-  shape.ffn_size = is_lfm2 ? lfm2_ffn_size(config) : size_or(config["intermediate_size"], 0);
+  const uint32_t ffn_size =
+      is_lfm2 ? lfm2_ffn_size(config) : size_or(config["intermediate_size"], 0);
   shape.heads = size_or(config["num_attention_heads"], defaults.heads);
-  shape.kv_heads = config["num_key_value_heads"].count_or(defaults.kv_heads != 0 ? defaults.kv_heads
-                                                                                 : shape.heads);
-  shape.head_size = config["head_dim"].count_or(
+  const uint32_t usual_kv_heads = defaults.kv_heads != 0 ? defaults.kv_heads : shape.heads;
+  const uint32_t kv_heads = config["num_key_value_heads"].count_or(usual_kv_heads);
+  const uint32_t head_size = config["head_dim"].count_or(
       defaults.head_size != 0 ? defaults.head_size : shape.hidden_size / std::max(shape.heads, 1U));
+  shape.sizes = core::in_every_layer({kv_heads, head_size, ffn_size});
   shape.vocabulary = size_or(config["vocab_size"], defaults.vocabulary);
   shape.trained_context =
       std::min(config["max_position_embeddings"].count_or(defaults.context), core::kMaxContext);
   read_kinds(config, family, shape);
   check(shape.check(), document.name());
 
-  out.rope = read_rope(config, defaults, shape.head_size);
+  out.rope = read_rope(config, defaults, head_size);
   out.norm_epsilon = static_cast<float>(
       number_in(config[is_lfm2 ? "norm_eps" : "rms_norm_eps"], is_lfm2 ? 1e-5 : 1e-6, 1e-12, 1));
   Features& features = out.features;

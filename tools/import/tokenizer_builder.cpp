@@ -6,7 +6,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "runtime/text/utf8.hpp"
+#include "runtime/base/utf8.hpp"
 #include "tools/import/unicode_tables.hpp"
 #include "tools/util/failure.hpp"
 

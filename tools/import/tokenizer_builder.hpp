@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "runtime/model/schema.hpp"
-#include "runtime/text/vocabulary.hpp"
+#include "runtime/model/vocabulary.hpp"
 
 namespace thimble::tools {
 

@@ -6,7 +6,7 @@
 #include <array>
 #include <map>
 
-#include "runtime/text/vocabulary.hpp"
+#include "runtime/model/vocabulary.hpp"
 
 namespace thimble::tools {
 namespace {

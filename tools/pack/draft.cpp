@@ -24,9 +24,12 @@ std::unique_ptr<schema::ConditioningT> no_conditioning(uint32_t size) {
 
 // The runtime turns channels i and i + size / 2 of a head. Queries and keys are brought into that
 // order, with the channels that do not turn as pairs of frequency 0. Their products stay the same.
-Order rotary_order(const Blueprint& blueprint, uint32_t heads, uint32_t stride) {
-  const uint32_t half = blueprint.shape.head_size / 2;
-  const auto turning = static_cast<uint32_t>(blueprint.rope.size());
+Order rotary_order(const Blueprint& blueprint, const core::LayerShape& layer, uint32_t heads,
+                   uint32_t stride) {
+  const uint32_t half = layer.head_size / 2;
+  const bool has_window = layer.kind == core::LayerKind::kWindow;
+  const auto turning =
+      static_cast<uint32_t>((has_window ? blueprint.window_rope : blueprint.rope).size());
   Order order;
   for (uint32_t row = 0; row < heads * 2 * half; ++row) {
     const uint32_t pair = row % half;
@@ -44,8 +47,8 @@ TensorReader reordered(const TensorReader& whole, const Order& order) {
   part.read_row = [=](uint32_t row, std::span<float> values) {
     whole.read_row(order[row], values);
   };
-  part.read_groups = [=](uint32_t row, std::span<core::WeightGroup> groups) {
-    whole.read_groups(order[row], groups);
+  part.read_strips = [=](uint32_t row, std::span<core::WeightStrip> strips) {
+    whole.read_strips(order[row], strips);
   };
   return part;
 }
@@ -105,37 +108,39 @@ struct Reader {
 
   void attention(schema::LayerT& layer) const {
     const core::Shape& s = draft.shape;
+    const core::LayerShape own = s.layer(index);
     const Features& features = blueprint.features;
-    const uint32_t stride = s.gated_attention ? 2 * s.head_size : s.head_size;
-    const Order query_order = rotary_order(blueprint, s.heads, stride);
-    const Order key_order = rotary_order(blueprint, s.kv_heads, s.head_size);
+    const uint32_t stride = s.gated_attention ? 2 * own.head_size : own.head_size;
+    const Order query_order = rotary_order(blueprint, own, s.heads, stride);
+    const Order key_order = rotary_order(blueprint, own, own.kv_heads, own.head_size);
     const TensorReader queries = source(Role::kQuery, index, s.heads * stride, s.hidden_size);
-    layer.query = pending(reordered(queries, query_order), s.query_size(), s.hidden_size);
-    layer.key = pending(reordered(source(Role::kKey, index, s.kv_size(), s.hidden_size), key_order),
-                        s.kv_size(), s.hidden_size);
-    layer.value = matrix(Role::kValue, s.kv_size(), s.hidden_size);
+    layer.query = pending(reordered(queries, query_order), own.query_size(), s.hidden_size);
+    layer.key =
+        pending(reordered(source(Role::kKey, index, own.kv_size(), s.hidden_size), key_order),
+                own.kv_size(), s.hidden_size);
+    layer.value = matrix(Role::kValue, own.kv_size(), s.hidden_size);
     if (s.gated_attention) {
-      Order gates(s.query_size());
+      Order gates(own.query_size());
       for (uint32_t i = 0; i < gates.size(); ++i)
-        gates[i] = i + (i / s.head_size + 1) * s.head_size;
-      layer.output_gate = pending(reordered(queries, gates), s.query_size(), s.hidden_size);
+        gates[i] = i + (i / own.head_size + 1) * own.head_size;
+      layer.output_gate = pending(reordered(queries, gates), own.query_size(), s.hidden_size);
     }
-    layer.output = matrix(Role::kAttentionOutput, s.hidden_size, s.query_size());
+    layer.output = matrix(Role::kAttentionOutput, s.hidden_size, own.query_size());
     if (features.qkv_bias) {
       if (s.gated_attention) fail("gated attention with biases is not supported");
-      layer.query_bias = reordered(vector(Role::kQueryBias, s.query_size()), query_order);
-      layer.key_bias = reordered(vector(Role::kKeyBias, s.kv_size()), key_order);
-      layer.value_bias = vector(Role::kValueBias, s.kv_size());
+      layer.query_bias = reordered(vector(Role::kQueryBias, own.query_size()), query_order);
+      layer.key_bias = reordered(vector(Role::kKeyBias, own.kv_size()), key_order);
+      layer.value_bias = vector(Role::kValueBias, own.kv_size());
     }
     if (features.output_bias) layer.output_bias = vector(Role::kOutputBias, s.hidden_size);
     if (features.head_norms) {
-      const Order order = rotary_order(blueprint, 1, 0);
+      const Order order = rotary_order(blueprint, own, 1, 0);
       layer.query_norm =
-          reordered(norm(Role::kQueryNorm, s.head_size, blueprint.query_gain), order);
-      layer.key_norm = reordered(norm(Role::kKeyNorm, s.head_size), order);
+          reordered(norm(Role::kQueryNorm, own.head_size, blueprint.query_gain), order);
+      layer.key_norm = reordered(norm(Role::kKeyNorm, own.head_size), order);
     }
-    layer.keys = no_conditioning(s.kv_size());
-    layer.values = no_conditioning(s.kv_size());
+    layer.keys = no_conditioning(own.kv_size());
+    layer.values = no_conditioning(own.kv_size());
   }
 
   void recurrent(schema::LayerT& layer, core::LayerKind kind) const {
@@ -155,12 +160,17 @@ struct Reader {
       });
       layer.state_norm = vector(Role::kStateNorm, s.delta.value_size);
     }
-    layer.output = matrix(Role::kRecurrentOutput, s.hidden_size, s.mixed_size(kind));
+    layer.output = matrix(Role::kRecurrentOutput, s.hidden_size, s.mixed_size(s.layer(index)));
   }
 
   [[nodiscard]] std::unique_ptr<schema::LayerT> layer() const {
     const core::Shape& s = draft.shape;
+    const core::LayerShape own = s.layer(index);
     auto layer = std::make_unique<schema::LayerT>();
+    // A size is stored only where it is not the model's.
+    if (own.kv_heads != draft.model.kv_heads) layer->kv_heads = own.kv_heads;
+    if (own.head_size != draft.model.head_size) layer->head_size = own.head_size;
+    if (own.ffn_size != draft.model.ffn_size) layer->ffn_size = own.ffn_size;
     layer->kind = static_cast<schema::LayerKind>(s.kinds[index]);
     layer->attention_norm = norm(Role::kMixerNorm, s.hidden_size);
     if (core::attends(s.kinds[index])) {
@@ -169,9 +179,9 @@ struct Reader {
       recurrent(*layer, s.kinds[index]);
     }
     layer->ffn_norm = norm(Role::kFfnNorm, s.hidden_size);
-    layer->gate = matrix(Role::kGate, s.ffn_size, s.hidden_size);
-    layer->up = matrix(Role::kUp, s.ffn_size, s.hidden_size);
-    layer->down = matrix(Role::kDown, s.hidden_size, s.ffn_size);
+    layer->gate = matrix(Role::kGate, own.ffn_size, s.hidden_size);
+    layer->up = matrix(Role::kUp, own.ffn_size, s.hidden_size);
+    layer->down = matrix(Role::kDown, s.hidden_size, own.ffn_size);
     if (blueprint.features.gemma) {
       layer->output_norm = norm(Role::kMixerOutputNorm, s.hidden_size);
       layer->down_norm = norm(Role::kDownNorm, s.hidden_size);
@@ -182,12 +192,13 @@ struct Reader {
 
 void describe(const Blueprint& blueprint, schema::ModelT& model) {
   const core::Shape& shape = blueprint.shape;
+  const core::LayerShape usual = shape.first_of(core::LayerKind::kAttention);
   model.architecture = blueprint.architecture;
   model.hidden_size = shape.hidden_size;
-  model.ffn_size = shape.ffn_size;
+  model.ffn_size = usual.ffn_size;
   model.heads = shape.heads;
-  model.kv_heads = shape.kv_heads;
-  model.head_size = shape.head_size;
+  model.kv_heads = usual.kv_heads;
+  model.head_size = usual.head_size;
   model.vocabulary = shape.vocabulary;
   model.trained_context = shape.trained_context;
   model.window = shape.window;
@@ -196,10 +207,10 @@ void describe(const Blueprint& blueprint, schema::ModelT& model) {
   model.rotation_seed = kRotationSeed;
   model.sampling = std::make_unique<schema::SamplingT>();
   model.rope_frequencies = blueprint.rope;
-  model.rope_frequencies.resize(shape.head_size / 2);
+  model.rope_frequencies.resize(usual.head_size / 2);
   model.window_rope_frequencies = blueprint.window_rope;
-  model.window_rope_frequencies.resize(shape.has(core::LayerKind::kWindow) ? shape.head_size / 2
-                                                                           : 0);
+  const uint32_t window_pairs = shape.first_of(core::LayerKind::kWindow).head_size / 2;
+  model.window_rope_frequencies.resize(shape.has(core::LayerKind::kWindow) ? window_pairs : 0);
   if (blueprint.features.gemma) {
     model.activation = schema::Activation::Gelu;
     model.embedding_scale = std::sqrt(static_cast<float>(shape.hidden_size));

@@ -4,7 +4,7 @@
 
 #include "codecs/checksum.hpp"
 #include "codecs/half.hpp"
-#include "runtime/container.hpp"
+#include "runtime/base/container.hpp"
 #include "tools/util/progress.hpp"
 
 namespace thimble::tools {
@@ -25,7 +25,7 @@ core::Matrix layout_of(const schema::MatrixT& stored) {
   return {nullptr, static_cast<core::WeightType>(stored.type), stored.rows, stored.columns};
 }
 
-// Blocks that already have the type are carried over as they are.
+// Strips that already have the type are carried over as they are.
 bool write_row(const TensorReader& reader, const core::Matrix& matrix, uint32_t row,
                std::byte* panel) {
   const size_t lane = row % core::kPanelRows;
@@ -34,12 +34,12 @@ bool write_row(const TensorReader& reader, const core::Matrix& matrix, uint32_t 
     reader.read_row(row, values);
     return core::pack_row(matrix.type, values, lane, panel);
   }
-  std::vector<core::WeightGroup> groups(matrix.blocks());
-  reader.read_groups(row, groups);
-  for (const core::WeightGroup& group : groups) {
-    if (!core::is_finite(core::from_f16(group.scale) + core::from_f16(group.extra))) return false;
-    group.write(matrix.type, lane, panel);
-    panel += core::weight_block_bytes(matrix.type);
+  std::vector<core::WeightStrip> strips(matrix.strips());
+  reader.read_strips(row, strips);
+  for (const core::WeightStrip& strip : strips) {
+    if (!core::is_finite(core::from_f16(strip.scale) + core::from_f16(strip.extra))) return false;
+    strip.write(matrix.type, lane, panel);
+    panel += core::weight_strip_bytes(matrix.type);
   }
   return true;
 }

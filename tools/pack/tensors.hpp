@@ -48,9 +48,9 @@ enum class Role : uint8_t {
 struct TensorReader {
   std::string name;
   std::function<void(uint32_t row, std::span<float> values)> read_row;
-  // If the file has it in blocks: their type, and a row as groups of that type.
+  // If the file has it in blocks: their type, and a row as strips of that type.
   core::WeightType type = core::WeightType::kF16;
-  std::function<void(uint32_t row, std::span<core::WeightGroup> groups)> read_groups;
+  std::function<void(uint32_t row, std::span<core::WeightStrip> strips)> read_strips;
 };
 
 // Throws unless the tensor is there, with this shape.

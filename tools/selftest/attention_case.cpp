@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "backends/vector_ops.hpp"
-#include "runtime/model/offload.hpp"
+#include "runtime/forward/device.hpp"
 #include "tools/selftest/normal.hpp"
 #include "tools/selftest/processor.hpp"
 #include "tools/util/failure.hpp"

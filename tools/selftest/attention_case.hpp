@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backends/accelerator.hpp"
-#include "runtime/status.hpp"
+#include "runtime/base/status.hpp"
 
 namespace thimble::tools {
 

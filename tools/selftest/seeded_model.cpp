@@ -50,9 +50,10 @@ std::unique_ptr<Draft> seeded_draft(const ModelSpec& spec) {
           }
         }};
   };
-  Blueprint blueprint{family.architecture, spec.shape, spec.features,
-                      rope_frequencies(spec.rope_base, spec.shape.head_size),
-                      rope_frequencies(100, spec.shape.head_size)};
+  Blueprint blueprint{
+      family.architecture, spec.shape, spec.features,
+      rope_frequencies(spec.rope_base, spec.shape.first_of(core::LayerKind::kAttention).head_size),
+      rope_frequencies(100, spec.shape.first_of(core::LayerKind::kWindow).head_size)};
   blueprint.features.gemma = family.features.gemma;
   auto draft = std::make_unique<Draft>(blueprint, source);
   core::Random random(spec.seed);

@@ -27,12 +27,10 @@ class TempFolder {
 struct ModelSpec {
   core::Shape shape = {.layers = 2,
                        .hidden_size = 32,
-                       .ffn_size = 32,
                        .heads = 2,
-                       .kv_heads = 1,
-                       .head_size = 64,
                        .vocabulary = 100,
-                       .trained_context = 1024};
+                       .trained_context = 1024,
+                       .sizes = core::in_every_layer({1, 64, 32})};
   Features features;
   core::WeightType weights = core::WeightType::kQ8;
   double rope_base = 10000;

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <ostream>
 
-#include "runtime/handles.hpp"
+#include "runtime/api/handles.hpp"
 #include "tools/selftest/processor.hpp"
 #include "tools/util/format.hpp"
 
@@ -27,9 +27,9 @@ constexpr std::array<AttentionCase, 9> kCases = {{{64, {2, 2}, 1, 2, 45, 32, 0},
 std::vector<std::pair<std::string, ModelSpec>> tiny_models() {
   ModelSpec llama;
   llama.shape.hidden_size = 64;
-  llama.shape.ffn_size = 96;
+  llama.shape.sizes = core::in_every_layer({1, 64, 96});
   ModelSpec qwen = llama;
-  qwen.shape.head_size = 128;
+  qwen.shape.sizes = core::in_every_layer({1, 128, 96});
   qwen.features.qkv_bias = qwen.features.head_norms = true;
   qwen.weights = core::WeightType::kQ4;
   ModelSpec window = spec_with(core::LayerKind::kWindow);

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/status.hpp"
+#include "runtime/base/status.hpp"
 #include "runtime/thimble.hpp"
 
 namespace thimble::tools {

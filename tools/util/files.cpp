@@ -10,8 +10,8 @@
 #include <cstdlib>
 #include <memory>
 
+#include "runtime/base/utf8.hpp"
 #include "runtime/posix/file_stamp.hpp"
-#include "runtime/text/utf8.hpp"
 #include "tools/util/failure.hpp"
 
 namespace thimble::tools {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/handles.hpp"
+#include "runtime/api/handles.hpp"
 
 namespace thimble::tools {
 

@@ -25,9 +25,9 @@ struct CoreState {
   int8_t levels[kSlabLanes * kMaxHeadSize];  // decoded slabs, as right operands
   int32_t dots[kMatrixRows][kSlabLanes];
   float scores[kTaskQueries][kTileRows];
-  int16_t weight_rows[kMatrixRows][kTileRows];
-  int16_t weights[kTaskQueries * kTileRows];  // at operand_place
-  float steps[kTaskQueries];                  // what one unit of a query's weights stands for
+  int16_t share_rows[kMatrixRows][kTileRows];
+  int16_t shares[kTaskQueries * kTileRows];  // at operand_place
+  float share_scales[kTaskQueries];          // what one unit of a query's shares stands for
   float decays[kTaskQueries];  // what the sums so far shrink by, when the maximum rises
   int8_t tile[kMaxTileBytes];
 };
@@ -181,9 +181,9 @@ class Kernel {
   }
 
   // Leaves four queries' products with the decoded slabs in `dots`.
-  [[gnu::noinline]] void multiply(const int16_t* left, uint32_t steps) {
+  [[gnu::noinline]] void multiply(const int16_t* left, uint32_t terms) {
     typename V::Products products;
-    for (size_t quad = 0; quad < steps / 4; ++quad) {
+    for (size_t quad = 0; quad < terms / 4; ++quad) {
       V::accumulate(products, left + quad * 16, state_.levels + quad * kLineBytes);
     }
     V::store_products(state_.dots[0], products);
@@ -201,7 +201,7 @@ class Kernel {
 
   void score(size_t half) {
     const TaskShape& shape = head_.shape;
-    const uint32_t slabs = shape.head_size / kSlabSteps;
+    const uint32_t slabs = shape.head_size / kSlabTerms;
     decode(shape.key_bits, state_.tile + kLineBytes + half * slabs * slab_bytes(shape.key_bits),
            slabs, head_.key_magnitudes);
     const Floats scales = V::load_bf16(state_.tile + half * kSlabLanes * 2);
@@ -219,7 +219,7 @@ class Kernel {
     }
   }
 
-  // Moves a query's softmax on by one tile, and rounds its weights times the value scales to int16.
+  // Moves a query's softmax on by one tile, and rounds its shares times the value scales to int16.
   void weigh(uint32_t query) {
     const int32_t rows = head_.visible[query] - static_cast<int32_t>(state_.tile_index * kTileRows);
     if (state_.tile_index == 0) result_.first_scores[query] = state_.scores[query][0];
@@ -243,20 +243,20 @@ class Kernel {
     Floats total = times(V::load_floats(result_.totals[query]), decay);
     Ints scaled[kHalves];
     for (size_t half = 0; half < kHalves; ++half) {
-      const Floats weights = exp2(V::sub(scores[half], V::floats(max)));
+      const Floats shares = exp2(V::sub(scores[half], V::floats(max)));
       const Floats scales = V::load_bf16(state_.tile + key_bytes() + half * kSlabLanes * 2);
-      total = V::add(total, V::as_floats(V::choose(seen[half], V::as_ints(weights), V::ints(0))));
-      scaled[half] = V::choose(seen[half], V::as_ints(times(weights, scales)), V::ints(0));
+      total = V::add(total, V::as_floats(V::choose(seen[half], V::as_ints(shares), V::ints(0))));
+      scaled[half] = V::choose(seen[half], V::as_ints(times(shares, scales)), V::ints(0));
     }
     V::store_floats(result_.totals[query], total);
 
     // A power of two, which takes no division, brings the largest into [2^13, 2^14].
     const int32_t exponent =
         V::largest(V::max(V::max(scaled[0], scaled[1]), V::ints(14 << 23))) >> 23;
-    state_.steps[query] = std::bit_cast<float>((exponent - 13) << 23);
+    state_.share_scales[query] = std::bit_cast<float>((exponent - 13) << 23);
     const Floats gain = V::as_floats(V::ints((254 + 13 - exponent) << 23));
     for (size_t half = 0; half < kHalves; ++half) {
-      V::store_shorts(state_.weight_rows[query % kMatrixRows] + half * kSlabLanes,
+      V::store_shorts(state_.share_rows[query % kMatrixRows] + half * kSlabLanes,
                       V::to_fixed(times(V::as_floats(scaled[half]), gain), 0));
     }
   }
@@ -268,11 +268,11 @@ class Kernel {
            head_.value_magnitudes);
     for (uint32_t query = 0; query < shape.queries; ++query) {
       if (query % kMatrixRows == 0) {
-        multiply(state_.weights + operand_place(kTileRows, query, 0), kTileRows);
+        multiply(state_.shares + operand_place(kTileRows, query, 0), kTileRows);
       }
       float* sums = result_.sums + size_t{query} * shape.head_size + slab * kSlabLanes;
       V::store_floats(sums, V::add(times(V::load_floats(sums), V::floats(state_.decays[query])),
-                                   times(dots(query), V::floats(state_.steps[query]))));
+                                   times(dots(query), V::floats(state_.share_scales[query]))));
     }
   }
 
@@ -280,12 +280,11 @@ class Kernel {
     const TaskShape& shape = head_.shape;
     for (size_t half = 0; half < kHalves; ++half) score(half);
     for (uint32_t first = 0; first < shape.queries; first += kMatrixRows) {
-      // Rows past the last query keep old weights, whose products are never read.
+      // Rows past the last query keep old shares, whose products are never read.
       for (uint32_t query = first; query < least(first + kMatrixRows, shape.queries); ++query) {
         weigh(query);
       }
-      V::interleave_rows(state_.weight_rows[0],
-                         state_.weights + operand_place(kTileRows, first, 0));
+      V::interleave_rows(state_.share_rows[0], state_.shares + operand_place(kTileRows, first, 0));
     }
     for (size_t slab = 0; slab < shape.head_size / kSlabLanes; ++slab) add_values(slab);
   }

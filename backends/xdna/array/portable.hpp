@@ -58,7 +58,7 @@ struct Portable {
 
   // ---- The matrix unit ----
 
-  // Stores a quad, [16 lanes][4 steps], as two right operands of [4 steps][8 lanes].
+  // Stores a quad, [16 lanes][4 terms], as two right operands of [4 terms][8 lanes].
   static void store_operands(int8_t* to, Bytes quad) {
     const auto zip_low = [](ByteQuarter x, ByteQuarter y) {
       return __builtin_shufflevector(x, y, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
@@ -74,7 +74,7 @@ struct Portable {
     }
     write(to, quad);
   }
-  // Turns [4 queries][32 steps] into eight left operands of [4 queries][4 steps].
+  // Turns [4 queries][32 terms] into eight left operands of [4 queries][4 terms].
   static void interleave_rows(const int16_t* rows, int16_t* operands) {
     for (size_t row = 0; row < 4; ++row) {
       Memory::check(rows + row * 32, 64);

@@ -46,10 +46,10 @@ constexpr uint32_t coded_side_bytes(uint32_t head_size, uint32_t bits) {
 }
 inline constexpr uint32_t kMaxTileBytes = 2 * coded_side_bytes(kMaxHeadSize, 8);
 
-// The left operand of a multiplication is 4 queries by 4 steps. This is where a query's step lies,
-// among operands of `steps` steps in all.
-constexpr uint32_t operand_place(uint32_t steps, uint32_t query, uint32_t step) {
-  return (query / 4 * steps + step / 4 * 4) * 4 + query % 4 * 4 + step % 4;
+// The left operand of a multiplication is 4 queries by 4 terms. This is where a query's term lies,
+// among operands of `terms` terms in all.
+constexpr uint32_t operand_place(uint32_t terms, uint32_t query, uint32_t term) {
+  return (query / 4 * terms + term / 4 * 4) * 4 + query % 4 * 4 + term % 4;
 }
 
 struct alignas(64) TaskShape {

@@ -1,0 +1,18 @@
+// AVX-512's integer products, as backends/vector/kernels.hpp takes them.
+#pragma once
+
+#include "backends/attend_job.hpp"
+#include "backends/avx512/slabs.hpp"
+
+namespace thimble::core::avx512 {
+
+template <bool kVbmi>
+struct Products {
+  using Lookahead = NoLookahead;
+
+  static void multiply(const Matrix& matrix, Range panels, const Activations& input, float* out);
+  static void score(const AttendJob& job, const Lanes* offsets, Lookahead& next);
+  static void sum(const AttendJob& job, Lookahead& next, float* sums);
+};
+
+}  // namespace thimble::core::avx512

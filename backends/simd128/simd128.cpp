@@ -1,0 +1,11 @@
+#include "backends/simd128/products.hpp"
+#include "backends/vector/kernels.hpp"
+
+namespace thimble::core::simd128 {
+
+constinit const Backend kPlain = {kName, kKernelsWith<Products<false>>};
+#if defined(THIMBLE_SIMD_HAS_DOT)
+constinit const Backend kWithSdot = {kName, kKernelsWith<Products<true>>};
+#endif
+
+}  // namespace thimble::core::simd128

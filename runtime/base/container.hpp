@@ -1,0 +1,59 @@
+// What model and prefix files share. All is little-endian.
+//
+//   0        8         12               16           24         32            64
+//   | magic | version | metadata bytes | data bytes | checksum | features    | FlatBuffer | data
+//
+// The metadata is zero-padded so that the data starts on a multiple of 64. The checksum covers the
+// header and the metadata; the metadata holds, or leads to, the checksums of the data. Every
+// version keeps this header and its checksum, so that a newer file is never taken for a damaged
+// one.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "runtime/base/status.hpp"
+
+namespace thimble::core {
+
+struct FileKind {
+  std::array<char, 8> magic;
+  uint32_t version;
+  const char* wrong_kind;
+};
+
+inline constexpr FileKind kModelFile = {
+    {'T', 'H', 'I', 'M', 'B', 'L', 'E', 'M'}, 1, "this is not a Thimble model file"};
+inline constexpr FileKind kPrefixFile = {
+    {'t', 'h', 'm', 'b', '-', 'p', 'f', 'x'}, 1, "this is not a Thimble prefix file"};
+
+struct FileHeader {
+  std::array<char, 8> magic;
+  uint32_t version;
+  uint32_t metadata_bytes;
+  uint64_t data_bytes;
+  uint64_t checksum;
+  // A bit for each addition that a reader must not ignore. None is defined yet.
+  std::array<uint64_t, 4> features;
+};
+static_assert(sizeof(FileHeader) == 64);
+
+inline constexpr size_t kFileAlignment = 64;
+
+struct Container {
+  std::span<const std::byte> metadata;
+  std::span<const std::byte> data;
+  uint64_t checksum = 0;
+};
+
+// `metadata` includes its padding.
+FileHeader make_header(const FileKind& kind, std::span<const std::byte> metadata,
+                       uint64_t data_bytes);
+
+// Bytes after the end of the data are ignored: a flash partition is larger than its file. A
+// file that is cut short within its data is refused, but `container` then has what is left of it.
+Status open_container(const FileKind& kind, std::span<const std::byte> file, Container& container);
+
+}  // namespace thimble::core

@@ -1,0 +1,248 @@
+#include "runtime/forward/attention.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/vector_ops.hpp"
+#include "backends/widened.hpp"
+
+namespace thimble::core {
+namespace {
+
+const KvFormat& format_of(const Machine& machine, const LayerRun& run) {
+  return run.ring != nullptr ? machine.window_format : *run.view.format;
+}
+
+std::byte* ring_tile(const Shape& shape, const LayerRun& run, TileSlot slot, uint32_t block) {
+  const uint32_t tiles = shape.ring_tiles();
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): only a model with a window has a ring
+  return TileRegion<std::byte>{run.ring, tiles}.tile(slot, block % tiles);
+}
+
+// The position at which the first segment starts. For a window that is the start of the ring's
+// oldest tile, so it depends only on the tile that the queries are in.
+uint32_t origin_of(const Shape& shape, const LayerRun& run) {
+  if (!run.has_window()) return 0;
+  const uint32_t tiles = run.positions.begin / kTileTokens + 1;
+  return (tiles - std::min(tiles, shape.ring_tiles())) * kTileTokens;
+}
+
+}  // namespace
+
+LayerCodec LayerRun::codec(const Machine& machine) const {
+  return {machine.backend,
+          &machine.rotations[layer.shape.kind],
+          format_of(machine, *this).tile(layer.index),
+          layer.keys,
+          layer.values,
+          machine.block_phases[layer.shape.kind].data()};
+}
+
+// Up to kMaxQueries queries that share a KV head. A head's queries are numbered token by token.
+struct Attention::QueryGroup {
+  const LayerRun& run;
+  const Shape& shape;
+  const KvFormat& kv;
+  LayerCodec codec;
+  const float* queries;
+  uint32_t head;
+  Range members;
+  uint32_t per_token = run.layer.shape.queries_per_kv_head();
+
+  [[nodiscard]] size_t head_size() const { return codec.format.head_size; }
+  // Which row of `queries`, and of the output, belongs to the i-th member.
+  [[nodiscard]] size_t row(uint32_t i) const {
+    const uint32_t number = members.begin + i;
+    return size_t{number / per_token} * shape.heads + size_t{head} * per_token + number % per_token;
+  }
+  // The i-th member sees the positions [hidden, visible).
+  [[nodiscard]] uint32_t visible(uint32_t i) const {
+    return run.positions.begin + (members.begin + i) / per_token + 1;
+  }
+  [[nodiscard]] uint32_t hidden(uint32_t i) const {
+    return run.has_window() ? visible(i) - std::min(visible(i), shape.window) : 0;
+  }
+  [[nodiscard]] uint32_t segment_start(uint32_t index) const {
+    return origin_of(shape, run) + index * kSegmentTokens;
+  }
+  // Asks for the lines of the output, which another core may hold.
+  void claim(float* out) const {
+    widened(*codec.backend, [&] {
+      for (uint32_t i = 0; i < members.size(); ++i)
+        prefetch_all<true>(std::span(out + row(i) * head_size(), head_size()));
+    });
+  }
+  void finish(uint32_t i, const Partial& total, float* sums, float* out) const {
+    codec.finish(head, total, segment_start(0) == 0, sums, out + row(i) * head_size());
+  }
+
+  static uint32_t queries_per_head(const LayerRun& run) {
+    return run.positions.size() * run.layer.shape.queries_per_kv_head();
+  }
+  static uint32_t count(const LayerRun& run) {
+    return run.layer.shape.kv_heads * ceil_div(queries_per_head(run), kMaxQueries);
+  }
+
+  // The groups of all heads are numbered head by head.
+  static QueryGroup at(const LayerRun& run, const Machine& machine, const float* queries,
+                       uint32_t index) {
+    const uint32_t per_head = ceil_div(queries_per_head(run), kMaxQueries);
+    const uint32_t first = index % per_head * kMaxQueries;
+    return {run,
+            machine.shape(),
+            format_of(machine, run),
+            run.codec(machine),
+            queries,
+            index / per_head,
+            {first, std::min(first + kMaxQueries, queries_per_head(run))}};
+  }
+};
+
+Attention::Attention(const Machine& machine, uint32_t context, Layout& layout)
+    : machine_(&machine) {
+  const LayerShape widest = machine.shape().widest();
+  const uint64_t threads = machine.tasks.threads;
+  worker_floats_ = size_t{kMaxQueries} * widest.head_size;
+  workers_.scratch = layout.take<AttendScratch>(threads);
+  workers_.queries = layout.take<Query>(threads * kMaxQueries);
+  for (auto* rows : {&workers_.values, &workers_.centres, &workers_.sums, &workers_.totals}) {
+    *rows = layout.take<float>(threads * worker_floats_);
+  }
+  workers_.codes = layout.take<int8_t>(threads * worker_floats_);
+  const uint64_t partials = uint64_t{ceil_div(context, kSegmentTokens)} * widest.heads;
+  partials_ = layout.take<Partial>(partials);
+  partial_sums_ = layout.take<float>(partials * widest.head_size);
+}
+
+Attention::Worker Attention::worker(uint32_t index) const {
+  const auto own = [&](auto all) { return all.subspan(index * worker_floats_, worker_floats_); };
+  return {workers_.scratch.subspan(index, 1),
+          workers_.queries.subspan(size_t{index} * kMaxQueries, kMaxQueries),
+          own(workers_.values),
+          own(workers_.centres),
+          own(workers_.sums),
+          own(workers_.totals),
+          own(workers_.codes)};
+}
+
+std::byte* Attention::open_tile(const LayerRun& run, uint32_t head, uint32_t position) const {
+  const uint32_t block = position / kBlockTokens;
+  const TileSlot slot = format_of(*machine_, run).slot(run.layer.index, head);
+  return run.ring != nullptr ? ring_tile(machine_->shape(), run, slot, block)
+                             : run.view.writable_tile(block, slot);
+}
+
+bool Attention::write(const LayerRun& run, Side side, uint32_t head, uint32_t position,
+                      std::span<const float> vector) const {
+  return run.codec(*machine_).write(side, head, position, vector.data(),
+                                    open_tile(run, head, position));
+}
+
+void Attention::prefetch(const LayerRun& run, Side side, uint32_t head) const {
+  const LayerCodec codec = run.codec(*machine_);
+  codec.prefetch(side, head);
+  const std::byte* tile = open_tile(run, head, run.positions.begin);
+  prefetch_all(std::span(tile + codec.format.offset(side),
+                         side_bytes(codec.format.head_size, codec.format.widths.of(side))));
+}
+
+void Attention::prepare(const QueryGroup& group, const Worker& memory) {
+  const size_t size = group.head_size();
+  for (uint32_t n = 0; n < group.members.size(); ++n) {
+    prefetch_all(std::span(group.queries + group.row(n) * size, size));
+  }
+  for (uint32_t n = 0; n < group.members.size(); ++n) {
+    Query& query = memory.queries[n] = group.codec.prepare(
+        group.head, group.queries + group.row(n) * size,
+        {&memory.values[n * size], &memory.centres[n * size], &memory.codes[n * size]});
+    query.visible = group.visible(n);
+    query.hidden = group.hidden(n);
+  }
+}
+
+Segment Attention::segment(const QueryGroup& group, uint32_t index) {
+  const LayerRun& run = group.run;
+  const uint32_t first = group.segment_start(index) / kTileTokens;
+  const TileSlot slot = group.kv.slot(run.layer.index, group.head);
+  Segment segment{group.codec.format, first * kTileTokens, {}, group.codec.phases(first)};
+  const uint32_t tiles = std::min(kSegmentTiles, ceil_div(run.positions.end, kTileTokens) - first);
+  for (uint32_t i = 0; i < tiles; ++i) {
+    segment.tiles[i] = run.ring != nullptr ? ring_tile(group.shape, run, slot, first + i)
+                                           : run.view.tile(first + i, slot);
+  }
+  return segment;
+}
+
+// Each task takes a group of queries through the whole context.
+void Attention::attend_many(const LayerRun& run, const float* queries, float* out) const {
+  const size_t size = run.layer.shape.head_size;
+  machine_->tasks.run(QueryGroup::count(run), [&](uint32_t index, uint32_t thread) {
+    const QueryGroup group = QueryGroup::at(run, *machine_, queries, index);
+    const Worker memory = worker(thread);
+    const uint32_t count = group.members.size();
+    std::array<Partial, kMaxQueries> totals{};
+    std::array<Partial, kMaxQueries> partials{};
+    prepare(group, memory);
+    group.claim(out);
+    uint32_t first = 0;  // of the members that see as far as this segment
+    for (uint32_t part = 0; group.segment_start(part) < group.visible(count - 1); ++part) {
+      while (group.visible(first) <= group.segment_start(part)) ++first;
+      machine_->backend->attend(segment(group, part), memory.queries.subspan(first, count - first),
+                                memory.scratch[0], &partials[first], &memory.sums[first * size]);
+      widened(*machine_->backend, [&] {
+        for (uint32_t n = first; n < count; ++n) {
+          merge_segment(part == 0, partials[n], &memory.sums[n * size], totals[n],
+                        memory.totals.subspan(n * size, size));
+        }
+      });
+    }
+    for (uint32_t n = 0; n < count; ++n) {
+      group.finish(n, totals[n], &memory.totals[n * size], out);
+    }
+  });
+}
+
+// One token has too few groups to keep the threads level, so they share out the segments too.
+void Attention::attend_token(const LayerRun& run, const float* queries, float* out) const {
+  const Shape& shape = machine_->shape();
+  const size_t size = run.layer.shape.head_size;
+  const uint32_t groups = QueryGroup::count(run);
+  const uint32_t parts = ceil_div(run.positions.end - origin_of(shape, run), kSegmentTokens);
+  machine_->tasks.split(groups * parts, 3, [&](Range range, uint32_t thread) {
+    const Worker memory = worker(thread);
+    for (uint32_t item = range.begin; item < range.end; ++item) {
+      const QueryGroup group = QueryGroup::at(run, *machine_, queries, item / parts);
+      const uint32_t part = item % parts;
+      if (item == range.begin || part == 0) prepare(group, memory);
+      const size_t at = group.row(0) * parts + size_t{part} * group.members.size();
+      machine_->backend->attend(segment(group, part), memory.queries.first(group.members.size()),
+                                memory.scratch[0], &partials_[at], &partial_sums_[at * size]);
+    }
+  });
+  machine_->tasks.run(groups, [&](uint32_t index, uint32_t thread) {
+    const QueryGroup group = QueryGroup::at(run, *machine_, queries, index);
+    const auto sums = worker(thread).totals.first(size);
+    group.claim(out);
+    prefetch_all(partials_.subspan(group.row(0) * parts, size_t{parts} * group.members.size()));
+    for (uint32_t n = 0; n < group.members.size(); ++n) {
+      Partial total{};
+      widened(*machine_->backend, [&] {
+        for (uint32_t part = 0; part < parts; ++part) {
+          const size_t at = group.row(0) * parts + size_t{part} * group.members.size() + n;
+          merge_segment(part == 0, partials_[at], &partial_sums_[at * size], total, sums);
+        }
+      });
+      group.finish(n, total, sums.data(), out);
+    }
+  });
+}
+
+void Attention::attend(const LayerRun& run, const float* queries, float* out) const {
+  if (run.positions.size() == 1 && run.positions.end > kSegmentTokens) {
+    attend_token(run, queries, out);
+  } else {
+    attend_many(run, queries, out);
+  }
+}
+
+}  // namespace thimble::core

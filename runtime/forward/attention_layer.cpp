@@ -1,0 +1,146 @@
+#include "runtime/forward/attention_layer.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/widened.hpp"
+#include "runtime/forward/device.hpp"
+
+namespace thimble::core {
+
+// Positions of one run that can be stored together before any of them attends.
+struct AttentionLayer::Part {
+  const LayerRun& run;
+  const AttentionRows& rows;
+  const Rows& phases;
+  uint32_t first_row;
+
+  [[nodiscard]] uint32_t end_row() const { return first_row + run.positions.size(); }
+};
+
+AttentionLayer::AttentionLayer(const Machine& machine, uint32_t context, uint32_t most_rows,
+                               Layout& layout)
+    : machine_(&machine) {
+  const LayerShape widest = machine.shape().widest();
+  const uint32_t gate_width = machine.shape().gated_attention ? widest.query_size() : 0;
+  widest_ = {.queries = take_rows(most_rows, widest.query_size(), layout),
+             .keys = take_rows(most_rows, widest.kv_size(), layout),
+             .values = take_rows(most_rows, widest.kv_size(), layout),
+             .gates = take_rows(most_rows, gate_width, layout),
+             .attended = take_rows(most_rows, widest.query_size(), layout)};
+  attention_ = Attention(machine, context, layout);
+}
+
+AttentionRows AttentionLayer::rows(const Layer& layer) const {
+  return {.queries = {widest_.queries.values, layer.shape.query_size()},
+          .keys = {widest_.keys.values, layer.shape.kv_size()},
+          .values = {widest_.values.values, layer.shape.kv_size()},
+          .gates = {widest_.gates.values, layer.output_gate.rows},
+          .attended = {widest_.attended.values, layer.shape.query_size()}};
+}
+
+Status AttentionLayer::mix(const Layer& layer, const Batch& batch, const Activations& input,
+                           const Rows& phases) const {
+  const AttentionRows own = rows(layer);
+  machine_->trace(THIMBLE_OPERATION_PROJECT);
+  multiply(*machine_,
+           {{layer.query.matrix, own.queries.values.data()},
+            {layer.key.matrix, own.keys.values.data()},
+            {layer.value.matrix, own.values.values.data()},
+            {layer.output_gate, own.gates.values.data()}},
+           input);
+
+  const Shape& shape = machine_->shape();
+  const StatePart ring_part = state_part(shape, machine_->window_format, layer.index);
+  const bool is_last = layer.index + 1 == shape.layers;
+  return batch.for_each_run([&](const Run& run) {
+    std::byte* ring = layer.shape.kind == LayerKind::kWindow ? run.view.state.data() : nullptr;
+    const auto store_and_attend = [&](const LayerRun& some) -> Status {
+      const Part part{some, own, phases, run.row_of(some.positions.begin)};
+      THIMBLE_TRY(store(part));
+      return attend(part, !is_last || run.logit_rows > 0);
+    };
+    return run.with_backup(ring_part, [&](Range positions) {
+      return LayerRun{layer, run.view, positions, ring}.for_each_part(store_and_attend);
+    });
+  });
+}
+
+// Applies the bias, the norm and RoPE. `phases` is null for a value, which is not turned.
+void AttentionLayer::prepare_head(const Projection& projection, uint32_t head, const float* phases,
+                                  std::span<float> vector) const {
+  widened(*machine_->backend, [&] {
+    if (!projection.bias.empty()) {
+      add_to(vector, projection.bias.subspan(head * vector.size(), vector.size()));
+    }
+    if (!projection.norm.empty()) {
+      rms_norm(vector, projection.norm, machine_->model->norm_epsilon, vector);
+    }
+    if (phases != nullptr) rope(vector, phases, vector);
+  });
+}
+
+// Takes one side of one KV head. Values need no RoPE, so their side also prepares the head's
+// queries. False if a vector is not finite.
+bool AttentionLayer::prepare_and_store(const Part& part, Side side, uint32_t head) const {
+  const Layer& layer = part.run.layer;
+  const bool is_key = side == Side::kKey;
+  const Rows& vectors = is_key ? part.rows.keys : part.rows.values;
+  const auto head_of = [&](std::span<float> row, size_t index) {
+    return row.subspan(index * layer.shape.head_size, layer.shape.head_size);
+  };
+  const uint32_t per_head = layer.shape.queries_per_kv_head();
+  // A device writes the tiles itself.
+  const bool writes = !is_offloaded(*machine_, part.run);
+  if (writes) attention_.prefetch(part.run, side, head);
+  for (uint32_t row = part.first_row; row < part.end_row(); ++row) {
+    prefetch_all(head_of(vectors[row], head));
+  }
+  for (uint32_t row = part.first_row; row < part.end_row(); ++row) {
+    const float* phases = part.phases[row].data();
+    const auto vector = head_of(vectors[row], head);
+    if (is_key) {
+      prepare_head(layer.key, head, phases, vector);
+    } else {
+      prepare_head(layer.value, head, nullptr, vector);
+      for (uint32_t query = head * per_head; query < (head + 1) * per_head; ++query) {
+        prepare_head(layer.query, query, phases, head_of(part.rows.queries[row], query));
+      }
+    }
+    const uint32_t position = part.run.positions.begin + (row - part.first_row);
+    if (writes && !attention_.write(part.run, side, head, position, vector)) return false;
+  }
+  return true;
+}
+
+// Neighbouring positions share bytes of a tile, so the threads share out sides and not positions.
+Status AttentionLayer::store(const Part& part) const {
+  machine_->trace(THIMBLE_OPERATION_ENCODE);
+  const uint32_t sides = 2 * part.run.layer.shape.kv_heads;
+  std::array<bool, size_t{2} * kMaxHeads> stored;
+  machine_->tasks.run(sides, [&](uint32_t task, uint32_t) {
+    stored[task] = prepare_and_store(part, task % 2 == 0 ? Side::kValue : Side::kKey, task / 2);
+  });
+  return std::count(stored.begin(), stored.begin() + sides, false) == 0 ? Status{} : kNotFinite;
+}
+
+Status AttentionLayer::attend(const Part& part, bool needs_output) const {
+  const AttentionRows& rows = part.rows;
+  const float* queries = rows.queries[part.first_row].data();
+  float* out = needs_output ? rows.attended[part.first_row].data() : nullptr;
+  if (is_offloaded(*machine_, part.run)) {
+    THIMBLE_TRY(attend_on_device(*machine_, part.run, queries, rows.keys[part.first_row].data(),
+                                 rows.values[part.first_row].data(), out));
+  } else if (needs_output) {
+    machine_->trace(THIMBLE_OPERATION_ATTEND);
+    attention_.attend(part.run, queries, out);
+  }
+  if (!needs_output) return {};
+  const size_t width = rows.gates.width;
+  for (size_t i = part.first_row * width; i < part.end_row() * width; ++i) {
+    rows.attended.values[i] = flush_tiny(rows.attended.values[i] * sigmoid(rows.gates.values[i]));
+  }
+  return {};
+}
+
+}  // namespace thimble::core

@@ -1,0 +1,72 @@
+#include "runtime/forward/device_decoder.hpp"
+
+#include "backends/decoder.hpp"
+#include "runtime/forward/device.hpp"
+
+namespace thimble::core {
+namespace {
+
+struct Source {
+  const Machine& machine;
+  const KvView& view;
+};
+
+DecoderProjection plain(const Projection& projection) {
+  return {projection.matrix, projection.bias, projection.norm};
+}
+
+DecoderLayer find_layer(const void* user, uint32_t index) {
+  const auto& [machine, view] = *static_cast<const Source*>(user);
+  const Layer layer = machine.model->layer(index);
+  const LayerRun run{layer, view, {}};
+  return {layer.attention_norm, layer.ffn_norm,      plain(layer.query), plain(layer.key),
+          plain(layer.value),   plain(layer.output), layer.gate,         layer.up,
+          layer.down,           run.codec(machine)};
+}
+
+const std::byte* find_tile(const void* user, uint32_t layer, uint32_t head, uint32_t block) {
+  const KvView& view = static_cast<const Source*>(user)->view;
+  return view.tile(block, view.format->slot(layer, head));
+}
+
+}  // namespace
+
+bool is_plain_decoder(const Model& model) {
+  const Shape& shape = model.shape;
+  if (shape.gated_attention || shape.count(LayerKind::kAttention) != shape.layers) return false;
+  for (uint32_t index = 0; index < shape.layers; ++index) {
+    const Layer layer = model.layer(index);
+    if (shape.sizes[index] != shape.sizes[0]) return false;
+    if (!layer.output.norm.empty() || !layer.down_norm.empty()) return false;
+  }
+  return true;
+}
+
+bool evaluates_whole(const Accelerator* device, const Model& model) {
+  return device != nullptr && device->evaluates() && is_plain_decoder(model);
+}
+
+Status evaluate_on_device(const Machine& machine, const Run& run, const Residual& residual) {
+  machine.trace(THIMBLE_OPERATION_DEVICE);
+  const Model& model = *machine.model;
+  const KvView& view = run.view;
+  const Source source{machine, view};
+  const DecoderJob job{
+      .user = &source,
+      .layer = find_layer,
+      .output_norm = model.output_norm,
+      .output = model.output,
+      .norm_epsilon = model.norm_epsilon,
+      .activation = model.activation,
+      .positions = run.positions(),
+      .embedded = residual.rows()[run.first_row].data(),
+      .phases = residual.phases(LayerKind::kAttention)[run.first_row].data(),
+      .tiles = {&source, find_tile},
+      .file_tiles = {view.file.base, view.file.capacity * view.format->block_bytes()},
+      .file_epoch = view.file_epoch,
+      .logit_rows = run.logit_rows,
+      .logits = run.logits};
+  return to_status(machine.device->evaluate(job));
+}
+
+}  // namespace thimble::core

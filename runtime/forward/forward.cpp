@@ -1,0 +1,94 @@
+#include "runtime/forward/forward.hpp"
+
+#include "backends/widened.hpp"
+#include "runtime/forward/device_decoder.hpp"
+
+namespace thimble::core {
+
+Forward::Forward(const Machine& machine, const Residual& residual, uint32_t context,
+                 uint32_t most_rows, Layout& layout)
+    : machine_(&machine), residual_(residual) {
+  layout.overlay([&] { attention_ = AttentionLayer(machine, context, most_rows, layout); },
+                 [&] { recurrent_ = RecurrentLayer(machine, most_rows, layout); },
+                 [&] { feed_forward_ = FeedForward(machine, most_rows, layout); });
+}
+
+Status Forward::evaluate(std::span<Run> runs, const LayerObserver& observer) const {
+  const Model& model = *machine_->model;
+  const Batch batch(runs);
+  residual_.embed(batch);
+  if (observer.observe == nullptr && evaluates_whole(machine_->device, model)) {
+    return batch.for_each_run(
+        [&](const Run& run) { return evaluate_on_device(*machine_, run, residual_); });
+  }
+  for (uint32_t index = 0; index < model.shape.layers; ++index) {
+    THIMBLE_TRY(decoder_layer(model.layer(index), batch, observer));
+    if (batch.has_all_failed()) return {};
+  }
+  return write_logits(batch);
+}
+
+Status Forward::decoder_layer(const Layer& layer, const Batch& batch,
+                              const LayerObserver& observer) const {
+  const Range all{0, batch.rows};
+  const LayerKind kind = layer.shape.kind;
+
+  // Mix each token with those before it, and leave it in the cache or the state for those after it.
+  const Activations input = residual_.normalise(layer.attention_norm, all);
+  Rows mixed;
+  if (attends(kind)) {
+    THIMBLE_TRY(attention_.mix(layer, batch, input, residual_.phases(kind)));
+    const AttentionRows rows = attention_.rows(layer);
+    if (observer.observe != nullptr) {
+      observer.observe(observer.user, {layer, batch.runs[0].positions(), residual_.rows(), rows});
+    }
+    mixed = rows.attended;
+  } else {
+    THIMBLE_TRY(recurrent_.mix(layer, batch, input));
+    mixed = recurrent_.output();
+  }
+
+  // The rest of the last layer reaches only the logits.
+  const bool is_last = layer.index + 1 == machine_->shape().layers;
+  if (is_last && !batch.wants_logits()) return {};
+
+  if (attends(kind)) machine_->trace(THIMBLE_OPERATION_PROJECT);
+  residual_.add(layer.output, residual_.quantize(mixed, batch.rows));
+
+  // Transform each token on its own.
+  const Activations expanded =
+      feed_forward_.expand(layer, residual_.normalise(layer.ffn_norm, all));
+  residual_.add({.matrix = layer.down, .norm = layer.down_norm}, expanded);
+  return {};
+}
+
+Status Forward::write_logits(const Batch& batch) const {
+  const Model& model = *machine_->model;
+  const size_t vocabulary = model.shape.vocabulary;
+
+  // Runs whose logits lie end to end are gathered, and read the output matrix once between them.
+  Activations gathered;
+  float* out = nullptr;
+  const auto multiply_gathered = [&] {
+    if (gathered.tokens == 0) return;
+    machine_->trace(THIMBLE_OPERATION_OUTPUT);
+    multiply(*machine_, {{model.output, out}}, gathered);
+    gathered = {};
+  };
+  for (const Run& run : batch.runs) {
+    if (run.logit_rows == 0) continue;
+    if (run.logits != out + gathered.tokens * vocabulary) multiply_gathered();
+    if (gathered.tokens == 0) out = run.logits;
+    const uint32_t end = run.first_row + run.size();
+    gathered = residual_.normalise(model.output_norm, {end - run.logit_rows, end}, gathered.tokens);
+  }
+  multiply_gathered();
+
+  return batch.for_each_run([&](const Run& run) {
+    const std::span<const float> logits(run.logits, run.logit_rows * vocabulary);
+    const float largest = widened(*machine_->backend, [&] { return max_abs(logits); });
+    return is_finite(largest) ? Status{} : kNotFinite;
+  });
+}
+
+}  // namespace thimble::core

@@ -1,0 +1,50 @@
+// What stays the same from one forward pass to the next: the model, and what it runs on.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "backends/backend.hpp"
+#include "runtime/base/tasks.hpp"
+#include "runtime/kv/kv_format.hpp"
+#include "runtime/model/model.hpp"
+
+namespace thimble::core {
+
+class Accelerator;
+
+// Tells the caller, who has the clock, which operation begins.
+struct Trace {
+  void (*callback)(void*, thimble_operation) = nullptr;
+  void* user = nullptr;
+
+  void operator()(thimble_operation operation) const {
+    if (callback != nullptr) callback(user, operation);
+  }
+};
+
+// The two kinds of layer that attend. Each has a head size and RoPE frequencies of its own.
+inline constexpr std::array<LayerKind, 2> kAttendingKinds = {LayerKind::kAttention, LayerKind::kWindow};
+
+template <typename T>
+struct ByAttendingKind {
+  T full, window;
+
+  T& operator[](LayerKind kind) { return kind == LayerKind::kWindow ? window : full; }
+  const T& operator[](LayerKind kind) const { return kind == LayerKind::kWindow ? window : full; }
+};
+
+struct Machine {
+  const Model* model = nullptr;
+  const Backend* backend = nullptr;
+  Accelerator* device = nullptr;
+  Tasks tasks;
+  Trace trace;
+  KvFormat window_format;  // of the ring that a state starts with
+  ByAttendingKind<turboquant::Rotation> rotations;
+  ByAttendingKind<std::span<float>> block_phases;  // rope_phases of each block's first position
+
+  [[nodiscard]] const Shape& shape() const { return model->shape; }
+};
+
+}  // namespace thimble::core

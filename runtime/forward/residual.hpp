@@ -1,0 +1,38 @@
+// The residual stream: a row for each token, which every sublayer reads normalised and adds to.
+#pragma once
+
+#include "runtime/forward/batch.hpp"
+#include "runtime/forward/products.hpp"
+
+namespace thimble::core {
+
+class Residual {
+ public:
+  Residual() = default;
+  Residual(const Machine& machine, uint32_t most_rows, Layout& layout);
+
+  [[nodiscard]] const Rows& rows() const { return stream_; }
+  // The rope_phases of each row's position.
+  [[nodiscard]] const Rows& phases(LayerKind kind) const { return phases_[kind]; }
+
+  // Starts each row as its token's embedding.
+  void embed(const Batch& batch) const;
+
+  // What these two return is valid until the next call. The first keeps `to` rows of its last
+  // result, and puts the rows `from` after them.
+  [[nodiscard]] Activations normalise(std::span<const float> gains, Range from,
+                                      uint32_t to = 0) const;
+  [[nodiscard]] Activations quantize(const Rows& rows, uint32_t count) const;
+
+  // Adds a projection of `input`, with its bias and its norm if it has them.
+  void add(const Projection& projection, const Activations& input) const;
+
+ private:
+  const Machine* machine_ = nullptr;
+  ByAttendingKind<Rows> phases_;
+  Rows stream_;
+  Rows work_;  // the normalised stream, and later the projection that is added to it
+  std::span<ActivationStrip> strips_;
+};
+
+}  // namespace thimble::core

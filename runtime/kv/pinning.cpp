@@ -1,0 +1,40 @@
+#include "runtime/kv/pinning.hpp"
+
+#include "runtime/kv/reuse.hpp"
+
+namespace thimble::core {
+namespace {
+
+// False, with nothing pinned, if fewer than `to_spare` states would be left.
+bool pin_checkpoint(BlockCache& cache, BlockRef checkpoint, uint32_t to_spare) {
+  const bool takes_room = !checkpoint.in_file() && !cache.is_pinned(checkpoint);
+  if (takes_room && cache.spare_states() <= to_spare) return false;
+  cache.pin(checkpoint);
+  return true;
+}
+
+Status pin_checkpoints(const Chain& chain) {
+  BlockCache& cache = chain.cache();
+  const FoundCheckpoint last = last_checkpoint(chain, chain.position());
+  if (last.position != chain.position()) {
+    return damaged("the request's state is no longer cached: evaluate it again");
+  }
+  if (!pin_checkpoint(cache, last.checkpoint, 0)) {
+    return {THIMBLE_CACHE_FULL, "there are too few checkpoints to pin another",
+            cache.checkpoints() + uint64_t{1}, cache.checkpoints()};
+  }
+  // A prompt that goes on from this text may cut its last words into other tokens.
+  const FoundCheckpoint earlier = last_checkpoint(chain, chain.position() - 1);
+  if (earlier.position > 0) pin_checkpoint(cache, earlier.checkpoint, 1);
+  return {};
+}
+
+}  // namespace
+
+Status pin_chain(const Chain& chain) {
+  if (chain.is_stateful()) THIMBLE_TRY(pin_checkpoints(chain));
+  for (const BlockRef block : chain.blocks()) chain.cache().pin(block);
+  return {};
+}
+
+}  // namespace thimble::core

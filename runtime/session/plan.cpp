@@ -1,0 +1,153 @@
+#include "runtime/session/plan.hpp"
+
+#include <bit>
+
+#include "backends/known_answer.hpp"
+#include "runtime/forward/device.hpp"
+#include "runtime/forward/device_decoder.hpp"
+#include "runtime/kv/kv_quality.hpp"
+
+namespace thimble::core {
+namespace {
+
+bool is_aligned(const void* buffer) {
+  return std::bit_cast<uintptr_t>(buffer) % THIMBLE_ARENA_ALIGNMENT == 0;
+}
+
+Status check_memory(const thimble_memory& memory, const thimble_plan& plan) {
+  const uint64_t needed = plan.arena_bytes - (memory.kv != nullptr ? plan.kv_bytes : 0);
+  if (memory.arena_bytes < needed) {
+    return {THIMBLE_BUFFER_TOO_SMALL, "the arena has too few bytes", needed, memory.arena_bytes};
+  }
+  if (memory.kv != nullptr && memory.kv_bytes < plan.kv_bytes) {
+    return {THIMBLE_BUFFER_TOO_SMALL, "the KV buffer has too few bytes", plan.kv_bytes,
+            memory.kv_bytes};
+  }
+  if (memory.arena == nullptr || !is_aligned(memory.arena) || !is_aligned(memory.kv)) {
+    return invalid("the arena and the KV buffer must be aligned to 64 bytes");
+  }
+  return {};
+}
+
+Status check_reserved(const thimble_device& device, const DeviceNeeds& needs,
+                      const thimble_memory& memory) {
+  if (device.memory.arena.empty() || memory.arena != device.memory.arena.data() ||
+      memory.kv != device.memory.kv.data() || device.needs_hash != hash_of(needs)) {
+    return invalid("with a device, take the memory from thimble_device_reserve, for these options");
+  }
+  return to_status(device.accelerator->settle());
+}
+
+Status choose_backend(const char* name, const Backend*& backend) {
+  backend = find_backend(name == nullptr ? "auto" : name);
+  if (backend == nullptr) {
+    return {THIMBLE_UNSUPPORTED,
+            "the backend is not in this build, or this processor cannot run it; metal and xdna "
+            "are opened with thimble_device_open"};
+  }
+  if (!gives_known_answer(*backend)) {
+    return {THIMBLE_UNSUPPORTED,
+            "this build does not compute Thimble's arithmetic: compile it with -ffp-contract=off "
+            "and no fast math, and leave floats rounding to nearest"};
+  }
+  return {};
+}
+
+}  // namespace
+
+Status Plan::make(const Model& model, const thimble_options& options) {
+  model_ = &model;
+  THIMBLE_TRY(settings_.resolve(model, options));
+  Pool::measure(model, settings_, sizes_);
+  sizes_.weights_bytes = model.file.size();
+  sizes_.context = settings_.context;
+  sizes_.batch = settings_.batch;
+  sizes_.threads = settings_.tasks.threads;
+  sizes_.sessions = settings_.sessions;
+  sizes_.checkpoints = settings_.cache.checkpoints;
+  sizes_.cache_tokens = settings_.cache.blocks * kBlockTokens;
+  sizes_.max_input_bytes = settings_.max_input_bytes;
+  sizes_.kv_bits_per_value = settings_.format.bits_per_value();
+  const KvQuality quality = assess(model, settings_.format);
+  sizes_.kv_kl = static_cast<double>(quality.kl);
+  sizes_.kv_kl_measured = quality.measured;
+  write_warning(model, quality, sizes_.kv_warning);
+
+  if (settings_.device == nullptr) return {};
+  THIMBLE_TRY(check_for_device(model.shape));
+  for (uint32_t layer = 0; layer < model.shape.layers; ++layer) {
+    const bool is_offloaded = model.shape.kinds[layer] == LayerKind::kAttention;
+    device_widths_[layer] = is_offloaded ? settings_.format.widths()[layer] : kNoWidths;
+  }
+  sizes_.device_bytes = settings_.device->working_bytes(device_needs());
+  return {};
+}
+
+DeviceNeeds Plan::device_needs() const {
+  const Shape& shape = model_->shape;
+  const LayerShape layer = shape.first_of(LayerKind::kAttention);
+  const bool reads_weights = evaluates_whole(settings_.device, *model_);
+  return {.layers = shape.layers,
+          .heads = layer.heads,
+          .kv_heads = layer.kv_heads,
+          .head_size = layer.head_size,
+          .hidden_size = shape.hidden_size,
+          .ffn_size = layer.ffn_size,
+          .vocabulary = shape.vocabulary,
+          .context = settings_.context,
+          .batch = settings_.batch,
+          .widths = std::span(device_widths_).first(shape.layers),
+          .arena_bytes = sizes_.arena_bytes - sizes_.kv_bytes,
+          .kv_bytes = sizes_.kv_bytes,
+          .weights = reads_weights ? model_->file : std::span<const std::byte>()};
+}
+
+Status Plan::create_pool(const thimble_options& options, const thimble_memory& memory,
+                         Pool*& pool) const {
+  if (options.device != nullptr) {
+    THIMBLE_TRY(check_reserved(*options.device, device_needs(), memory));
+  }
+  THIMBLE_TRY(check_memory(memory, sizes_));
+  if (!model_->verified()) return invalid("the model is not verified: call thimble_model_verify");
+  if (sizes_.threads > 1 && options.run_tasks == nullptr) {
+    return invalid("more than one thread needs the run_tasks callback");
+  }
+  const Backend* backend = nullptr;
+  THIMBLE_TRY(choose_backend(options.backend, backend));
+
+  auto* arena = static_cast<std::byte*>(memory.arena);
+  auto* kv = memory.kv != nullptr ? static_cast<std::byte*>(memory.kv)
+                                  : arena + (sizes_.arena_bytes - sizes_.kv_bytes);
+  pool = Pool::create(*model_, settings_, *backend, arena, kv);
+
+  if (options.warn == nullptr) return {};
+  if (sizes_.kv_warning[0] != '\0') options.warn(options.warn_user, sizes_.kv_warning);
+  if (settings_.context > model_->shape.trained_context) {
+    options.warn(options.warn_user, "the context is longer than the model was trained for");
+  }
+  return {};
+}
+
+Status longest_context(const Model& model, thimble_options options, uint64_t arena_bytes,
+                       uint32_t& context) {
+  Plan plan;
+  options.context = 1;
+  THIMBLE_TRY(plan.make(model, options));
+  if (plan.sizes().arena_bytes > arena_bytes) {
+    return {THIMBLE_BUFFER_TOO_SMALL, "the arena has too few bytes for any context",
+            plan.sizes().arena_bytes, arena_bytes};
+  }
+  context = 1;
+  uint32_t too_long = model.shape.trained_context + 1;
+  while (context + 1 < too_long) {
+    options.context = context + (too_long - context) / 2;
+    if (plan.make(model, options).ok() && plan.sizes().arena_bytes <= arena_bytes) {
+      context = options.context;
+    } else {
+      too_long = options.context;
+    }
+  }
+  return {};
+}
+
+}  // namespace thimble::core

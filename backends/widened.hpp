@@ -13,7 +13,7 @@ namespace thimble::core {
 
 #if THIMBLE_X86_BACKENDS
 template <typename Loops>
-THIMBLE_AVX2 __attribute__((flatten)) auto call_with_avx2(Loops loops) {
+THIMBLE_AVX2 __attribute__((flatten)) auto call_with_avx2(const Loops& loops) {
   const Loops own = loops;  // which the compiler can keep in registers
   return own();
 }
@@ -21,7 +21,7 @@ THIMBLE_AVX2 __attribute__((flatten)) auto call_with_avx2(Loops loops) {
 
 // Calls loops(). Only what can be inlined into it gains.
 template <typename Loops>
-auto widened([[maybe_unused]] const Backend& backend, Loops loops) {
+auto widened([[maybe_unused]] const Backend& backend, const Loops& loops) {
 #if THIMBLE_X86_BACKENDS
   if (backend.has_avx2) return call_with_avx2(loops);
 #endif

@@ -21,6 +21,8 @@ endif()
 
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wdouble-promotion
                     -Wno-missing-field-initializers)
+# GCC takes a source file for a header once it is joined to others.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 if(THIMBLE_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -35,8 +37,12 @@ endif()
 if(is_checked_build)
   add_compile_definitions(THIMBLE_ASSERTIONS)
 endif()
+# The fuzz targets are programs in any build with ASan. Counting edges is enough to guide them a
+# little. THIMBLE_FUZZ also traces comparisons, which guides them better but slows any other test.
 if(THIMBLE_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
+elseif(THIMBLE_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  set(count_edges -fsanitize-coverage=inline-8bit-counters,pc-table)
 endif()
 
 # Finds a header that has no CMake package on every distribution. The host's serves a cross build.
@@ -48,10 +54,16 @@ function(thimble_find_header variable header package)
   endif()
 endfunction()
 
-# Most of the tools' and tests' files are small, and would spend their time reading headers. The
-# project's own are left out: a precompiled header counts as the system's, which the linter skips.
-function(thimble_precompile target)
-  target_precompile_headers(${target} PRIVATE
-    <algorithm> <cmath> <functional> <iostream> <map> <memory> <optional> <set> <span> <sstream>
-    <string> <vector> <model_generated.h> ${ARGN})
+# Most files are small, and would spend their time reading headers. So where a target has UNITY_BUILD,
+# its files are compiled a folder at a time. A file with options of its own is left out by CMake.
+function(thimble_join_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  foreach(source ${sources})
+    cmake_path(ABSOLUTE_PATH source OUTPUT_VARIABLE path)
+    cmake_path(GET path PARENT_PATH folder)
+    cmake_path(GET folder FILENAME name)
+    set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${name})
+  endforeach()
 endfunction()

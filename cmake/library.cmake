@@ -16,6 +16,7 @@ add_custom_command(
   COMMAND ${THIMBLE_FLATC} --cpp --scoped-enums --gen-object-api -o ${generated_dir} ${schemas}
   DEPENDS ${schemas}
   VERBATIM)
+add_custom_target(thimble_schemas DEPENDS ${schema_headers})
 
 # A cross compiler must not see the host's other headers, so those that it needs are linked to from
 # a folder of their own.
@@ -47,8 +48,11 @@ function(thimble_objects name)
     POSITION_INDEPENDENT_CODE ${has_shared_libraries}
     CXX_VISIBILITY_PRESET hidden
     VISIBILITY_INLINES_HIDDEN ON)
-  # Most files would spend their time reading these. A parent project is spared the large file.
-  if(PROJECT_IS_TOP_LEVEL)
+  add_dependencies(${name} thimble_schemas)
+  thimble_join_by_folder(${name})
+  # Unless they are joined, most files would spend their time reading these. A parent project is spared
+  # the large file.
+  if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_UNITY_BUILD)
     target_precompile_headers(${name} PRIVATE
       <algorithm> <array> <bit> <cmath> <optional> <span> <string_view> <flatbuffers/flatbuffers.h>)
   endif()
@@ -56,9 +60,15 @@ endfunction()
 
 include(${CMAKE_CURRENT_LIST_DIR}/sources.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/backends.cmake)
-thimble_objects(thimble_core_objects ${schema_headers} ${portable_sources} ${backend_sources})
-# Some of these have options of their own.
-set_source_files_properties(${backend_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+thimble_objects(thimble_core_objects ${portable_sources} ${backend_sources})
+# Each of these is for one instruction set, and some have options of their own.
+set_source_files_properties(${backend_sources} PROPERTIES
+  SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+if(count_edges)
+  target_compile_options(thimble_core_objects PRIVATE ${count_edges})
+  set_property(SOURCE ${backend_sources} APPEND PROPERTY COMPILE_OPTIONS
+    -fno-sanitize-coverage=inline-8bit-counters,pc-table)
+endif()
 target_compile_options(thimble_core_objects PRIVATE -fno-exceptions -fno-rtti)
 # The dependencies' assertions would abort.
 target_compile_definitions(thimble_core_objects PRIVATE NDEBUG)
@@ -87,7 +97,6 @@ if(THIMBLE_POSIX)
     runtime/posix/threads.cpp)
   target_link_libraries(thimble_posix_objects PRIVATE Threads::Threads)
   target_compile_definitions(thimble_posix_objects PRIVATE _FILE_OFFSET_BITS=64)
-  add_dependencies(thimble_posix_objects thimble_core_objects)
   list(APPEND objects $<TARGET_OBJECTS:thimble_posix_objects>)
   list(APPEND public_headers runtime/thimble_posix.h)
   # A project in C links with the C compiler, which leaves out the C++ runtime.

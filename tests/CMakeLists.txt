@@ -12,24 +12,32 @@ if(THIMBLE_SANITIZE)
   target_compile_definitions(test_support PUBLIC THIMBLE_SANITIZED)
 endif()
 
-if(THIMBLE_FUZZ)
-  add_subdirectory(schema)
-  foreach(name folder_fuzz gguf_fuzz model_fuzz prefix_fuzz template_fuzz)
+# The project's own headers are left out, so that a change to one does not rebuild every test.
+target_precompile_headers(test_support PRIVATE
+  <algorithm> <cmath> <filesystem> <functional> <iostream> <map> <memory> <optional> <set> <span>
+  <sstream> <string> <vector> <model_generated.h> <doctest/doctest.h>)
+
+set(fuzzers folder_fuzz gguf_fuzz model_fuzz prefix_fuzz schema_fuzz template_fuzz)
+if(THIMBLE_FUZZ OR count_edges)
+  add_custom_target(fuzzers)
+  foreach(name ${fuzzers})
     add_executable(${name} fuzz/${name}.cpp)
-    target_link_libraries(${name} PRIVATE test_support -fsanitize=fuzzer)
+    target_link_libraries(${name} PRIVATE test_support thimble_schema -fsanitize=fuzzer)
+    target_precompile_headers(${name} REUSE_FROM test_support)
+    add_dependencies(fuzzers ${name})
   endforeach()
+else()
+  # Nothing builds this. It tells the linter how to read them.
+  list(TRANSFORM fuzzers REPLACE ".+" "fuzz/\\0.cpp")
+  add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ${fuzzers})
+  target_link_libraries(fuzz_sources PRIVATE test_support)
+endif()
+if(THIMBLE_FUZZ)
   return()
 endif()
-# Compiled in every build, so that they cannot rot and the linter sees them.
-add_library(fuzz_sources OBJECT
-  fuzz/folder_fuzz.cpp fuzz/gguf_fuzz.cpp fuzz/model_fuzz.cpp fuzz/prefix_fuzz.cpp fuzz/template_fuzz.cpp)
-target_link_libraries(fuzz_sources PRIVATE test_support)
 
 add_library(test_main STATIC main.cpp)
 target_link_libraries(test_main PUBLIC test_support)
-
-thimble_precompile(test_support <doctest/doctest.h>)
-target_precompile_headers(fuzz_sources REUSE_FROM test_support)
 
 add_custom_target(unit_tests)
 
@@ -37,6 +45,8 @@ function(thimble_test name)
   add_executable(${name}_tests ${ARGN})
   target_link_libraries(${name}_tests PRIVATE test_main)
   target_precompile_headers(${name}_tests REUSE_FROM test_support)
+  set_target_properties(${name}_tests PROPERTIES UNITY_BUILD ${THIMBLE_JOIN})
+  thimble_join_by_folder(${name}_tests)
   add_dependencies(unit_tests ${name}_tests)
   add_test(NAME ${name} COMMAND ${name}_tests)
   set_tests_properties(${name} PROPERTIES LABELS unit)

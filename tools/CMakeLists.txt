@@ -6,7 +6,8 @@ find_package(CURL 7.85 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
 # Under a sanitizer the tools see only tiny models, and are far slower to optimise than to run.
-add_compile_options($<$<AND:$<CONFIG:Checked>,$<NOT:$<BOOL:${THIMBLE_FUZZ}>>>:-O0>)
+add_compile_options($<$<AND:$<CONFIG:Checked>,$<NOT:$<BOOL:${THIMBLE_FUZZ}>>>:-O0> ${count_edges})
+set(CMAKE_UNITY_BUILD ${THIMBLE_JOIN})
 
 file(READ calibrate/corpus.txt corpus)
 configure_file(calibrate/corpus.cpp.in ${PROJECT_BINARY_DIR}/generated/corpus.cpp @ONLY)
@@ -56,10 +57,11 @@ target_link_libraries(thimble_tools PUBLIC thimble::thimble thimble_internal PRI
 target_include_directories(thimble_tools SYSTEM PUBLIC ${THIMBLE_BOOST_DIR} PRIVATE ${THIMBLE_UTF8PROC_DIR})
 
 add_executable(thimble_command
-  cli/main.cpp
+  cli/arguments.cpp
   cli/bench_command.cpp
   cli/conversation.cpp
   cli/eval_commands.cpp
+  cli/main.cpp
   cli/model_commands.cpp
   cli/pinning.cpp
   cli/prefix_cache.cpp
@@ -81,9 +83,10 @@ add_subdirectory(schema)
 add_subdirectory(serve)
 
 foreach(target thimble_tools thimble_command thimble_schema thimble_serve)
-  thimble_precompile(${target} <boost/json/value.hpp>)
+  thimble_join_by_folder(${target})
 endforeach()
-set_source_files_properties(util/boost_json.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+# These two take long enough to be worth a processor each.
+set_source_files_properties(cli/arguments.cpp util/boost_json.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # A sanitizer brings its own allocator.
 if(NOT THIMBLE_SANITIZE)

@@ -10,38 +10,23 @@ if [[ $# -gt 1 || ! $mode =~ ^(--sanitize|--long|)$ ]]; then
   echo "usage: tools/test.sh [--sanitize | --long]" >&2
   exit 2
 fi
-jobs=$(nproc)
-# Another compiler has other warnings, which should not stop a user from running the tests.
-werror=${CI:+ON}
+# shellcheck source=tools/dev/common.sh
+source tools/dev/common.sh
 
-build() {
-  local preset=$1
-  shift
-  cmake --preset "$preset" -DTHIMBLE_WERROR="${werror:-OFF}"
-  cmake --build --preset "$preset" -j "$jobs" "$@"
-}
-
-tools/install-deps.sh python3-venv
+stage "Python packages" pip_install -r tests/requirements.txt
 # Ubuntu has no such packages. Without them the page's tests are skipped, except in CI.
-tools/install-deps.sh chromium chromium-driver || true
-build release
-ctest --preset release -j "$jobs"
-
-[[ -x build/venv/bin/pip ]] || python3 -m venv build/venv
-build/venv/bin/pip install --quiet -r tests/requirements.txt
-build/venv/bin/pytest
+stage "browser" tools/install-deps.sh chromium chromium-driver || true
+configure release
+stage "release build" build release
+stage "unit tests" ctest --preset release -j "$jobs"
+stage "command tests" build/venv/bin/pytest
 [[ -n $mode ]] || exit 0
 
 tools/dev/test-sanitizers.sh
 [[ $mode == --long ]] || exit 0
 
-THIMBLE_TEST_SCALE=20 ctest --preset release -j "$jobs"
-THIMBLE_TEST_SCALE=20 build/venv/bin/pytest tests/tools/test_real_model.py
-fuzzers=(folder_fuzz gguf_fuzz model_fuzz prefix_fuzz schema_fuzz template_fuzz)
-build fuzz --target "${fuzzers[@]}"
-for target in "${fuzzers[@]}"; do
-  corpus=build-fuzz/corpus/$target
-  mkdir -p "$corpus"
-  THIMBLE_FUZZ_SEEDS=$corpus "build-fuzz/bin/$target" -max_total_time="${FUZZ_SECONDS:-600}" \
-    -timeout=20 -artifact_prefix=build-fuzz/ "$corpus"
-done
+THIMBLE_TEST_SCALE=20 stage "long unit tests" ctest --preset release -j "$jobs"
+THIMBLE_TEST_SCALE=20 stage "long real model" build/venv/bin/pytest tests/tools/test_real_model.py
+configure fuzz
+stage "fuzz build" build fuzz fuzzers
+stage "long fuzzing" fuzz fuzz "${FUZZ_SECONDS:-600}"

@@ -177,7 +177,19 @@ THIMBLE_AVX2_INLINE Words sum_quad_squares(Bytes x) {
   return as<Words>(widen_pairs(_mm256_maddubs_epi16(as<Ints>(x), as<Ints>(x))));
 }
 
-THIMBLE_AVX2_INLINE void round_to_bytes(const float* strip, float gain, void* out) {
+struct StripBytes {
+  Ints bytes;
+
+  THIMBLE_AVX2_INLINE void store(void* to) const { store32(to, bytes); }
+  // The instruction adds unsigned bytes, so each is raised by 128 first.
+  [[nodiscard]] THIMBLE_AVX2_INLINE std::array<int32_t, 2> sum_halves() const {
+    const Ints eighths = _mm256_sad_epu8(bytes ^ _mm256_set1_epi8(-128), Ints{});
+    const Ints halves = eighths + _mm256_shuffle_epi32(eighths, 0x4E);
+    return {_mm256_extract_epi32(halves, 0) - 16 * 128, _mm256_extract_epi32(halves, 4) - 16 * 128};
+  }
+};
+
+THIMBLE_AVX2_INLINE StripBytes round_to_bytes(const float* strip, float gain) {
   Ints words[4];
 #pragma GCC unroll 4
   for (size_t i = 0; i < 4; ++i) {
@@ -185,14 +197,7 @@ THIMBLE_AVX2_INLINE void round_to_bytes(const float* strip, float gain, void* ou
   }
   const Ints bytes = _mm256_packs_epi16(_mm256_packs_epi32(words[0], words[1]),
                                         _mm256_packs_epi32(words[2], words[3]));
-  store_vector(out, in_order(as<Bytes>(bytes)));
-}
-
-// The instruction adds unsigned bytes, so each is raised by 128 first.
-THIMBLE_AVX2_INLINE std::array<int32_t, 2> sum_halves(const int8_t* codes) {
-  const Ints eighths = _mm256_sad_epu8(load32(codes) ^ _mm256_set1_epi8(-128), Ints{});
-  const Ints halves = eighths + _mm256_shuffle_epi32(eighths, 0x4E);
-  return {_mm256_extract_epi32(halves, 0) - 16 * 128, _mm256_extract_epi32(halves, 4) - 16 * 128};
+  return {as<Ints>(in_order(as<Bytes>(bytes)))};
 }
 
 }  // namespace thimble::core::avx2

@@ -28,7 +28,7 @@ namespace thimble::core::avx512 {
 
 using avx2::kStreamAhead;
 using avx2::prefetch;
-using avx2::sum_halves;
+using avx2::StripBytes;
 using avx2::total_each;
 
 using Floats = __m512;
@@ -149,12 +149,12 @@ THIMBLE_AVX512_INLINE Words sum_quad_squares(Bytes x) {
   return as<Words>(widen_pairs(_mm512_maddubs_epi16(as<Ints>(x), as<Ints>(x))));
 }
 
-THIMBLE_AVX512_INLINE void round_to_bytes(const float* strip, float gain, void* out) {
+THIMBLE_AVX512_INLINE StripBytes round_to_bytes(const float* strip, float gain) {
   const Ints shorts =
       _mm512_packs_epi32(_mm512_cvtps_epi32(load_floats(strip) * splat(gain)),
                          _mm512_cvtps_epi32(load_floats(strip + kWidth) * splat(gain)));
   const Bytes twice = in_order(as<Bytes>(_mm512_packs_epi16(shorts, shorts)));
-  avx2::store32(out, _mm512_castsi512_si256(as<Ints>(twice)));
+  return {_mm512_castsi512_si256(as<Ints>(twice))};
 }
 
 }  // namespace thimble::core::avx512

@@ -171,24 +171,30 @@ THIMBLE_SIMD_INLINE Bytes repeat16(const void* from) { return load_vector<Bytes>
 THIMBLE_SIMD_INLINE Bytes shuffle(Bytes table, Bytes index) { return look_up(table, index); }
 THIMBLE_SIMD_INLINE Bytes in_order(Bytes x) { return x; }
 
-// It rounds as round_to_int does, since 32-bit NEON can only truncate.
-THIMBLE_SIMD_INLINE void round_to_bytes(const float* strip, float gain, void* out) {
-#pragma GCC unroll 2
-  for (size_t first = 0; first < kStripSize; first += kVectorBytes) {
-    Words rounded[4];
-#pragma GCC unroll 4
-    for (size_t i = 0; i < 4; ++i) {
-      const Floats biased =
-          load_floats(strip + first + i * kWidth) * splat(gain) + splat(kRoundingBias);
-      rounded[i] = as<Words>(as<UnsignedWords>(biased) - std::bit_cast<unsigned>(kRoundingBias));
-    }
-    store_vector(static_cast<int8_t*>(out) + first, narrow(rounded));
-  }
-}
+struct StripBytes {
+  Bytes halves[2];
 
-THIMBLE_SIMD_INLINE std::array<int32_t, 2> sum_halves(const int8_t* codes) {
-  return {sum_words(sum_quads(load_vector<Bytes>(codes))),
-          sum_words(sum_quads(load_vector<Bytes>(codes + kVectorBytes)))};
+  THIMBLE_SIMD_INLINE void store(void* to) const {
+    store_vector(to, halves[0]);
+    store_vector(static_cast<int8_t*>(to) + kVectorBytes, halves[1]);
+  }
+  [[nodiscard]] THIMBLE_SIMD_INLINE std::array<int32_t, 2> sum_halves() const {
+    return {sum_words(sum_quads(halves[0])), sum_words(sum_quads(halves[1]))};
+  }
+};
+
+// It rounds as round_to_int does, since 32-bit NEON can only truncate.
+THIMBLE_SIMD_INLINE Bytes round_sixteen(const float* values, float gain) {
+  Words rounded[4];
+#pragma GCC unroll 4
+  for (size_t i = 0; i < 4; ++i) {
+    const Floats biased = load_floats(values + i * kWidth) * splat(gain) + splat(kRoundingBias);
+    rounded[i] = as<Words>(as<UnsignedWords>(biased) - std::bit_cast<unsigned>(kRoundingBias));
+  }
+  return narrow(rounded);
+}
+THIMBLE_SIMD_INLINE StripBytes round_to_bytes(const float* strip, float gain) {
+  return {{round_sixteen(strip, gain), round_sixteen(strip + 16, gain)}};
 }
 
 }  // namespace thimble::core::simd128

@@ -87,7 +87,8 @@ THIMBLE_VECTOR void quantize_shares(const AttendJob& job, Lookahead& next) {
     uint8_t* bytes = job.scratch.shares[q].data();
     for (size_t tile = 0; tile < tiles; ++tile) {
       next.fetch_for(q, lines);
-      round_to_bytes(shares + tile * kTileTokens, chosen.gains[tile], bytes + tile * kTileTokens);
+      round_to_bytes(shares + tile * kTileTokens, chosen.gains[tile])
+          .store(bytes + tile * kTileTokens);
     }
   }
 }

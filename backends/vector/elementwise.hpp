@@ -19,9 +19,11 @@ THIMBLE_VECTOR inline void quantize(std::span<const float> values, ActivationStr
     for (size_t i = 0; i < count; ++i) {
       ActivationStrip& strip = strips[first + i];
       strip.scale = chosen.scales[i];
-      round_to_bytes(from + i * kStripSize, chosen.gains[i], strip.codes.data());
-      if (!is_finite(strip.scale)) strip.codes = {};
-      const auto [first_half, second_half] = sum_halves(strip.codes.data());
+      StripBytes codes{};
+      if (is_finite(chosen.scales[i]))
+        codes = round_to_bytes(from + i * kStripSize, chosen.gains[i]);
+      codes.store(strip.codes.data());
+      const auto [first_half, second_half] = codes.sum_halves();
       strip.first_sum = first_half;
       strip.sum = first_half + second_half;
     }

@@ -108,7 +108,7 @@ THIMBLE_VECTOR inline turboquant::Fit round_codes(std::span<const float> y, Code
   const float gain = 127.0F / largest_lane(as<Floats>(largest_magnitudes(y.data(), y.size())));
   LaneSums y_dot_c{};
   for (size_t first = 0; first < y.size(); first += kStripSize) {
-    round_to_bytes(&y[first], gain, &codes[first]);
+    round_to_bytes(&y[first], gain).store(&codes[first]);
     Floats products[kStripVectors];
 #pragma GCC unroll 8
     for (size_t i = 0; i < kStripVectors; ++i) {

@@ -21,8 +21,7 @@
 //   largest_of_each          the largest word of each of eight vectors
 //   LaneSums, total_each     the kLanes partial sums that fix the order of a float reduction
 //   hadamard_lanes           a Walsh-Hadamard transform within one vector
-//   round_to_bytes           a strip times a gain, rounded to nearest, as 32 bytes
-//   sum_halves               of such bytes
+//   round_to_bytes           a strip times a gain, rounded to nearest, as StripBytes
 //   repeat16, shuffle        byte look-ups within each 16 bytes
 //   narrow_unsigned          four Words as bytes, with saturation. Each 16 bytes take their four
 //                            words of each operand in turn, and `in_order` undoes that

@@ -101,28 +101,31 @@ struct Attention::QueryGroup {
 Attention::Attention(const Machine& machine, uint32_t context, Layout& layout)
     : machine_(&machine) {
   const LayerShape widest = machine.shape().widest();
-  const uint64_t threads = machine.tasks.threads;
-  worker_floats_ = size_t{kMaxQueries} * widest.head_size;
-  workers_.scratch = layout.take<AttendScratch>(threads);
-  workers_.queries = layout.take<Query>(threads * kMaxQueries);
-  for (auto* rows : {&workers_.values, &workers_.centres, &workers_.sums, &workers_.totals}) {
-    *rows = layout.take<float>(threads * worker_floats_);
+  const uint64_t floats = uint64_t{kMaxQueries} * widest.head_size;
+  // A thread's parts lie together. Beside another thread's, they would be prefetched by the wrong
+  // core.
+  for (uint32_t thread = 0; thread < machine.tasks.threads; ++thread) {
+    const uint64_t start = layout.used();
+    const Worker memory{layout.take<AttendScratch>(1), layout.take<Query>(kMaxQueries),
+                        layout.take<float>(floats),    layout.take<float>(floats),
+                        layout.take<float>(floats),    layout.take<float>(floats),
+                        layout.take<int8_t>(floats)};
+    if (thread == 0) first_worker_ = memory;
+    worker_bytes_ = static_cast<size_t>(layout.used() - start);
   }
-  workers_.codes = layout.take<int8_t>(threads * worker_floats_);
   const uint64_t partials = uint64_t{ceil_div(context, kSegmentTokens)} * widest.heads;
   partials_ = layout.take<Partial>(partials);
   partial_sums_ = layout.take<float>(partials * widest.head_size);
 }
 
 Attention::Worker Attention::worker(uint32_t index) const {
-  const auto own = [&](auto all) { return all.subspan(index * worker_floats_, worker_floats_); };
-  return {workers_.scratch.subspan(index, 1),
-          workers_.queries.subspan(size_t{index} * kMaxQueries, kMaxQueries),
-          own(workers_.values),
-          own(workers_.centres),
-          own(workers_.sums),
-          own(workers_.totals),
-          own(workers_.codes)};
+  const auto own = [&]<typename T>(std::span<T> first) {
+    std::byte* start = std::as_writable_bytes(first).data() + index * worker_bytes_;
+    return std::span(reinterpret_cast<T*>(start), first.size());
+  };
+  const Worker& w = first_worker_;
+  return {own(w.scratch), own(w.queries), own(w.values), own(w.centres),
+          own(w.sums),    own(w.totals),  own(w.codes)};
 }
 
 std::byte* Attention::open_tile(const LayerRun& run, uint32_t head, uint32_t position) const {

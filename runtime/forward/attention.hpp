@@ -51,8 +51,7 @@ class Attention {
  private:
   struct QueryGroup;
 
-  // The memory of one thread, or of all of them. A thread has a row for each of kMaxQueries
-  // queries.
+  // One thread's memory. Each span but the first has a row for each of kMaxQueries queries.
   struct Worker {
     std::span<AttendScratch> scratch;
     std::span<Query> queries;
@@ -68,8 +67,8 @@ class Attention {
   void attend_token(const LayerRun& run, const float* queries, float* out) const;
 
   const Machine* machine_ = nullptr;
-  Worker workers_;
-  size_t worker_floats_ = 0;  // in one thread's rows
+  Worker first_worker_;
+  size_t worker_bytes_ = 0;  // from one thread's memory to the next one's
   // For a single token, whose segments are shared among threads: [group][segment][query].
   std::span<Partial> partials_;
   std::span<float> partial_sums_;

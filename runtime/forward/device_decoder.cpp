@@ -24,7 +24,8 @@ DecoderLayer find_layer(const void* user, uint32_t index) {
           layer.down,           run.codec(machine)};
 }
 
-const std::byte* find_tile(const void* user, uint32_t layer, uint32_t head, uint32_t block) {
+const std::byte* find_tile_of_source(const void* user, uint32_t layer, uint32_t head,
+                                     uint32_t block) {
   const KvView& view = static_cast<const Source*>(user)->view;
   return view.tile(block, view.format->slot(layer, head));
 }
@@ -61,7 +62,7 @@ Status evaluate_on_device(const Machine& machine, const Run& run, const Residual
       .positions = run.positions(),
       .embedded = residual.rows()[run.first_row].data(),
       .phases = residual.phases(LayerKind::kAttention)[run.first_row].data(),
-      .tiles = {&source, find_tile},
+      .tiles = {&source, find_tile_of_source},
       .file_tiles = {view.file.base, view.file.capacity * view.format->block_bytes()},
       .file_epoch = view.file_epoch,
       .logit_rows = run.logit_rows,

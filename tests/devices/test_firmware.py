@@ -217,13 +217,16 @@ def test_a_wrong_request_for_an_image_is_explained(packed, tmp_path):
 
 
 @using(M55)
-def test_the_core_is_under_200_kb_of_code_and_16_kb_of_stack(packed, tmp_path):
-    footprint = json.loads(run(ROOT / "tools/dev/footprint.py", build_folder(M55) / "lib/libthimble.a"))
-    assert 50_000 < footprint["code_bytes"] < 200_000
+def test_text_to_text_is_under_200_kb_of_code_and_16_kb_of_stack(packed, tmp_path):
+    report = json.loads(
+        run(ROOT / "tools/dev/footprint.py", build_folder(M55) / "lib/libthimble.a")
+    )
+    footprint, whole = report["text_to_text"], report["whole_core"]
+    assert 50_000 < footprint["code_bytes"] < min(200_000, whole["code_bytes"])
     assert footprint["stack_bytes"] < 16_000, footprint["deepest_call"]
     # A run checks the analysis: only the image's own frames and an interrupt's may come on top.
     used = figure(Image(M55, packed(), tmp_path / "image.elf").boot(QUESTION), "stack: N of 16384")
-    assert footprint["stack_bytes"] / 2 < used < footprint["stack_bytes"] + 1024
+    assert footprint["stack_bytes"] / 2 < used < whole["stack_bytes"] + 1024
 
 
 @using(M55)

@@ -11,7 +11,10 @@ INCLUDES = ("-std=gnu++20", f"-I{ROOT}", f"-I{BIN.parent / 'generated'}")
 FLOAT_SOURCES = [
     *sorted(ROOT.glob("backends/scalar/*.cpp")),
     *(ROOT / "backends" / name for name in ("head_codec.cpp", "known_answer.cpp")),
-    *(ROOT / "runtime/model" / f"{name}.cpp" for name in ("attention", "recurrent", "transformer")),
+    *(
+        ROOT / "runtime/forward" / f"{name}.cpp"
+        for name in ("attention", "attention_layer", "recurrent", "residual")
+    ),
     ROOT / "runtime/session/sampler.cpp",
 ]
 needs_fma = pytest.mark.skipif(" fma " not in run("cat", "/proc/cpuinfo"), reason="no FMA here")

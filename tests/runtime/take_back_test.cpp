@@ -8,7 +8,7 @@ namespace {
 
 using Tokens = std::vector<Token>;
 
-constexpr uint32_t kContext = 256;
+constexpr uint32_t kRoom = 256;
 
 std::vector<ModelSpec> every_kind() {
   std::vector<ModelSpec> specs = {{}, mixed_spec()};
@@ -32,7 +32,7 @@ TEST_CASE("tokens that are taken back leave no trace, in a reply or in the bytes
       // The proposal starts within a block, and is longer than a window's ring.
       Tokens text = random_tokens(50, random);
       const Tokens proposal = random_tokens(100, random);
-      Options options = options_for(kContext);
+      Options options = options_for(kRoom);
       options.checkpoints = 1;
       const HostedSession hosted(*model, options);
       hosted.prefill(text);
@@ -66,7 +66,7 @@ TEST_CASE("nothing that is only proposed can be found by another session, pinned
   core::Random random(2);
   for (const ModelSpec& spec : every_kind()) {
     const auto model = seeded_model(spec);
-    Options options = options_for(kContext);
+    Options options = options_for(kRoom);
     options.sessions = 2;
     const HostedSession hosted(*model, options);
     hosted.prefill(random_tokens(32, random));
@@ -89,7 +89,7 @@ TEST_CASE("nothing that is only proposed can be found by another session, pinned
 
 TEST_CASE("with no room for a copy of the state, taking back evaluates the text again") {
   const auto model = seeded_model(spec_with(core::LayerKind::kDelta));
-  Options options = options_for(kContext);
+  Options options = options_for(kRoom);
   options.checkpoints = THIMBLE_NO_CHECKPOINTS;
   const HostedSession hosted(*model, options);
   hosted.prefill(Tokens{1, 2, 3});

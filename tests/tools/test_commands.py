@@ -50,6 +50,34 @@ def test_the_planned_memory_works_and_one_byte_fewer_is_refused(model, tmp_path)
     assert picked["arena_bytes"] <= size
 
 
+@pytest.mark.parametrize("family", ["gemma3", "qwen3_5"])
+def test_memory_sheds_checkpoints_before_it_shortens_the_context(family, tmp_path):
+    model = tmp_path / "model.thimble"
+    thimble("pack", FIXTURES / family, "-o", model)
+    plans = [result("plan", model, "--checkpoints", count) for count in range(4)]
+    sizes, context = [plan["arena_bytes"] for plan in plans], plans[0]["ctx"]
+
+    def fitted(size, *flags):
+        plan = result("plan", model, "--memory", size, *flags)
+        assert plan["arena_bytes"] <= size
+        return plan["checkpoints"], plan["ctx"]
+
+    for flags in ((), ("-c", context)):
+        assert [fitted(size, *flags) for size in sizes] == [(n, context) for n in range(4)]
+    assert fitted(sizes[3] - 1) == (2, context)
+    checkpoints, shortened = fitted(sizes[0] - 1)
+    assert checkpoints == 0 and shortened < context
+    checkpoints, shortened = fitted(sizes[2], "--checkpoints", 3)
+    assert checkpoints == 3 and shortened < context
+
+    ask = ("run", model, "-p", "Hello", *SHORT)
+    assert result(*ask, "--memory", sizes[0])["logits_hash"] == result(*ask)["logits_hash"]
+    # A pin needs one checkpoint, so there the context gives way.
+    thimble(
+        "prefix", "build", model, "-p", "Hello", "-o", tmp_path / "prefix", "--memory", sizes[0]
+    )
+
+
 def test_quality_is_shown_beside_memory_and_harm_is_warned_of(model):
     settings = {row["kv_quant"]: row for row in result("doctor", model)["model"]["settings"]}
     assert settings["tq2"]["kl"] > settings["tq4"]["kl"] > settings["tq8"]["kl"] > 0

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Measures the core on Cortex-M55: its code, and the most stack that any call can use.
 
-The library is linked with every function of the C API kept, so the figures include what it takes
-from libgcc and the C library. The stack is the deepest path through the disassembly, on one thread
-and without the frames of the caller's own callbacks.
+The library is linked twice: with the functions that take text to text, and with every function of
+the C API. The figures include what those take from libgcc and the C library. The stack is the
+deepest path through the disassembly, on one thread and without the caller's own callbacks.
 """
 
 import argparse
@@ -15,6 +15,21 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+# What a program needs to check a model, to plan, and to answer a text or a chat, with reuse in RAM.
+TEXT_TO_TEXT = [
+    "thimble_error_format",
+    "thimble_model_open",
+    "thimble_model_verify",
+    "thimble_plan_memory",
+    "thimble_pool_create",
+    "thimble_request_defaults",
+    "thimble_session_open",
+    "thimble_session_start_text",
+    "thimble_session_start_chat",
+    "thimble_session_step",
+    "thimble_session_wipe",
+    "thimble_session_close",
+]
 # std::sort recurses at most 2 log2(n) deep. Any other recursion is an error.
 SORT_DEPTH = 64
 # Only a caller's run_tasks calls these; with one thread the same work is called directly.
@@ -37,11 +52,14 @@ def tool(name: str, *arguments: object) -> str:
     return subprocess.check_output([f"arm-none-eabi-{name}", *map(str, arguments)], text=True)
 
 
-def link(library: Path, image: Path) -> None:
-    api = re.findall(r" T (thimble_\w+)", tool("nm", library))
+def link(library: Path, api: list[str], image: Path) -> None:
     target = ["-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard", "--specs=picolibc.specs"]
-    layout = ["-nostartfiles", "-Wl,--defsym=__flash_size=16M,--entry=0,--emit-relocs"]
-    tool("gcc", *target, *layout, *(f"-u{name}" for name in api), library, "-o", image)
+    layout = [
+        "-nostartfiles",
+        "-Wl,--defsym=__flash_size=16M,--entry=0,--emit-relocs,--gc-sections",
+    ]
+    kept = [f"-Wl,--require-defined={name}" for name in api]
+    tool("gcc", *target, *layout, *kept, library, "-o", image)
 
 
 def pushed_bytes(operation: str, operands: str) -> int:
@@ -117,19 +135,27 @@ def deepest_call(image: Path) -> list[tuple[str, int]]:
     return max(map(deepest, api), key=depth)
 
 
+def measure(library: Path, api: list[str]) -> dict[str, object]:
+    with tempfile.TemporaryDirectory() as folder:
+        image = Path(folder) / "core.elf"
+        link(library, api, image)
+        code, data = map(int, tool("size", image).splitlines()[1].split()[:2])
+        path = deepest_call(image)
+    return {
+        "code_bytes": code + data,
+        "stack_bytes": sum(frame for _, frame in path),
+        "deepest_call": [f"{frame} {name}" for name, frame in path],
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", type=Path, help="build-cortex-m55/lib/libthimble.a")
     library = parser.parse_args().library
-    with tempfile.TemporaryDirectory() as folder:
-        image = Path(folder) / "core.elf"
-        link(library, image)
-        code, data = map(int, tool("size", image).splitlines()[1].split()[:2])
-        path = deepest_call(image)
+    whole_api = re.findall(r" T (thimble_\w+)", tool("nm", library))
     report = {
-        "code_bytes": code + data,
-        "stack_bytes": sum(frame for _, frame in path),
-        "deepest_call": [f"{frame} {name}" for name, frame in path],
+        "text_to_text": measure(library, TEXT_TO_TEXT),
+        "whole_core": measure(library, whole_api),
     }
     print(json.dumps(report, indent=2))
 

@@ -18,8 +18,8 @@ LOOPS = [
     ("q4 weights, one token", r"multiply_token<{}, \([\w:]+\)4>", 512, 512),
     ("q8 weights, batch", r"multiply_batch<{}, \([\w:]+\)8>", 256, 128),
     ("q4 weights, batch", r"multiply_batch<{}, \([\w:]+\)4>", 256, 128),
-    ("4-bit keys, each query", r"score_codes<{}, 4u>", 256, 128),
-    ("4-bit values, each query", r"sum_codes<{}, 4u>", 256, 128),
+    ("4-bit keys, each query", r"multiply_keys<{}, 4u>", 256, 128),
+    ("4-bit values, each query", r"multiply_values<{}, 4u>", 256, 128),
 ]
 # LLVM has no model of the Cortex-A76 itself; the Neoverse N1 is derived from it.
 CORES = {"false": ["cortex-a53"], "true": ["cortex-a55", "neoverse-n1"]}

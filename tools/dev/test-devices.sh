@@ -10,23 +10,21 @@ if [[ $(uname -m) != x86_64 ]]; then
   echo "The device tests compare emulated processors with an x86-64 host, which this is not." >&2
   exit 1
 fi
-jobs=$(nproc)
-werror=${CI:+ON}
+# shellcheck source=tools/dev/common.sh
+source tools/dev/common.sh
 
-build() {
-  cmake --preset "$@" -DTHIMBLE_WERROR="${werror:-OFF}"
-  cmake --build --preset "$1" -j "$jobs"
-}
-
-tools/install-deps.sh python3-venv git clang pkg-config dpkg-dev file qemu-user qemu-system-arm \
-  g++-aarch64-linux-gnu g++-arm-linux-gnueabihf picolibc-aarch64-linux-gnu \
+stage "device packages" tools/install-deps.sh git clang pkg-config dpkg-dev file qemu-user \
+  qemu-system-arm g++-aarch64-linux-gnu g++-arm-linux-gnueabihf picolibc-aarch64-linux-gnu \
   gcc-arm-none-eabi libstdc++-arm-none-eabi-dev picolibc-arm-none-eabi
-build release
-build aarch64-linux -DTHIMBLE_TESTS=ON
-build armv7-linux -DTHIMBLE_TESTS=ON
-build cortex-a -DTHIMBLE_BOARD=virt -DTHIMBLE_IMAGE_MODEL=
-build cortex-m55 -DTHIMBLE_BOARD=mps3-an547 -DTHIMBLE_IMAGE_MODEL=
+stage "device Python packages" pip_install -r tests/devices/requirements.txt
 
-[[ -x build/venv/bin/pip ]] || python3 -m venv build/venv
-flock build/venv build/venv/bin/pip install --quiet -r tests/devices/requirements.txt
-build/venv/bin/pytest tests/devices --numprocesses "$jobs" --dist loadgroup "$@"
+configure release
+configure aarch64-linux -DTHIMBLE_TESTS=ON -DCMAKE_UNITY_BUILD=ON
+configure armv7-linux -DTHIMBLE_TESTS=ON -DCMAKE_UNITY_BUILD=ON
+configure cortex-a -DTHIMBLE_BOARD=virt -DTHIMBLE_IMAGE_MODEL= -DCMAKE_UNITY_BUILD=ON
+# Its size is measured, so it is built as users build it.
+configure cortex-m55 -DTHIMBLE_BOARD=mps3-an547 -DTHIMBLE_IMAGE_MODEL=
+for preset in release aarch64-linux armv7-linux cortex-a cortex-m55; do
+  stage "$preset build" build "$preset"
+done
+stage "device tests" build/venv/bin/pytest tests/devices --numprocesses "$jobs" --dist loadgroup "$@"

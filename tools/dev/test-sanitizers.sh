@@ -1,28 +1,31 @@
 #!/usr/bin/env bash
-# Runs the tests under the address, undefined-behaviour and thread sanitizers.
-#   --units  without the command's tests, which take as long again and need tools/test.sh to have run
+# Runs the tests under the address, undefined-behaviour and thread sanitizers, with assertions on, and
+# each fuzzer for a few seconds.
+#   --quick  of the command's tests, only those of the server
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+# shellcheck source=tools/dev/common.sh
+source tools/dev/common.sh
 
-jobs=$(nproc)
-werror=${CI:+ON}
-
-tools/install-deps.sh clang libclang-rt-dev
-for preset in asan tsan; do
-  cmake --preset "$preset" -DTHIMBLE_WERROR="${werror:-OFF}"
-done
-cmake --build --preset asan -j "$jobs" --target unit_tests
-ctest --test-dir build-asan --output-on-failure -j "$jobs" -L unit --no-tests=error
-if [[ ${1:-} != --units ]]; then
-  cmake --build --preset asan -j "$jobs"
-  THIMBLE_BUILD=build-asan build/venv/bin/pytest \
-    --ignore-glob '*/test_real_*.py' --ignore-glob '*/test_page.py'
+command_tests=(--ignore-glob '*/test_real_*.py' --ignore-glob '*/test_page.py')
+if [[ ${1:-} == --quick ]]; then
+  command_tests=(tests/tools/test_serve*.py)
 fi
 
-cmake --build --preset tsan -j "$jobs" --target arithmetic_tests
+stage "sanitizer packages" tools/install-deps.sh clang libclang-rt-dev
+configure asan
+stage "ASan build" build asan
+stage "ASan unit tests" ctest --test-dir build-asan --output-on-failure -j "$jobs" -L unit --no-tests=error
+pip_install -r tests/requirements.txt
+THIMBLE_BUILD=build-asan stage "ASan command tests" build/venv/bin/pytest "${command_tests[@]}"
+# A fixed seed, so that whoever sees a failure is likely to see it again.
+stage "fuzzers" fuzz asan 3 -seed=1
+
+configure tsan
+stage "TSan build" build tsan arithmetic_tests
 # The thread sanitizer cannot start under the address randomisation of recent kernels.
 unrandomised=()
 if setarch -R true 2>/dev/null; then
   unrandomised=(setarch -R)
 fi
-"${unrandomised[@]}" build-tsan/bin/arithmetic_tests --test-suite=threads
+stage "TSan tests" "${unrandomised[@]}" build-tsan/bin/arithmetic_tests --test-suite=threads

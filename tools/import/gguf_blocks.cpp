@@ -80,7 +80,7 @@ void convert_q6k(const std::byte* block, WeightStrip* strips) {
   }
 }
 
-constexpr GgufType kTypes[] = {
+constexpr GgufType kGgufTypes[] = {
     {0, "F32", 1, 4, WeightType::kF16, nullptr},
     {1, "F16", 1, 2, WeightType::kF16, nullptr},
     {30, "BF16", 1, 2, WeightType::kF16, nullptr},
@@ -98,8 +98,8 @@ constexpr GgufType kTypes[] = {
 }  // namespace
 
 const GgufType* find_gguf_type(uint32_t number) {
-  const auto* found = std::ranges::find(kTypes, number, &GgufType::number);
-  return found == std::end(kTypes) ? nullptr : found;
+  const auto* found = std::ranges::find(kGgufTypes, number, &GgufType::number);
+  return found == std::end(kGgufTypes) ? nullptr : found;
 }
 
 std::string unsupported_gguf_type(uint32_t number) {
@@ -110,7 +110,7 @@ std::string unsupported_gguf_type(uint32_t number) {
   std::string text =
       join("has the type ", others.contains(number) ? others.at(number) : std::to_string(number),
            ", but only these are read:");
-  for (const GgufType& type : kTypes) text += join(' ', type.name);
+  for (const GgufType& type : kGgufTypes) text += join(' ', type.name);
   return text + ". Take a file such as Q4_0, Q4_K_M, Q5_K_M or Q8_0";
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 using schema::SplitPattern;
 
-struct KnownSplit {
+struct GgufSplit {
   std::string_view name;
   Splitting splitting;
   bool adds_bos = false;  // unless the file says
@@ -19,8 +19,8 @@ struct KnownSplit {
 
 // GGUF has only a name for the pre-tokenizer. The rest is as in that family's tokenizer.json.
 constexpr Splitting kLlama3 = {.pattern = SplitPattern::Llama3, .whole_words = true};
-constexpr KnownSplit kSentencePiece = {"", {SplitPattern::SentencePiece}, true};
-constexpr KnownSplit kKnownSplits[] = {
+constexpr GgufSplit kSentencePiece = {"", {SplitPattern::SentencePiece}, true};
+constexpr GgufSplit kGgufSplits[] = {
     {"gpt-2", {SplitPattern::Gpt2}},
     {"smollm", {SplitPattern::SmolLm}},
     {"qwen2", {.pattern = SplitPattern::Qwen2, .nfc = true}},
@@ -33,7 +33,7 @@ constexpr KnownSplit kKnownSplits[] = {
 
 GgufValue setting(const Gguf& file, const char* key) { return file[join("tokenizer.ggml.", key)]; }
 
-const KnownSplit& find_split(const Gguf& file) {
+const GgufSplit& find_split(const Gguf& file) {
   const GgufValue model = setting(file, "model");
   if (model.string() == "llama") {
     if (setting(file, "add_space_prefix").count_or(1) == 0) return kSentencePiece;
@@ -46,7 +46,7 @@ const KnownSplit& find_split(const Gguf& file) {
         join("is \"", model.string().substr(0, 80), "\", but only gpt2 and llama are supported"));
   const GgufValue pre = setting(file, "pre");
   std::string known;
-  for (const KnownSplit& split : kKnownSplits) {
+  for (const GgufSplit& split : kGgufSplits) {
     if (split.name == pre.string_or("")) return split;
     known += join(known.empty() ? "" : ", ", split.name);
   }
@@ -82,7 +82,7 @@ std::vector<Piece> read_pieces(const Gguf& file, uint32_t vocabulary) {
 void import_gguf_text(const Gguf& file, const std::string& chat, schema::ModelT& model) {
   const std::string_view kind = setting(file, "model").string_or("none");
   if (kind == "none" || kind == "no_vocab") return;
-  const KnownSplit& split = find_split(file);
+  const GgufSplit& split = find_split(file);
   TokenizerSource source{split.splitting, read_pieces(file, model.vocabulary)};
   if (split.splitting.pattern == SplitPattern::SentencePiece) {
     const GgufValue scores = setting(file, "scores");

@@ -11,7 +11,7 @@ namespace {
 using Kind = Node::Kind;
 
 constexpr size_t kMostWork = size_t{1} << 22U;  // in bytes of the values that expressions give
-constexpr uint32_t kDeepest = 256;
+constexpr uint32_t kDeepestCall = 256;
 
 Value read_number(const std::string& digits) {
   int64_t number = 0;
@@ -50,7 +50,7 @@ Value loop_state(std::span<const Value> items, size_t index) {
   return Value::of_dict(std::move(pairs));
 }
 
-// NOLINTBEGIN(misc-no-recursion): over the tree, and kDeepest bounds it.
+// NOLINTBEGIN(misc-no-recursion): over the tree, and kDeepestCall bounds it.
 class Renderer {
  public:
   explicit Renderer(Variables globals) {
@@ -62,7 +62,7 @@ class Renderer {
 
   // A statement gives the text that it prints.
   Value run(const Node& node) {
-    if (++depth_ > kDeepest) fail("it nests too deeply");
+    if (++depth_ > kDeepestCall) fail("it nests too deeply");
     Value value = evaluate(node);
     --depth_;
     work_ += value.weight();

@@ -12,7 +12,7 @@ namespace {
 using Kind = Node::Kind;
 
 // Both bound the stack: the parser's, and that of whatever walks the tree.
-constexpr uint32_t kDeepest = 64;
+constexpr uint32_t kDeepestSyntax = 64;
 constexpr uint32_t kTallest = 200;
 
 // From the loosest to the tightest. `not` stands between "and" and the comparisons.
@@ -33,7 +33,7 @@ Node make(Kind kind, std::string text, Parts... parts) {
   return node;
 }
 
-// NOLINTBEGIN(misc-no-recursion): the grammar is recursive, and kDeepest bounds it.
+// NOLINTBEGIN(misc-no-recursion): the grammar is recursive, and kDeepestSyntax bounds it.
 class Parser {
  public:
   explicit Parser(std::string_view source) : words_(split_words(source)) {}
@@ -72,7 +72,7 @@ class Parser {
 
   template <typename Read>
   Node nested(Read read) {
-    if (++depth_ > kDeepest) fail("it nests too deeply");
+    if (++depth_ > kDeepestSyntax) fail("it nests too deeply");
     Node node = read();
     --depth_;
     return node;

@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kHeaviest = size_t{1} << 18U;
 constexpr int64_t kLargest = int64_t{1} << 30U;
-constexpr int64_t kDeepest = 32;
+constexpr int64_t kDeepestValue = 32;
 
 Value split(const std::string& text, const std::string& separator) {
   if (separator.empty()) fail("it splits at an empty string");
@@ -51,7 +51,7 @@ Value::Value(Kind kind, std::vector<Value> items) : kind_(kind) {
     weight_ += item.weight_;
     if (item.items_) number_ = std::max(number_, item.number_ + 1);
   }
-  if (weight_ > kHeaviest || number_ > kDeepest) fail("it makes too large a value");
+  if (weight_ > kHeaviest || number_ > kDeepestValue) fail("it makes too large a value");
   items_ = std::make_shared<const std::vector<Value>>(std::move(items));
 }
 
@@ -96,7 +96,7 @@ std::string Value::printed() const {
   return kind_ == Kind::kNumber ? std::to_string(number_) : text();
 }
 
-bool Value::equals(const Value& other) const {  // NOLINT(misc-no-recursion): to kDeepest
+bool Value::equals(const Value& other) const {  // NOLINT(misc-no-recursion): to kDeepestValue
   if (kind_ != other.kind_ || number_ != other.number_ || weight_ != other.weight_) return false;
   if (!items_) return !text_ || *text_ == *other.text_;
   if (items_->size() != other.items_->size()) return false;

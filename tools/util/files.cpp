@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <vector>
 
 #include "runtime/base/utf8.hpp"
 #include "runtime/posix/file_stamp.hpp"

@@ -8,14 +8,17 @@ import argparse
 import contextlib
 import json
 import random
+import shlex
 import statistics
 import subprocess
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any, TypeVar
 
 QUESTION = "Tell me about the sea."
+Result = TypeVar("Result")
 
 
 @contextlib.contextmanager
@@ -48,21 +51,51 @@ def run_once(command: str, model: str, tokens: int) -> None:
     subprocess.run(arguments, check=True, capture_output=True)
 
 
-def compare(label: str, requests: list[Callable[[], None]], pairs: int) -> None:
-    seconds: list[list[float]] = [[], []]
+def take_turns(measures: list[Callable[[], Result]], pairs: int) -> list[list[Result]]:
+    """Each build's results."""
+    results: list[list[Result]] = [[], []]
     for pair in range(pairs):
         for build in (0, 1) if pair % 2 == 0 else (1, 0):
-            began = time.perf_counter()
-            requests[build]()
-            seconds[build].append(time.perf_counter() - began)
-    ratios = [after / before for before, after in zip(*seconds, strict=True)]
+            results[build].append(measures[build]())
+    return results
+
+
+def ratio(before: list[float], after: list[float]) -> str:
+    ratios = [new / old for old, new in zip(before, after, strict=True)]
     draw = random.Random(0)
-    medians = [statistics.median(draw.choices(ratios, k=pairs)) for _ in range(2000)]
+    medians = [statistics.median(draw.choices(ratios, k=len(ratios))) for _ in range(2000)]
     low, *_, high = statistics.quantiles(medians, n=40)
-    print(
-        f"{label}: {statistics.median(ratios):.4f} of the time ({low:.4f} to {high:.4f}), "
-        f"which was {1e3 * statistics.median(seconds[0]):.0f} ms"
-    )
+    return f"{statistics.median(ratios):.3f} ({low:.3f} to {high:.3f})"
+
+
+def seconds_of(request: Callable[[], None]) -> float:
+    began = time.perf_counter()
+    request()
+    return time.perf_counter() - began
+
+
+def compare_requests(label: str, requests: list[Callable[[], None]], pairs: int) -> None:
+    before, after = take_turns([partial(seconds_of, request) for request in requests], pairs)
+    milliseconds = 1e3 * statistics.median(before)
+    print(f"{label}: {ratio(before, after)} of the time, which was {milliseconds:.0f} ms")
+
+
+def bench(command: str, model: str, flags: str) -> Any:
+    arguments = [command, "bench", model, "-r", "1", "--json", *shlex.split(flags)]
+    return json.loads(subprocess.check_output(arguments, stderr=subprocess.DEVNULL))
+
+
+def compare_benches(builds: tuple[str, str], model: str, flags: str, pairs: int) -> None:
+    results = take_turns([partial(bench, build, model, flags) for build in builds], pairs)
+    for phase in ("prefill", "decode"):
+        before, after = ([each[f"{phase}_tps"] for each in build] for build in results)
+        speed = statistics.median(before)
+        print(f"{phase}: {ratio(before, after)} of the speed, which was {speed:.0f} tokens a second")
+        for operation in results[0][0][f"{phase}_ms_per_token"]:
+            before, after = (
+                [each[f"{phase}_ms_per_token"][operation] for each in build] for build in results
+            )
+            print(f"  {operation}: {ratio(before, after)} of {statistics.median(before):.4f} ms")
 
 
 def main() -> None:
@@ -72,11 +105,16 @@ def main() -> None:
     parser.add_argument("model", help="a .thimble file")
     parser.add_argument("-n", "--tokens", type=int, default=32, help="to generate in a request")
     parser.add_argument("--pairs", type=int, default=300)
+    parser.add_argument("--bench", metavar="FLAGS", help="compare `thimble bench FLAGS` instead")
     a = parser.parse_args()
-    with serving(a.before, a.model) as before, serving(a.after, a.model) as after:
-        compare("serve", [partial(ask_server, url, a.tokens) for url in (before, after)], a.pairs)
     builds = (a.before, a.after)
-    compare("run", [partial(run_once, build, a.model, a.tokens) for build in builds], a.pairs)
+    if a.bench is not None:
+        compare_benches(builds, a.model, a.bench, a.pairs)
+        return
+    with serving(a.before, a.model) as before, serving(a.after, a.model) as after:
+        questions = [partial(ask_server, url, a.tokens) for url in (before, after)]
+        compare_requests("serve", [*questions], a.pairs)
+    compare_requests("run", [partial(run_once, b, a.model, a.tokens) for b in builds], a.pairs)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@
 
 namespace thimble::core {
 
-// Of one side of a layer: [KV head][channel].
+// What is done to the keys, or the values, of a layer before they are encoded: [KV head][channel].
 struct Conditioning {
   std::span<const float> mean, first, gain;
 };

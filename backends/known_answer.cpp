@@ -5,7 +5,7 @@
 namespace thimble::core {
 namespace {
 
-// It changes only with kArithmeticId.
+// The checksum of the results below, which changes only with kArithmeticId.
 constexpr uint64_t kKnownAnswer = 0x1D431AF0DD58756B;
 
 // Keeps the compiler from working the answer out by itself, and more exactly than its code would.

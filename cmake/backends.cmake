@@ -22,14 +22,15 @@ if(THIMBLE_HAS_NEON AND CMAKE_SIZEOF_VOID_P EQUAL 4 AND CMAKE_CXX_COMPILER_ID ST
   # With only 16 vector registers, GCC's early scheduling spills a whole block of weights.
   set_source_files_properties(backends/simd128/multiply.cpp PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
 endif()
-if(THIMBLE_HAS_X86 AND THIMBLE_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
-  # These have a copy of their unrolled loops for each width and count of queries. With a branch at
-  # every memory access, each takes minutes to optimise. So addresses are checked by a call, and only once.
-  set(checks
-    -mllvm -asan-instrumentation-with-call-threshold=0 -fno-sanitize-address-use-after-scope
-    -fno-sanitize=pointer-overflow,null,alignment,object-size)
-  set_source_files_properties(
-    backends/avx2/attend_codes.cpp backends/avx2/multiply.cpp
-    backends/avx512/attend_codes.cpp backends/avx512/multiply.cpp
+if(THIMBLE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  # The kernels have a copy of their loops for each width and count of queries. Unrolled, and with a
+  # check at every memory access, they take minutes to optimise. So they are not unrolled, and addresses
+  # are checked by a call, and only once.
+  set(checks -mllvm -pragma-unroll-threshold=0 -Wno-pass-failed)
+  if(THIMBLE_SANITIZE MATCHES address)
+    list(APPEND checks -mllvm -asan-instrumentation-with-call-threshold=0
+      -fno-sanitize-address-use-after-scope -fno-sanitize=pointer-overflow,null,alignment,object-size)
+  endif()
+  set_source_files_properties(${avx2_sources} ${avx512_sources} ${simd128_sources}
     PROPERTIES COMPILE_OPTIONS "${checks}")
 endif()

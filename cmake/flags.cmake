@@ -21,8 +21,9 @@ endif()
 
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wdouble-promotion
                     -Wno-missing-field-initializers)
-# GCC takes a source file for a header once it is joined to others.
-add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+# GCC takes a source file for a header once it is joined to others. It also notes, wherever a span is
+# passed, that its calling convention on 32-bit Arm changed in 2017.
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage;-Wno-psabi>")
 if(THIMBLE_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -54,16 +55,17 @@ function(thimble_find_header variable header package)
   endif()
 endfunction()
 
-# Most files are small, and would spend their time reading headers. So where a target has UNITY_BUILD,
-# its files are compiled a folder at a time. A file with options of its own is left out by CMake.
+# Most files are small, and would spend their time reading headers. So with THIMBLE_JOIN a target's
+# files are compiled a folder at a time. A file with options of its own is left out by CMake.
 function(thimble_join_by_folder target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${THIMBLE_JOIN} UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
+  get_target_property(base ${target} SOURCE_DIR)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")
   foreach(source ${sources})
-    cmake_path(ABSOLUTE_PATH source OUTPUT_VARIABLE path)
+    cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${base} NORMALIZE OUTPUT_VARIABLE path)
     cmake_path(GET path PARENT_PATH folder)
     cmake_path(GET folder FILENAME name)
-    set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${name})
+    set_source_files_properties(${path} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${name})
   endforeach()
 endfunction()

@@ -50,20 +50,15 @@ function(thimble_objects name)
     VISIBILITY_INLINES_HIDDEN ON)
   add_dependencies(${name} thimble_schemas)
   thimble_join_by_folder(${name})
-  # Unless they are joined, most files would spend their time reading these. A parent project is spared
-  # the large file.
-  if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_UNITY_BUILD)
-    target_precompile_headers(${name} PRIVATE
-      <algorithm> <array> <bit> <cmath> <optional> <span> <string_view> <flatbuffers/flatbuffers.h>)
-  endif()
 endfunction()
 
 include(${CMAKE_CURRENT_LIST_DIR}/sources.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/backends.cmake)
 thimble_objects(thimble_core_objects ${portable_sources} ${backend_sources})
-# Each of these is for one instruction set, and some have options of their own.
-set_source_files_properties(${backend_sources} PROPERTIES
-  SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+# These read few headers and take long to optimise, so they gain nothing from being joined.
+set(kernel_sources ${portable_sources})
+list(FILTER kernel_sources INCLUDE REGEX "^backends/scalar/")
+set_source_files_properties(${kernel_sources} ${backend_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(count_edges)
   target_compile_options(thimble_core_objects PRIVATE ${count_edges})
   set_property(SOURCE ${backend_sources} APPEND PROPERTY COMPILE_OPTIONS

@@ -7,7 +7,6 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
 # Under a sanitizer the tools see only tiny models, and are far slower to optimise than to run.
 add_compile_options($<$<AND:$<CONFIG:Checked>,$<NOT:$<BOOL:${THIMBLE_FUZZ}>>>:-O0> ${count_edges})
-set(CMAKE_UNITY_BUILD ${THIMBLE_JOIN})
 
 file(READ calibrate/corpus.txt corpus)
 configure_file(calibrate/corpus.cpp.in ${PROJECT_BINARY_DIR}/generated/corpus.cpp @ONLY)
@@ -56,6 +55,12 @@ add_library(thimble_tools STATIC
 target_link_libraries(thimble_tools PUBLIC thimble::thimble thimble_internal PRIVATE ${THIMBLE_UTF8PROC})
 target_include_directories(thimble_tools SYSTEM PUBLIC ${THIMBLE_BOOST_DIR} PRIVATE ${THIMBLE_UTF8PROC_DIR})
 
+if(is_checked_build AND THIMBLE_SANITIZE)
+  # Of several copies of an inline function the linker keeps the first, which should be the library's
+  # optimised one.
+  target_link_options(thimble_tools INTERFACE LINKER:--whole-archive,$<TARGET_FILE:thimble>,--no-whole-archive)
+endif()
+
 add_executable(thimble_command
   cli/arguments.cpp
   cli/bench_command.cpp
@@ -85,8 +90,9 @@ add_subdirectory(serve)
 foreach(target thimble_tools thimble_command thimble_schema thimble_serve)
   thimble_join_by_folder(${target})
 endforeach()
-# These two take long enough to be worth a processor each.
-set_source_files_properties(cli/arguments.cpp util/boost_json.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# These two are all library code, which takes long enough to be worth a processor each.
+set_source_files_properties(cli/arguments.cpp util/boost_json.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
 # A sanitizer brings its own allocator.
 if(NOT THIMBLE_SANITIZE)

@@ -51,8 +51,8 @@ THIMBLE_AVX512_INLINE void multiply_quads(const Strip (&strips)[kPanels],
 #pragma GCC unroll 4
   for (size_t token = 0; token < kTokens; ++token) {
     const ActivationStrip& input = inputs[token * stride];
-    const int32_t sum =
-        (kEnd == kSlabQuads ? input.sum : input.first_sum) - (kBegin == 0 ? 0 : input.first_sum);
+    int32_t sum = kEnd == kSlabQuads ? input.sum : input.first_sum;
+    if (kBegin > 0) sum -= input.first_sum;
 #pragma GCC unroll 2
     for (Ints& dot : dots[token]) dot = _mm512_set1_epi32(-avx2::zero_of(kType) * sum);
   }

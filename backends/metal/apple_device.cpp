@@ -262,7 +262,7 @@ class AppleDevice final : public Device {
   }
 
   ObjcRuntime runtime_;
-  // Those that are sent thousands of times for a token.
+  // The selectors that are sent thousands of times for a token.
   void *set_pipeline_, *set_bytes_, *set_buffer_, *set_threadgroup_, *dispatch_;
   Id device_ = nullptr, library_ = nullptr, queue_ = nullptr;
   Id commands_ = nullptr, encoder_ = nullptr;

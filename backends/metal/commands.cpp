@@ -105,7 +105,7 @@ void Commands::attend(const TileAccess& tiles, Binding queries) {
   }
 }
 
-// From those rows of the residual stream to the first rows of Role::kNormed.
+// Normalises those rows of the residual stream into the first rows of Role::kNormed.
 void Commands::normalise(const DecoderJob& job, std::span<const float> weights, Range tokens) {
   const Workspace& w = workspace_;
   const uint32_t size = w.needs().hidden_size;

@@ -98,7 +98,7 @@ class Gpu final : public Accelerator {
     std::memcpy(workspace_.buffer(Role::kResidual).data, job.embedded,
                 size_t{tokens} * needs.hidden_size * sizeof(float));
 
-    // It goes round again only for more than kLogitRows rows of logits.
+    // The loop goes round again only for more than kLogitRows rows of logits.
     uint32_t done = 0;
     do {
       const uint32_t rows = std::min(job.logit_rows - done, kLogitRows);

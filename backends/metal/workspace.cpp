@@ -155,7 +155,7 @@ uint32_t Workspace::tokens_at_once(uint32_t parts) const {
 std::optional<size_t> Workspace::offset_in(Role role, const std::byte* data, size_t bytes,
                                            size_t alignment) const {
   const Buffer& whole = buffer(role);
-  // It wraps round to a large number if `data` is before the buffer.
+  // The offset wraps round to a large number if `data` is before the buffer.
   const size_t offset = std::bit_cast<uintptr_t>(data) - std::bit_cast<uintptr_t>(whole.data);
   if (offset >= whole.bytes || bytes > whole.bytes - offset || offset % alignment != 0) return {};
   return offset;
@@ -222,7 +222,8 @@ DeviceStatus Workspace::place_model(const DecoderJob& job) {
         return kStrayTile;
       }
       uint32_t& entry = places[size_t{i} * blocks() + block];
-      // So a token costs a look at each block, and not at each tile.
+      // If a block's first tile has not moved, nor have the others. So a token costs one look at
+      // each block.
       if (i == 0 && block < placed_blocks_ && entry == *place) break;
       entry = *place;
     }

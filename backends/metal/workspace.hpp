@@ -12,12 +12,12 @@ enum class Role : uint8_t {
   // The runtime's.
   kArena,
   kKv,
-  // Of the backend.
+  // The backend's own buffers.
   kTables,
   kLayerPlaces,  // [KV head][block], for `store` and `attend`
   kModelPlaces,  // [layer][KV head][block], for `evaluate`
   kNotFinite,
-  // From here they hold something of the tokens.
+  // The buffers from here on hold something of the tokens.
   kStaging,     // copies of small inputs that lie in no buffer
   kTileCopies,  // of one layer's tiles that lie in a file, for `attend`
   kResidual,

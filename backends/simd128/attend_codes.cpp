@@ -11,11 +11,12 @@ template <unsigned kBits, Side kSide>
 struct CodeDecoder {
   static constexpr const turboquant::Codebook& kBook = *turboquant::codebook(kBits);
   static constexpr int kLargest = kBook.largest();
+  static constexpr int kLowest = kBits == 8 ? -128 : -kLargest;
   static constexpr bool kKeys = kSide == Side::kKey;
   static constexpr int kBias = kKeys && kBits < 8 && kPrefersUnsignedLevels ? kLargest : 0;
   static constexpr int kLimit = static_cast<int>(kKeys ? query_limit(kBits) : kShareLimit);
   static constexpr Bounds kBounds =
-      Bounds{kBits == 8 ? -128 : -kLargest, kLargest, kKeys ? -kLimit : 0, kLimit}.raised_by(kBias);
+      Bounds{kLowest, kLargest, kKeys ? -kLimit : 0, kLimit}.raised_by(kBias);
   static constexpr std::array<uint8_t, 16> kNarrowLevels = [] {
     std::array<uint8_t, 16> levels{};
     for (unsigned code = 0; code < levels.size(); ++code) {

@@ -24,7 +24,7 @@ struct Workspace {
 
 class Dispatch {
  public:
-  // It will be given `tasks` tasks. `serial` is unlike that of any earlier dispatch.
+  // The dispatch will be given `tasks` tasks. `serial` differs from that of any earlier dispatch.
   Dispatch(Driver& driver, const Workspace& space, uint32_t tasks, uint32_t serial);
 
   // The next task's head. Fill it in, but for the first three fields of its shape, and then `add`.

@@ -22,7 +22,7 @@ struct ImageHeader {
 
 inline constexpr size_t kMaxImageBytes = size_t{4} << 20U;
 
-// As zlib's, which Python has built in.
+// The same CRC as zlib's, which Python has built in.
 uint32_t crc32(std::span<const std::byte> bytes);
 
 // Reads xdna1.image or xdna2.image, and refuses any but a whole one of this design.

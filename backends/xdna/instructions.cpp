@@ -15,7 +15,7 @@ constexpr uint32_t shim_register(uint32_t column, uint32_t offset) {
   return column << 25U | offset;
 }
 
-// Of channel 0. Its queue is the next register.
+// The control register of DMA channel 0. That channel's queue is the next register.
 constexpr uint32_t control_register(uint32_t column, bool sends) {
   return shim_register(column, sends ? 0x1D210 : 0x1D200);
 }

@@ -8,7 +8,7 @@
 namespace thimble::core {
 namespace {
 
-// Building takes time in proportion to their product.
+// Building a table takes time in proportion to the product of these two limits.
 constexpr size_t kMaxChoices = 1024;
 constexpr size_t kMaxChoiceBytes = 32768;
 
@@ -33,7 +33,7 @@ Status check(std::span<const char* const> choices) {
   return {THIMBLE_INVALID_ARGUMENT, "the choices have too many bytes", bytes, kMaxChoiceBytes};
 }
 
-// One for each distinct prefix but the empty one.
+// The trie has an edge for each distinct prefix of a choice, but for the empty one.
 size_t count_edges(std::span<const char* const> choices) {
   size_t edges = 0;
   for (size_t i = 0; i < choices.size(); ++i) {
@@ -48,8 +48,9 @@ size_t count_edges(std::span<const char* const> choices) {
 
 }  // namespace
 
-// Breadth first, so edge n leads to state n + 1. Until that state has had its turn, the edge's
-// target holds a choice that passes through it: the table is its own queue.
+// The trie is built breadth first, so edge n leads to state n + 1. Until that state's turn comes,
+// the edge's target field holds a choice that passes through it. So the table serves as its own
+// queue.
 Status build_choices(std::span<const char* const> choices, std::span<uint32_t> words,
                      size_t& count) {
   count = 0;

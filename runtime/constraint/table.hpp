@@ -26,8 +26,8 @@ struct Edge {
 
   uint16_t key = 0;  // lowest byte | highest byte << 8, or the label of a kResume
   Action action = Action::kStep;
-  // Free stack entries that it takes to finish the current level by this edge. With fewer the edge
-  // is closed, so that a recursive grammar does not walk into a dead end.
+  // How many free stack entries a reply needs to finish its current level by way of this edge. With
+  // fewer, the edge may not be taken, so that a recursive grammar does not walk into a dead end.
   uint8_t levels = 0;
   uint32_t target = 0;
 

@@ -24,7 +24,8 @@ struct Trace {
 };
 
 // The two kinds of layer that attend. Each has a head size and RoPE frequencies of its own.
-inline constexpr std::array<LayerKind, 2> kAttendingKinds = {LayerKind::kAttention, LayerKind::kWindow};
+inline constexpr std::array<LayerKind, 2> kAttendingKinds = {LayerKind::kAttention,
+                                                             LayerKind::kWindow};
 
 template <typename T>
 struct ByAttendingKind {

@@ -39,8 +39,8 @@ class KvFormat {
   [[nodiscard]] uint32_t layers() const { return layers_; }
   // How many tiles a layer has in a block: one for each KV head, or none.
   [[nodiscard]] uint32_t tiles_in(uint32_t layer) const {
-    const size_t bytes = offsets_[layer + 1] - offsets_[layer];
-    return bytes == 0 ? 0 : static_cast<uint32_t>(bytes / tile(layer).bytes());
+    const auto each = static_cast<uint32_t>(tile(layer).bytes());
+    return each == 0 ? 0 : (offsets_[layer + 1] - offsets_[layer]) / each;
   }
   [[nodiscard]] std::span<const Widths> widths() const { return std::span(widths_).first(layers_); }
   [[nodiscard]] TileFormat tile(uint32_t layer) const {

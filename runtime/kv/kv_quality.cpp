@@ -33,7 +33,7 @@ KvQuality assess(const Model& model, const KvFormat& format) {
   Measurement above;
   for (uint32_t i = 0; i < model.measurement_count(); ++i) {
     const Measurement next = model.measurement(i);
-    // Equal widths give the very same sum.
+    // If the widths are those that were measured, the predicted harm is exactly the same number.
     if (next.harm == harm) return {next.kl, true};
     if (next.harm < harm && next.harm > below.harm) below = next;
     if (next.harm > harm && (above.harm == 0 || next.harm < above.harm)) above = next;

@@ -18,7 +18,7 @@ constexpr mode_t kOwnerOnly = 0600;
 constexpr int kMostLinks = 40;
 constexpr int kMostPartialNames = 9;
 
-// With its last slash; empty for the working folder.
+// The result ends with a slash, or is empty for the working folder.
 std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
 
 // A link is followed and not replaced, even if what it names does not exist yet.
@@ -50,7 +50,7 @@ int sync_folder_of(const std::string& path) {
   return result == EINVAL ? 0 : result;
 }
 
-// That of the file at `path`, or else what a new one would get.
+// The mode of the file at `path`, or else the mode that a new file would get.
 mode_t mode_for(const std::string& path) {
   struct stat old {};
   if (stat(path.c_str(), &old) == 0) return old.st_mode & 0777U;
@@ -82,7 +82,7 @@ int AtomicFile::lock_partial(bool& is_new) {
     struct stat held {};
     struct stat named {};
     const int failure = flock(opened, LOCK_EX) == 0 && fstat(opened, &held) == 0 ? 0 : errno;
-    // The writer that was waited for may have renamed or removed it.
+    // The writer whose lock this one waited for may have renamed or removed the partial file.
     if (failure == 0 && stat(partial_.c_str(), &named) == 0 && named.st_ino == held.st_ino) {
       descriptor_ = opened;
       return 0;
@@ -92,7 +92,7 @@ int AtomicFile::lock_partial(bool& is_new) {
   }
 }
 
-// EEXIST if the name is that of somebody's own file.
+// Returns EEXIST if a file of somebody else's has the partial file's name.
 int AtomicFile::open_partial() {
   for (bool is_new = false;;) {
     if (const int failure = lock_partial(is_new)) return failure;

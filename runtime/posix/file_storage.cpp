@@ -66,7 +66,7 @@ class FileStorage {
  private:
   int flush() {
     const int failure = file_.write_at(written_, std::span(buffer_).first(buffered_));
-    // It may hold a visitor's tokens, which a wipe could not reach here.
+    // The buffer may hold a visitor's tokens, which a wipe could not reach here.
     std::fill_n(buffer_.begin(), buffered_, std::byte{0});
     written_ += std::exchange(buffered_, 0);
     return failure;

@@ -72,7 +72,8 @@ void on_bus_error(int number, siginfo_t* info, void* context) {
   if (Watch* watch = info->si_code > 0 ? watch_at(info->si_addr) : nullptr) {
     const auto offset = static_cast<size_t>(static_cast<std::byte*>(info->si_addr) - watch->data);
     const size_t page = offset / page_bytes * page_bytes;
-    // Set before, for a thread that reads the zeros at once; and after, for one that cleared it.
+    // The flag is set before the zeros are mapped, for a thread that reads them at once. It is set
+    // again afterwards, in case another thread has cleared it in between.
     watch->has_faulted = true;
     is_mended = map_zeros(watch->data + page, watch->size - page, PROT_READ);
     watch->has_faulted = true;
@@ -90,7 +91,8 @@ void set_handler() {
   sigaction(SIGBUS, &ours, &earlier_handler);
 }
 
-// So that the library can be unloaded. A handler that was set after ours may call ours, and stays.
+// Puts the earlier handler back, so that the library can be unloaded. If another was set after
+// ours, it stays.
 void unset_handler() {
   struct sigaction current {};
   sigaction(SIGBUS, nullptr, &current);

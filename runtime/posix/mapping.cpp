@@ -23,8 +23,8 @@ constexpr bool kMayCopyTables = true;
 #endif
 
 // How much of a model or prefix file holds offsets and counts, which the core checks only once.
-// Of any other file it is a header's worth, lest it become one. `known` bytes are safe to follow;
-// with more, the answer may grow.
+// Any other file gets a header's worth, in case it is later written over with one of ours. Only the
+// first `known` bytes are safe to follow, so the answer may grow once more of them are known.
 uint64_t table_bytes(std::span<const std::byte> file, uint64_t known) {
   if (file.size() < sizeof(core::FileHeader)) return 0;
   const auto header = core::load<core::FileHeader>(file.data());

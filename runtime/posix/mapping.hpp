@@ -14,7 +14,7 @@ inline core::Status system_error(const char* detail, int number = errno) {
   return {THIMBLE_SYSTEM, detail, static_cast<uint64_t>(number)};
 }
 
-// Owns a mapped range, which may be empty. That of a file is watched, by file_watch.hpp.
+// Owns a mapped range, which may be empty. A mapped file is watched, by file_watch.hpp.
 class Mapping {
  public:
   Mapping() = default;

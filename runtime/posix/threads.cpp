@@ -1,8 +1,8 @@
 // The thread pool. A token takes hundreds of hand-offs of a few microseconds each, and moving a
-// cache line between cores can take 0.2 of one. So each thread has its own share of a job's tasks,
-// on its own line: consecutive ones, and the same from one job to the next, which keeps its streams
-// and its caches warm. Whoever runs out takes from the end of another's share, so a thread that is
-// not running delays nothing but a task that it has begun.
+// cache line between cores can take 0.2 of one. So each thread has its own portion of a job's
+// tasks, on its own line: consecutive ones, and the same from one job to the next, which keeps its
+// streams and its caches warm. Whoever runs out takes from the end of another's portion, so a
+// thread that is not running delays nothing but a task that it has begun.
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -78,7 +78,7 @@ class Rest {
 };
 
 // The tasks of one thread that nobody has begun.
-struct alignas(64) Share {
+struct alignas(64) Portion {
   struct alignas(8) Left {
     uint32_t begin, end;
   };
@@ -97,7 +97,7 @@ struct alignas(64) Share {
   }
 
   std::atomic<Left> left = Left{0, 0};
-  // Read only after a claim, which keeps the job from ending.
+  // A thread reads these only after it has claimed a task, which keeps the job from ending.
   thimble_task task = nullptr;
   void* argument = nullptr;
 };
@@ -105,7 +105,7 @@ struct alignas(64) Share {
 }  // namespace
 
 struct thimble_threads {
-  explicit thimble_threads(uint32_t count) : shares_(count) {}
+  explicit thimble_threads(uint32_t count) : portions_(count) {}
   thimble_threads(const thimble_threads&) = delete;
   thimble_threads& operator=(const thimble_threads&) = delete;
 
@@ -120,23 +120,24 @@ struct thimble_threads {
       workers_.emplace_back([this, worker] {
         while (!stopping_) {
           work(worker);
-          idle_.wait(kForWork, [this, worker] { return !shares_[worker].is_empty() || stopping_; });
+          idle_.wait(kForWork,
+                     [this, worker] { return !portions_[worker].is_empty() || stopping_; });
         }
       });
     }
   }
 
-  [[nodiscard]] uint32_t count() const { return static_cast<uint32_t>(shares_.size()); }
+  [[nodiscard]] uint32_t count() const { return static_cast<uint32_t>(portions_.size()); }
 
   void run(thimble_task task, void* argument, uint32_t tasks) {
     const auto cut = [&](uint32_t worker) {
       return static_cast<uint32_t>((uint64_t{tasks} * worker + count() - 1) / count());
     };
     for (uint32_t worker = count(); worker-- > 0;) {
-      Share& share = shares_[worker];
-      share.task = task;
-      share.argument = argument;
-      share.left = Share::Left{cut(worker), cut(worker + 1)};
+      Portion& portion = portions_[worker];
+      portion.task = task;
+      portion.argument = argument;
+      portion.left = Portion::Left{cut(worker), cut(worker + 1)};
     }
     idle_.wake();
     awaited_ += tasks - work(0);
@@ -148,10 +149,10 @@ struct thimble_threads {
   uint32_t work(uint32_t worker) {
     uint32_t total = 0;
     for (uint32_t step = 0; step < count(); ++step) {
-      Share& share = shares_[(worker + step) % count()];
+      Portion& portion = portions_[(worker + step) % count()];
       uint32_t done = 0;
-      for (; const std::optional<uint32_t> index = share.claim(step > 0); ++done) {
-        share.task(share.argument, *index, worker);
+      for (; const std::optional<uint32_t> index = portion.claim(step > 0); ++done) {
+        portion.task(portion.argument, *index, worker);
       }
       if (worker > 0 && done > 0) {
         done_by_workers_ += done;
@@ -162,11 +163,11 @@ struct thimble_threads {
     return total;
   }
 
-  std::vector<Share> shares_;
+  std::vector<Portion> portions_;
   std::atomic<bool> stopping_ = false;
   Rest idle_;
   Rest finished_;
-  // Both count over all jobs, and may wrap.
+  // These two counts run on over all jobs, and may wrap round.
   alignas(64) std::atomic<uint32_t> done_by_workers_ = 0;
   alignas(64) uint32_t awaited_ = 0;
   std::vector<std::thread> workers_;

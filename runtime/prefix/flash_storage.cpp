@@ -70,7 +70,8 @@ int32_t FlashStorage::program(size_t offset) {
 // Programs the page that the last byte appended lies in.
 int32_t FlashStorage::flush_page() {
   const size_t offset = (written_ - 1) / flash_.page_bytes * flash_.page_bytes;
-  // `begin` erased the last block.
+  // Each erase block is erased as its first page is reached, but for the last, which `begin`
+  // erased.
   if (offset % flash_.erase_bytes == 0 && offset + flash_.erase_bytes < slot_bytes_) {
     if (const int32_t result = flash_.erase(flash_.user, target_ + offset)) return result;
   }

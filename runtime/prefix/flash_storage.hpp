@@ -21,7 +21,7 @@ class FlashStorage {
   int32_t begin(uint64_t size);
   int32_t append(std::span<const std::byte> bytes);
   int32_t commit();
-  // A slot without its commit page is already of no account.
+  // Nothing has to be undone, since a slot without its commit page is never read.
   void abort() { written_ = 0; }
 
  private:

@@ -37,7 +37,8 @@ Status PrefixSaver::add(BlockRef block) {
   for (Entry& entry : entries()) {
     if (cache_->record(entry.block).checksum != cache_->record(block).checksum) continue;
     entry.pinned |= cache_->is_pinned(block);
-    // Of twins, the one in the arena is written: it may be there because the file's is damaged.
+    // If a block is both in the file and in the arena, the arena's copy is written: it may have
+    // been computed because the file's is damaged.
     if (entry.block.in_file() && !block.in_file()) {
       cache_->hold(block);
       entry.block = block;

@@ -1,8 +1,8 @@
 // Writes blocks to storage as a prefix file, in bounded steps.
 //
-// It chooses the blocks, holds them so that they stay, validates each, verifies the model that they
-// were computed from, and only then writes, so a damaged block never replaces a good file. If a
-// block is refused meanwhile it starts again.
+// A save chooses the blocks, holds them so that they stay, validates each, verifies the model that
+// they were computed from, and only then writes, so a damaged block never replaces a good file. If
+// a block is refused meanwhile it starts again.
 #pragma once
 
 #include <span>

@@ -49,7 +49,7 @@ class Merger {
     return at;
   }
 
-  // The first symbol is never merged away, so there is one.
+  // There is always a previous symbol, because the first is never merged away.
   [[nodiscard]] size_t previous(size_t at) const {
     do {
       --at;
@@ -112,7 +112,8 @@ MergedWord merge_word(const Vocabulary& vocabulary, std::string_view word,
     const std::string_view unit =
         slice(word, 0, by_character ? read_utf8(word, 0).size : word.size());
     word.remove_prefix(unit.size());
-    const Token atom = vocabulary.atom(by_character && unit == kSpaceMark ? " " : unit);
+    const bool is_space_mark = by_character && unit == kSpaceMark;
+    const Token atom = vocabulary.atom(is_space_mark ? " " : unit);
     if (atom != kNoToken) {
       scratch[count++] = atom;
       continue;

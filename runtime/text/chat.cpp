@@ -26,7 +26,7 @@ struct Rules {
 
 constexpr std::string_view kNoThoughts = "<think>\n\n</think>\n\n";
 
-// By ChatStyle.
+// The rules of each ChatStyle, in its order.
 constexpr std::array<Rules, 7> kRules = {{
     {.name = "chatml", .has_tools = true},
     {.name = "chatml-thinking",
@@ -247,7 +247,7 @@ const char* name_of(const ChatFormat& format) {
 
 Status render_chat(const ChatFormat& format, const Tokenizer& tokenizer, Messages messages,
                    const ChatOptions& options, TokenSink& sink, ChatOutline& outline) {
-  // Adds nothing, but says so first if there is no tokenizer.
+  // Encoding an empty text adds no token. It is done for its error, if the model has no tokenizer.
   THIMBLE_TRY(tokenizer.encode({}, false, sink));
   THIMBLE_TRY(check(format, messages, options));
   const Rules& rules = rules_of(format);

@@ -24,7 +24,8 @@ struct ChatOptions {
 struct ChatOutline {
   uint32_t dropped_messages = 0;
   uint32_t dropped_tokens = 0;
-  // Counts of tokens: up to where another chat, and the next turn of this one, will be the same.
+  // How many tokens this prompt shares with another chat that has its system prompt, and how many
+  // with its own next turn.
   uint32_t system_end = 0;
   uint32_t messages_end = 0;
   Thought thought = Thought::kNone;  // at the start of the reply

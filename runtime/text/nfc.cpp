@@ -14,7 +14,9 @@ uint32_t code_of(uint32_t character) { return character & 0xFFFFFFU; }
 
 uint32_t with_class(const NfcTables& tables, uint32_t code) {
   const auto found = std::lower_bound(tables.combining.begin(), tables.combining.end(), code << 8U);
-  return found != tables.combining.end() && *found >> 8U == code ? *found << 24U | code : code;
+  const bool is_listed = found != tables.combining.end() && *found >> 8U == code;
+  const uint32_t combining_class = is_listed ? *found & 0xFFU : 0;
+  return combining_class << 24U | code;
 }
 
 // The rest of the row that starts with `key`, or nothing.
@@ -53,7 +55,8 @@ uint32_t composite(const NfcTables& tables, uint32_t first, uint32_t second) {
   return row.empty() ? 0 : row[0];
 }
 
-// A stable sort that takes one pass for each class present, so a long run cannot make it quadratic.
+// A stable sort that takes one pass for each class present, so a long series of marks cannot make
+// it quadratic.
 void sort_marks(std::span<uint32_t> marks, std::span<uint32_t> spare) {
   std::copy(marks.begin(), marks.end(), spare.begin());
   size_t placed = 0;

@@ -1,6 +1,6 @@
 // Turns the bytes of generated tokens into pieces of whole UTF-8, and ends them at a stop string.
-// It holds back an unfinished character, and text that may yet turn out to be a stop string.
-// Stop strings are looked for in the answer, and not in a thought that comes before it.
+// The stream holds back an unfinished character, and text that may yet turn out to be a stop
+// string. Stop strings are looked for in the answer, and not in a thought that comes before it.
 #pragma once
 
 #include <array>
@@ -24,7 +24,7 @@ class ReplyStream {
   static constexpr size_t kMaxStopBytes = 512;
 
   static Status check(std::span<const char* const> stops);
-  // `stops` passed `check`.
+  // `stops` must have passed `check`.
   void start(std::span<const char* const> stops, Thought thought = Thought::kNone);
 
   struct Piece {
@@ -33,8 +33,8 @@ class ReplyStream {
   };
   // `bytes` has at most kMaxTokenBytes. With `last`, nothing is held back.
   Piece push(std::string_view bytes, bool last);
-  // For a token that prints nothing. A stop string that has its spelling ends the reply here, if
-  // the reply ends with whatever that string has before the spelling.
+  // Takes a token that prints nothing. If a stop string contains the token's spelling, and the
+  // reply so far ends with what comes before that spelling in the string, the reply ends here.
   Piece push_control(std::string_view spelling, bool last);
 
  private:

@@ -13,7 +13,7 @@ class Scanner {
   Scanner(const Vocabulary& vocabulary, std::string_view text)
       : classes_(vocabulary.classes), text_(text) {}
 
-  // An English contraction; or an optional space and a run of one class; or white space.
+  // An English contraction; or an optional space and characters of one class; or white space.
   // SmolLM first cuts the text at every digit.
   [[nodiscard]] size_t gpt2(bool lone_digits) const {
     if (lone_digits && is(0, CharClass::kNumber)) return after(0);

@@ -26,7 +26,8 @@ class WholeTokens {
       return static_cast<uint8_t>(vocabulary.spelling(token)[0]);
     };
     for (const Token token : control_) control_starts_[first_byte(token)] = true;
-    // They are sorted and may be thousands, so those with the same first byte are skipped.
+    // There may be thousands of added tokens. They are sorted, so the loop can skip all that start
+    // with the same byte.
     for (auto at = vocabulary.added.begin(); at != vocabulary.added.end();) {
       const uint8_t byte = first_byte(*at);
       added_starts_[byte] = true;
@@ -38,7 +39,7 @@ class WholeTokens {
     }
   }
 
-  // The longest that `text` starts with.
+  // The longest such token that `text` starts with.
   [[nodiscard]] Match at_start_of(std::string_view text) const {
     const auto first = static_cast<uint8_t>(text[0]);
     Match best = added_starts_[first] ? added(text) : Match{};
@@ -52,8 +53,8 @@ class WholeTokens {
   }
 
  private:
-  // Narrows the sorted list a byte at a time. They are matched before SentencePiece marks its
-  // spaces, so a space in one of them stands only for a mark that the text already has.
+  // Narrows the sorted list a byte at a time. Added tokens are matched before SentencePiece marks
+  // its spaces, so a space in one of them stands only for a mark that the text already has.
   [[nodiscard]] Match added(std::string_view text) const {
     const bool marks = vocabulary_.split == SplitPattern::kSentencePiece;
     Match best;

@@ -16,12 +16,10 @@ endif()
 
 thimble_find_header(THIMBLE_DOCTEST_DIR doctest/doctest.h doctest-dev)
 thimble_borrow_header(${THIMBLE_DOCTEST_DIR} doctest)
-target_sources(kernel_tests PRIVATE ../main.cpp ../backends/kernels_test.cpp)
+target_sources(kernel_tests PRIVATE ../main.cpp ../support/doctest.cpp ../backends/kernels_test.cpp)
 target_link_libraries(kernel_tests PRIVATE thimble::thimble thimble_internal)
 target_compile_definitions(kernel_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
-set_source_files_properties(../main.cpp PROPERTIES COMPILE_OPTIONS -O0)
-# GCC notes that its 32-bit calling convention changed in 2017.
-target_compile_options(kernel_tests PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-psabi>)
+set_source_files_properties(../support/doctest.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL armv7l)
   add_library(claim_sdot OBJECT claim_sdot.c)

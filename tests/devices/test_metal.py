@@ -40,8 +40,8 @@ def test_the_host_code_compiles_to_mach_o(tmp_path: Path) -> None:
 
 
 def test_the_host_code_allocates_only_the_backend_itself() -> None:
-    objects = BIN.parent / "CMakeFiles" / "thimble_posix_objects.dir" / "backends" / "metal"
-    symbols = run("nm", "--undefined-only", "--demangle", *objects.glob("*.o"))
+    objects = BIN.parent / "CMakeFiles" / "thimble_posix_objects.dir"
+    symbols = run("nm", "--undefined-only", "--demangle", objects / "Unity/unity_metal_cxx.cxx.o")
     allocators = re.findall(r"operator new.*|\w*alloc\w*|mmap\w*", symbols)
     assert allocators == ["operator new(unsigned long, std::nothrow_t const&)"]
 

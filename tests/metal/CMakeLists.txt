@@ -8,6 +8,7 @@ thimble_simulated_kernels(shipped_kernels "${metal_source}")
 
 add_library(metal_simulator STATIC fiber.cpp guarded.cpp kernels.cpp signature.cpp simulator.cpp threadgroup.cpp)
 target_link_libraries(metal_simulator PUBLIC thimble thimble_internal)
+thimble_join_by_folder(metal_simulator)
 target_include_directories(metal_simulator PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 set_source_files_properties(fiber.cpp kernels.cpp threadgroup.cpp
   PROPERTIES COMPILE_OPTIONS ${simulator_optimisation})

@@ -14,7 +14,8 @@ namespace thimble::testing {
 TEST_CASE("logits are the same bits for any backend, threads, batch and capacity" *
           doctest::test_suite("threads")) {
   core::Random random(1);
-  for (int round = 0; round < 12 * test_scale(); ++round) {
+  // Nine rounds reach every kind of layer.
+  for (int round = 0; round < (kSanitized ? 9 : 12) * test_scale(); ++round) {
     ModelSpec spec = round % 3 == 2 ? spec_with(kStatefulKinds[static_cast<size_t>(round / 3 % 3)])
                                     : ModelSpec();
     // Windows below a tile, and beyond a segment.

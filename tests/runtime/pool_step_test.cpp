@@ -128,7 +128,7 @@ TEST_CASE("a value that is not finite fails its own session, and no other in the
   constexpr Token kSpoilt = 7;
   const auto model = seeded_model({.weights = core::WeightType::kF16});
   // The model has been verified, so only the arithmetic can notice this infinity.
-  core::store(const_cast<std::byte*>(model->inside().embedding.data) + 2 * kSpoilt,
+  core::store(const_cast<std::byte*>(model->inside().embedding.data) + size_t{2} * kSpoilt,
               uint16_t{0x7C00});
   const Tokens good = {1, 2, 3};
   const Outcome alone = run_cold(*model, options_for(128), good, greedy(1));

@@ -15,7 +15,7 @@ using Shares = std::array<double, 5>;
 void check_shares(const core::Sampling& settings, Shares expected,
                   const std::vector<Token>& history = {}, float shift = 0) {
   constexpr int kDraws = 20000;
-  alignas(64) std::array<std::byte, 64> memory{};
+  alignas(64) std::array<std::byte, 64 + core::kGuardBytes> memory{};
   core::Layout layout(memory.data());
   const core::Sampler sampler(5, layout);
   core::Random random(1);

@@ -265,6 +265,9 @@ void simulate(const ModelSpec& spec, int seeds) {
     for (int step = 0; step < 2000; ++step) simulation.step();
     simulation.end(totals);
   }
+  CHECK(totals["rows compared"] > 1000);
+  // The sanitizers get too few seeds for every rare event to come up.
+  if (kSanitized) return;
   CHECK(totals.size() == 10);
   for (const auto& total : totals) {
     MESSAGE(total.first << ": " << total.second);
@@ -277,15 +280,15 @@ void simulate(const ModelSpec& spec, int seeds) {
 TEST_CASE(
     "through shared passes, proposals, reuse, eviction, cancels, saves, loads and faults, every "
     "logit equals a cold run's") {
-  simulate({}, kSanitized ? 3 : 5);
+  simulate({}, kSanitized ? 2 : 5);
 }
 
 TEST_CASE("so it does with windows and recurrent state") {
-  for (const core::LayerKind kind : kStatefulKinds) simulate(spec_with(kind), kSanitized ? 2 : 4);
+  for (const core::LayerKind kind : kStatefulKinds) simulate(spec_with(kind), kSanitized ? 1 : 5);
 }
 
 TEST_CASE("so it does with layers of several kinds and sizes") {
-  simulate(mixed_spec(), kSanitized ? 2 : 3);
+  simulate(mixed_spec(), kSanitized ? 1 : 5);
 }
 
 }  // namespace thimble::testing

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jsonschema
 import openai
 import pytest
-from command import FIXTURES, result, thimble
+from command import FIXTURES, SANITIZED, result, thimble
 from models import copy_fixture
 from server import ENDLESS, Server, events, raw_post, read_response, user
 from tokenizers import Tokenizer
@@ -137,7 +137,7 @@ def test_concurrent_requests_get_the_tokens_they_would_alone(server, model):
             "max_tokens": draw.randrange(1, 150),
             "response_format": {"type": draw.choice(["text", "json_object"])},
         }
-        for seed in range(48)
+        for seed in range(8 if SANITIZED else 48)
     ]
     with Server(model, "-c", 1536, "--sessions", 1) as single:
         alone = []

@@ -13,8 +13,7 @@ constexpr uint8_t kProbeBits = 4;
 // A cache of one layer, in which any layer's attention can be run again at other widths.
 class Probe {
  public:
-  Probe(const core::Machine& machine, uint32_t tokens, core::Widths widths)
-      : machine_(machine), widths_(widths) {
+  Probe(const core::Machine& machine, uint32_t tokens, core::Widths widths) : widths_(widths) {
     const uint32_t count = core::ceil_div(tokens, core::kBlockTokens);
     const size_t block_bytes = format_of(machine.shape().widest()).block_bytes();
     const auto carve = [&](core::Layout& layout) {
@@ -66,7 +65,6 @@ class Probe {
     return {{.layers = 1, .sizes = {{{layer.kv_heads, layer.head_size, 0}}}}, {widths_}};
   }
 
-  const core::Machine& machine_;
   core::Widths widths_;
   posix::Mapping memory_;
   core::TileRegion<std::byte> tiles_;

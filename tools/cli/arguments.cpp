@@ -17,7 +17,8 @@ const CLI::Range& positive() {
   return range;
 }
 
-// As from a shell variable that is not set. It must not pass for a flag that was left out.
+// An empty value often comes from a shell variable that is not set. It must not pass for a flag
+// that was left out.
 const CLI::Validator& not_empty() {
   static const CLI::Validator validator(
       [](const std::string& value) { return value.empty() ? "it is empty" : ""; }, "");

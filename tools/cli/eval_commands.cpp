@@ -41,7 +41,7 @@ std::vector<std::vector<Token>> read_chunks(const Flags& flags, const Setup& set
   return chunks;
 }
 
-// From percentages to fractions.
+// Turns the percentages into fractions.
 std::vector<double> needle_depths(std::vector<double> depths) {
   if (depths.size() > kMaxNeedles)
     throw UsageError(join("a record holds at most ", kMaxNeedles, " needles"));

@@ -26,7 +26,8 @@ class Pinning {
   Step last_;
 };
 
-// For after a save. From then on the file's pins keep their text, and the arena is free for others.
+// Call this after a save. From then on the file's pins keep their text, and the arena is free for
+// others.
 Status leave_pins_to_file(const Pool& pool, const FileStorage& file);
 
 }  // namespace thimble::tools

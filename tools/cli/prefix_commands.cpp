@@ -12,7 +12,7 @@
 namespace thimble::tools {
 namespace {
 
-// That of a model which has the file's tiles, and is otherwise as small as can be.
+// The shape of a model which has the file's tiles, and is otherwise as small as can be.
 core::Shape shape_of(const core::PrefixFile& file) {
   core::Shape shape{
       .layers = static_cast<uint32_t>(file.widths.size() / 2),

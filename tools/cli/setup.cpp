@@ -70,7 +70,8 @@ void Setup::fit_memory() {
   Plan plan = model_->plan(options_);
   const uint32_t usual = plan.checkpoints;
   // A pin cannot do without one.
-  const uint32_t fewest = flags_.checkpoints ? usual : std::min(usual, flags_.pins ? 1U : 0U);
+  const uint32_t needed = flags_.pins ? 1 : 0;
+  const uint32_t fewest = flags_.checkpoints ? usual : needed;
   while (plan.arena_bytes > arena_bytes_ && plan.checkpoints > fewest) {
     options_.checkpoints = plan.checkpoints == 1 ? THIMBLE_NO_CHECKPOINTS : plan.checkpoints - 1;
     plan = model_->plan(options_);

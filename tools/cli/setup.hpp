@@ -1,4 +1,4 @@
-// From the common flags to a model, threads and options.
+// Turns the common flags into a model, threads and options.
 #pragma once
 
 #include <memory>
@@ -27,7 +27,7 @@ class Setup {
 
   [[nodiscard]] const HostedModel& model() const { return *model_; }
   [[nodiscard]] const Options& options() const { return options_; }
-  // That of --kv-quant and --kv-layer, and then those of --also.
+  // The setting of --kv-quant and --kv-layer, and then those of --also.
   [[nodiscard]] const std::vector<KvSetting>& settings() const { return settings_; }
   // 0 unless --memory was given.
   [[nodiscard]] uint64_t arena_bytes() const { return arena_bytes_; }
@@ -55,7 +55,7 @@ std::optional<std::string> read_prompt(const PromptFlags& flags, LineEnds line_e
 std::string require_prompt(PromptFlags flags, LineEnds line_ends);
 std::optional<std::string> read_system_prompt(const PromptFlags& flags);
 
-// Like `check`, and adds the flag that would help.
+// Throws as `check` does, and adds the flag that would help.
 void check_request(const Status& status);
 
 }  // namespace thimble::tools

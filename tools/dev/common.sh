@@ -29,7 +29,7 @@ pip_install() {
   (
     flock 8
     [[ -x build/venv/bin/pip ]] || python3 -m venv build/venv
-    build/venv/bin/pip install --quiet "$@"
+    build/venv/bin/pip install --quiet --no-compile "$@"
   ) 8>build/venv.lock
 }
 
@@ -41,6 +41,6 @@ fuzz() {
     corpus=build-$1/corpus/$name
     mkdir -p "$corpus"
     THIMBLE_FUZZ_SEEDS=$corpus "build-$1/bin/$name" -max_total_time="$2" -timeout=60 -verbosity=0 \
-      -print_final_stats=1 -artifact_prefix="build-$1/" "${@:3}" "$corpus"
+      -print_funcs=0 -print_final_stats=1 -artifact_prefix="build-$1/" "${@:3}" "$corpus"
   done
 }

@@ -19,10 +19,9 @@ stage "device packages" tools/install-deps.sh git clang pkg-config dpkg-dev file
 stage "device Python packages" pip_install -r tests/devices/requirements.txt
 
 configure release
-configure aarch64-linux -DTHIMBLE_TESTS=ON -DCMAKE_UNITY_BUILD=ON
-configure armv7-linux -DTHIMBLE_TESTS=ON -DCMAKE_UNITY_BUILD=ON
-configure cortex-a -DTHIMBLE_BOARD=virt -DTHIMBLE_IMAGE_MODEL= -DCMAKE_UNITY_BUILD=ON
-# Its size is measured, so it is built as users build it.
+configure aarch64-linux -DTHIMBLE_TESTS=ON
+configure armv7-linux -DTHIMBLE_TESTS=ON
+configure cortex-a -DTHIMBLE_BOARD=virt -DTHIMBLE_IMAGE_MODEL=
 configure cortex-m55 -DTHIMBLE_BOARD=mps3-an547 -DTHIMBLE_IMAGE_MODEL=
 for preset in release aarch64-linux armv7-linux cortex-a cortex-m55; do
   stage "$preset build" build "$preset"

@@ -11,6 +11,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from collections import defaultdict
@@ -57,8 +58,8 @@ def units_of(build: Path, sources: list[Path]) -> list[Unit]:
 
 def join(unit: Unit) -> tuple[Path, Path]:
     """Writes the unit as a file with a database of its own, and returns the two."""
-    first = unit.sources[0]
-    folder = unit.build / "joined" / "-".join(first.relative_to(Path.cwd()).parts)
+    parts = unit.sources[0].relative_to(Path.cwd()).parts
+    folder = unit.build / "joined" / "-".join(parts)
     folder.mkdir(parents=True, exist_ok=True)
     # The analyzer follows paths into included files only if the main file has this name.
     joined = folder / "UnifiedSource.cpp"
@@ -67,8 +68,9 @@ def join(unit: Unit) -> tuple[Path, Path]:
     entry = {"directory": str(unit.build), "file": str(joined)}
     database = [{**entry, "arguments": [*unit.command, "-c", str(joined)]}]
     (folder / "compile_commands.json").write_text(json.dumps(database))
-    settings = subprocess.check_output([TIDY, f"-p={unit.build}", "--dump-config", first])
-    (folder / ".clang-tidy").write_bytes(settings)
+    # The project's settings are found from here, but not those of a top-level folder.
+    if (settings := Path(parts[0]) / ".clang-tidy").exists():
+        shutil.copy(settings, folder)
     return joined, folder
 
 

@@ -60,7 +60,8 @@ RowComparison compare_logits(std::span<const float> reference, std::span<const f
   double reference_sum = 0;
   double sum = 0;
   double weighted_gap = 0;
-  // In pieces, so that the exponentials are vectorised and only the sums are in double.
+  // A row is taken in pieces, so that the exponentials are vectorised and only the sums are in
+  // double.
   constexpr size_t kPiece = 256;
   for (size_t first = 0; first < logits.size(); first += kPiece) {
     const size_t count = std::min(kPiece, logits.size() - first);

@@ -10,7 +10,7 @@
 
 namespace thimble::tools {
 
-// Like "owner/name".
+// Whether it has the form "owner/name".
 bool is_repository_name(std::string_view name);
 
 // The folder that has whatever is cached of the model, with nothing verified.

@@ -59,7 +59,8 @@ class Transfer {
     return value;
   }
 
-  // From the first response that has it: the hub's redirect says more than the storage behind it.
+  // A header's value in the first response that has it: the hub's redirect says more than the
+  // storage behind it.
   [[nodiscard]] std::string header(const char* name) const {
     for (int response = 0; response <= info<long>(CURLINFO_REDIRECT_COUNT); ++response) {
       if (std::string value = header_of(name, response); !value.empty()) return value;

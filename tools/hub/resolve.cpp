@@ -24,7 +24,7 @@ bool names_a_file(const std::string& name) {
                           : name.ends_with(".thimble") || name.ends_with(".gguf");
 }
 
-// By its first bytes too, since some programs keep their models under a hash.
+// A file is also recognised by its first bytes, since some programs keep their models under a hash.
 bool is_gguf(const std::string& name) {
   if (!fs::is_regular_file(name)) return false;
   std::string start(4, '\0');

@@ -109,7 +109,7 @@ class Recogniser {
   Recogniser(const Recogniser&) = delete;
   Recogniser& operator=(const Recogniser&) = delete;
 
-  // Not present if the tokenizer lacks a marker.
+  // The result is not `present` if the tokenizer lacks one of the markers.
   [[nodiscard]] core::ChatFormat plain(const Format& format) const {
     core::ChatFormat chat{true, format.style, control_token(tables_, format.turn_start),
                           control_token(tables_, format.turn_end)};

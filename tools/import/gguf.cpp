@@ -15,8 +15,8 @@ using Bytes = std::span<const std::byte>;
 
 constexpr uint32_t kString = 8;
 constexpr uint32_t kArray = 9;
-// By type: u8, i8, u16, i16, u32, i32, f32, bool, string, array, u64, i64, f64. A string's is its
-// least.
+// The size of each type of value: u8, i8, u16, i16, u32, i32, f32, bool, string, array, u64, i64,
+// f64. A string's is its least.
 constexpr std::array<size_t, 13> kValueBytes = {1, 1, 2, 2, 4, 4, 4, 1, 8, 0, 8, 8, 8};
 constexpr uint64_t kMostEntries = 1U << 16U;
 constexpr uint64_t kLongestList = 1U << 23U;

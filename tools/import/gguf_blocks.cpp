@@ -50,7 +50,8 @@ void convert_k(const std::byte* block, WeightStrip* strips) {
   const std::byte* fifths = block + 16;
   const std::byte* nibbles = fifths + (kHasFifth ? 32 : 0);
   for (size_t g = 0; g < 8; ++g) {
-    // Of scales (side 0) and of minimums. The last four keep their top bits above the first four.
+    // Reads a six-bit factor of the scale (side 0) or of the minimum. The last four factors keep
+    // their top bits in the bytes of the first four.
     const auto factor = [&](size_t side) {
       const std::byte shared = factors[4 * side + g % 4];
       return static_cast<int>(g < 4 ? bits_of(shared, 0, 6)

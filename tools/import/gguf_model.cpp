@@ -93,7 +93,7 @@ class Importer {
     }
   }
 
-  // It is a list where only some layers attend, with 0 for the others.
+  // Where only some layers attend, the setting is a list, with 0 for the other layers.
   [[nodiscard]] uint32_t kv_heads(uint32_t heads) const {
     const GgufValue stated = setting("attention.head_count_kv");
     if (!stated.is_array) return stated.count_or(heads);

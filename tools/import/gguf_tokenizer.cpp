@@ -56,7 +56,8 @@ const GgufSplit& find_split(const Gguf& file) {
 }
 
 std::vector<Piece> read_pieces(const Gguf& file, uint32_t vocabulary) {
-  // By GGUF's type, from 1: normal, unknown, control, user-defined, unused, byte.
+  // The kind of each of GGUF's token types, from 1: normal, unknown, control, user-defined, unused,
+  // byte.
   constexpr std::array kKinds = {Piece::Kind::kNormal, Piece::Kind::kControl, Piece::Kind::kControl,
                                  Piece::Kind::kAdded,  Piece::Kind::kUnused,  Piece::Kind::kNormal};
   const GgufValue tokens = setting(file, "tokens");

@@ -88,7 +88,7 @@ bool is_full_by_default(const JsonView& config, const Family& family, uint32_t l
 }
 
 void read_kinds(const JsonView& config, const Family& family, core::Shape& shape) {
-  // By LayerKind.
+  // What config.json calls each LayerKind.
   constexpr std::array<std::string_view, 4> kTypes = {"full_attention", "sliding_attention",
                                                       "linear_attention", "conv"};
   const auto types = config["layer_types"].items();
@@ -215,8 +215,8 @@ HfConfig read_hf_config(const JsonDocument& document) {
   check(shape.check(), document.name());
 
   out.rope = read_rope(config, defaults, head_size);
-  out.norm_epsilon = static_cast<float>(
-      number_in(config[is_lfm2 ? "norm_eps" : "rms_norm_eps"], is_lfm2 ? 1e-5 : 1e-6, 1e-12, 1));
+  const JsonView epsilon = config[is_lfm2 ? "norm_eps" : "rms_norm_eps"];
+  out.norm_epsilon = static_cast<float>(number_in(epsilon, is_lfm2 ? 1e-5 : 1e-6, 1e-12, 1));
   Features& features = out.features;
   if (features.gemma) read_gemma(config, out);
   if (!features.qkv_bias && config["attention_bias"].flag(false))

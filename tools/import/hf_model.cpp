@@ -61,7 +61,7 @@ bool has_own_head(const Safetensors& weights) {
   return head != nullptr && embedding != nullptr && !head->has_values_of(*embedding);
 }
 
-// Those for images, and for drafting further tokens, are no part of the text model.
+// The tensors for images, and for drafting further tokens, are no part of the text model.
 bool is_spare(const std::string& name, const std::string& prefix) {
   return name.ends_with("lm_head.weight") || name.ends_with("rotary_emb.inv_freq") ||
          name.starts_with("mtp.") || (prefix != "model." && !name.starts_with(prefix));

@@ -45,7 +45,7 @@ class Safetensors {
   [[nodiscard]] const Tensor* find(std::string_view name) const;
   // Throws unless it is there, of a float type and of this shape.
   const Tensor& take(const std::string& name, const std::vector<uint64_t>& shape);
-  // Those that `take` was never asked for.
+  // The tensors that `take` was never asked for.
   [[nodiscard]] std::vector<std::string> unused() const;
 
  private:

@@ -15,7 +15,8 @@ using Kind = Node::Kind;
 constexpr uint32_t kDeepestSyntax = 64;
 constexpr uint32_t kTallest = 200;
 
-// From the loosest to the tightest. `not` stands between "and" and the comparisons.
+// The operators go from the loosest to the tightest. `not` stands between "and" and the
+// comparisons.
 constexpr std::array<std::string_view, 6> kOperators = {" or ",  " and ", " == != < > <= >= in ",
                                                         " + - ", " ~ ",   " * / % "};
 constexpr size_t kComparisons = 2;

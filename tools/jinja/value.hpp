@@ -11,7 +11,7 @@
 
 namespace thimble::tools::jinja {
 
-// It never changes, so copies share their content and there are no cycles.
+// A value never changes, so copies share their content and there are no cycles.
 class Value {
  public:
   enum class Kind : uint8_t { kUndefined, kNone, kBool, kNumber, kString, kList, kDict };

@@ -8,7 +8,7 @@ namespace thimble::tools {
 namespace {
 
 using Floats = std::vector<float>;
-// For each of our rows, the file's.
+// For each row of our matrix, the row of the file's that it comes from.
 using Order = std::vector<uint32_t>;
 
 constexpr uint64_t kRotationSeed = 0x7468696D626C65;

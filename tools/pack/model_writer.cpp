@@ -10,7 +10,7 @@
 namespace thimble::tools {
 namespace {
 
-// For what calibration adds: measurements, and fields that had their default values.
+// Room for what calibration adds: measurements, and fields that had their default values.
 constexpr size_t kMetadataSlack = 4096;
 constexpr size_t kSlackPerLayer = 32;
 

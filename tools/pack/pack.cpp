@@ -74,7 +74,7 @@ std::vector<KlResult> worst_results(const HostedModel& model, const Options& opt
 void measure_settings(const HostedModel& model, const Options& options, const Chunks& held_out,
                       schema::ModelT& out) {
   out.measurements.clear();
-  // In two rounds, to halve the KV caches that are alive at once.
+  // The settings are measured in two rounds, to halve the KV caches that are alive at once.
   for (const auto& round : {std::array{"auto", "tq8", "tq4", "tq3", "tq2"},
                             std::array{"tq6", "tq5", "4.5", "3.5", "3.25"}}) {
     std::vector<KvSetting> settings;

@@ -1,4 +1,4 @@
-// From a draft to a finished model: weights, conditioning, widths and measured quality.
+// Turns a draft into a finished model: weights, conditioning, widths and measured quality.
 #pragma once
 
 #include <functional>
@@ -18,7 +18,7 @@ struct PackOptions {
   uint32_t threads = 1;
   uint32_t batch = 0;
   std::string backend = "auto";
-  // It may throw, to keep the file from being written.
+  // This callback may throw, to keep the file from being written.
   std::function<void()> before_commit;
   // Packing evaluates 18 chunks and 32 single tokens, so under 19,000 tokens. A calibration text
   // adds 12 chunks.

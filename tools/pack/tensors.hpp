@@ -13,7 +13,7 @@ enum class Role : uint8_t {
   kEmbedding,
   kOutput,
   kOutputNorm,
-  // Of every layer.
+  // The tensors that every layer has.
   kMixerNorm,
   kMixerOutputNorm,
   kFfnNorm,
@@ -21,7 +21,7 @@ enum class Role : uint8_t {
   kUp,
   kDown,
   kDownNorm,
-  // Of attention. With a gate, kQuery has each head's queries and then its gates.
+  // The tensors of attention. With a gate, kQuery has each head's queries and then its gates.
   kQuery,
   kKey,
   kValue,
@@ -32,7 +32,7 @@ enum class Role : uint8_t {
   kOutputBias,
   kQueryNorm,
   kKeyNorm,
-  // Of recurrent layers.
+  // The tensors of recurrent layers.
   kInput,
   kConvolution,
   kRecurrentOutput,

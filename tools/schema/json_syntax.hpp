@@ -12,7 +12,7 @@ namespace thimble::tools {
 // Nothing, a space, or a line break and an indent.
 Automaton::Node add_gap(Automaton& automaton, Automaton::Node next);
 
-// In characters, or in items.
+// The length of a string in characters, or of an array in items.
 struct CountRange {
   uint32_t least = 0;
   std::optional<uint32_t> most;

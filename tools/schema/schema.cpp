@@ -310,7 +310,8 @@ class Compiler {
       const Node after = a_.node();
       const Node item = value(count <= leading.size() ? leading[count - 1] : items, after);
       if (count >= size.least) a_.link(after, end);
-      a_.link(after, comma(count == counted && !size.most ? item : rest));
+      const bool repeats = count == counted && !size.most;
+      a_.link(after, comma(repeats ? item : rest));
       rest = item;
     }
     rest = add_gap(a_, rest);

@@ -88,7 +88,7 @@ class Subsets {
   }
 
  private:
-  // Those that a rule's first node is among.
+  // Where a rule is used: the states that open it, and the labels that it may close with.
   struct RuleUses {
     std::vector<uint32_t> openers;
     std::vector<uint16_t> labels;  // of which it is the first rule

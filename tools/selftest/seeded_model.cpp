@@ -43,9 +43,10 @@ std::unique_ptr<Draft> seeded_draft(const ModelSpec& spec) {
         name, [name, rows, seed = spec.seed](uint32_t row, std::span<float> values) {
           const std::string label = rows == 1 ? name : name + std::to_string(row);
           core::Random random(core::checksum(std::as_bytes(std::span(label)), seed));
+          const float vector_mean = name.ends_with(".weight") ? 1.0F : 0.0F;
           for (float& value : values) {
             value = rows == 1
-                        ? normal(random) * 0.2F + (name.ends_with(".weight") ? 1.0F : 0.0F)
+                        ? normal(random) * 0.2F + vector_mean
                         : normal(random) * 1.3F / std::sqrt(static_cast<float>(values.size()));
           }
         }};

@@ -211,9 +211,10 @@ json::object SelfTest::Subject::to_json() const {
 // A device's every figure is of interest, and a CPU backend's only if it is wrong.
 void SelfTest::Subject::print(std::ostream& out) const {
   constexpr std::array kNames = {"  ok      ", "  skipped ", "  FAILED  "};
-  out << name << (exact ? "" : " (" + description + ")") << (passed() ? ": passed, " : ": FAILED, ")
-      << count(Verdict::kPassed) << " of " << checks.size()
-      << (exact ? " checks with the same bits\n" : " checks within tolerance\n");
+  out << name;
+  if (!exact) out << " (" << description << ')';
+  out << (passed() ? ": passed, " : ": FAILED, ") << count(Verdict::kPassed) << " of "
+      << checks.size() << (exact ? " checks with the same bits\n" : " checks within tolerance\n");
   for (const Check& each : checks) {
     if (exact && each.verdict == Verdict::kPassed) continue;
     out << kNames.at(static_cast<size_t>(each.verdict)) << each.name << ": "

@@ -12,7 +12,7 @@
 
 namespace thimble::tools {
 
-// Of a tiny model's logits, at 8-bit keys and values. Any difference at all makes its
+// The limits for a tiny model's logits, at 8-bit keys and values. Any difference at all makes its
 // activations round otherwise, so this is wider than that of attention alone.
 inline constexpr Deviation kLogitTolerance = {0.08, 0.2};
 
@@ -35,8 +35,8 @@ class SelfTest {
 
   void add(const std::string& name, const core::Backend& backend);
   void add(thimble_device& device);
-  // Those that `name` stands for; "auto" is all that are here. A device that is here but does not
-  // open has failed, and so has one that is asked for and is not here.
+  // Tests the backends that `name` stands for; "auto" is all that are here. A device that is here
+  // but does not open has failed, and so has one that is asked for and is not here.
   void add_backends(const std::string& name, const std::vector<FoundDevice>& devices);
 
   // Prints the report, as text or else added to `as_json`. Throws if any check failed.

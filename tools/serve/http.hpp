@@ -49,7 +49,7 @@ class Exchange {
   virtual ~Exchange() = default;
 
   virtual void respond(const HttpResponse& response) = 0;
-  // Or else a stream of server-sent events.
+  // Starts a stream of server-sent events, in place of a single response.
   virtual void open_stream() = 0;
   virtual void send_event(std::string_view data) = 0;
   virtual void close_stream() = 0;

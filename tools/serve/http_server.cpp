@@ -43,7 +43,8 @@ struct Site {
   bool draining = false;
 };
 
-// It keeps reading while a request is answered, which is how it learns that the client has left.
+// A connection keeps reading while a request is answered, which is how it learns that the client
+// has left.
 class Connection : public Exchange, public std::enable_shared_from_this<Connection> {
  public:
   Connection(Site& site, tcp::socket socket)
@@ -346,7 +347,7 @@ class HttpServer::Loop {
 
   void accept() {
     if (site_.draining) return;
-    // Those over the limit are told so, but that too takes a descriptor for a while.
+    // Connections over the limit are told so, but that too takes a descriptor for a while.
     if (site_.connections.size() >= size_t{2} * site_.limits.connections) {
       accept_later();
       return;

@@ -26,7 +26,8 @@ class Deployment {
 struct KeeperOptions {
   std::function<std::unique_ptr<Deployment>()> load;  // throws a Failure
   std::string document_file;                          // empty if there is none
-  // Of the files that the model is packed from; empty if there are none, or they are gone.
+  // The stamps of the files that the model is packed from; empty if there are none, or they are
+  // gone.
   std::function<std::string()> source_stamp;
   uint32_t queue_places = 0;
 };
@@ -42,13 +43,13 @@ class Keeper {
   [[nodiscard]] Scheduler& scheduler() { return *scheduler_; }
   [[nodiscard]] const Offer& offer() const { return deployment_->offer(); }
 
-  // Of the model that was loaded last.
+  // The plan of the model that was loaded last.
   [[nodiscard]] const Plan& plan() const { return plan_; }
   [[nodiscard]] PoolStats stats() const;
 
   // A bounded piece of work, but for a load. False if no request or document needed any.
   bool work();
-  // From now on it only finishes the requests that it has.
+  // From now on the service only finishes the requests that it has.
   void drain() { is_draining_ = true; }
   void fail_all(const ApiError& error);
   void wipe();

@@ -46,7 +46,7 @@ Node add_text_until(Automaton& a, std::string_view marker, bool may_end, Node ne
   return matched[0];
 }
 
-// From just after the first marker.
+// The grammar of tool calls, from just after the first marker.
 Node add_calls(Automaton& a, const ToolFormat& format, const ReplyRules& rules) {
   const Node names = a.node();
   const Node call = a.text(format.before_name, names);

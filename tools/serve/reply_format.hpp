@@ -33,7 +33,8 @@ struct ReplyFormat {
   const ToolFormat* tools = nullptr;
 };
 
-// By the name in thimble_model_info. One that is not known has neither thoughts nor tools.
+// Looks up the name in thimble_model_info. A format that is not known has neither thoughts nor
+// tools.
 ReplyFormat reply_format(std::string_view chat_format);
 
 struct Function {

@@ -94,7 +94,7 @@ bool ReplyParser::take_name() {
   return true;
 }
 
-// They end at the first closing brace that is not their own.
+// A call's arguments end at the first closing brace that is not their own.
 bool ReplyParser::pass_arguments() {
   size_t size = 0;
   for (; size < held_.size(); ++size) {

@@ -16,13 +16,13 @@ namespace {
 constexpr size_t kMaxTools = 128;
 constexpr uint32_t kCompletionTokens = 16;  // OpenAI's default
 
-// They cannot change the answer. There is one model, whatever a client calls it.
+// These fields cannot change the answer. There is one model, whatever a client calls it.
 constexpr std::array kIgnored = {"model",        "metadata",   "store",
                                  "service_tier", "prediction", "prompt_cache_retention"};
 // Requests that differ in any of these do not share cached prompts.
 constexpr std::array kOwnerNames = {"user", "safety_identifier", "prompt_cache_key"};
 
-// Not supported, but clients send them with the value that does nothing.
+// These fields are not supported, but clients send them with the value that does nothing.
 constexpr std::array<std::array<std::string_view, 2>, 10> kNeutral = {
     {{"n", "1"},
      {"best_of", "1"},
@@ -115,7 +115,7 @@ std::string content_of(const JsonView& content) {
   return text;
 }
 
-// It stands between quotes with no escaping.
+// A function's name is put between quotes with no escaping.
 std::string_view function_name(const JsonView& holder) {
   expect_type(holder, "function");
   const JsonView given = holder["function"]["name"];
@@ -331,9 +331,11 @@ class Reader {
     std::vector<ptrdiff_t> answered;
     for (const JsonView& message : messages) {
       const std::string_view role = message["role"].string();
-      for (const char* name : {"audio", "function_call", role == "tool" ? "audio" : "name"}) {
-        if (message[name].present()) message[name].refuse("is not supported");
+      for (const char* field : {"audio", "function_call"}) {
+        if (message[field].present()) message[field].refuse("is not supported");
       }
+      // A tool's result may repeat the name of its function, which says nothing new.
+      if (role != "tool" && message["name"].present()) message["name"].refuse("is not supported");
       if (role != "tool") answered.clear();
       if (role == "assistant") {
         chat.push_back({THIMBLE_ROLE_ASSISTANT, assistant_text(message, calls)});

@@ -1,4 +1,4 @@
-// From the body of an OpenAI request to what the runtime is to do.
+// Turns the body of an OpenAI request into what the runtime is to do.
 #pragma once
 
 #include <string>

@@ -35,7 +35,7 @@ class Service : public Application {
  private:
   void check_ready();
   void submit(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange);
-  // For every path but the two that generate.
+  // Answers every path but the two that generate.
   HttpResponse answer(const HttpRequest& request);
   [[nodiscard]] json::object model_entry() const;
 

@@ -29,7 +29,7 @@ class HostedModel {
       : HostedModel(path, verify, posix::FileStamp::of_path(path.c_str())) {}
 
   [[nodiscard]] const std::string& name() const { return name_; }
-  // Of the file when it was opened by its name.
+  // The file's stamp when it was opened by its name.
   [[nodiscard]] const posix::FileStamp& stamp() const { return stamp_; }
   [[nodiscard]] const Model& api() const { return model_; }
   [[nodiscard]] const core::Model& inside() const;
@@ -50,7 +50,7 @@ class HostedModel {
   ModelInfo info_;
 };
 
-// Of bytes that the vocabulary has no token for, if there are any.
+// Warns of bytes that the vocabulary has no token for, if there are any.
 void warn_of_skipped(uint32_t bytes);
 
 class Threads {

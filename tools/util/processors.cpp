@@ -13,7 +13,8 @@ namespace thimble::tools {
 namespace {
 
 constexpr uint32_t kMostThreads = 8;
-// Of the fastest core's speed. Arm's little cores have about half of it, and its middle ones 0.8.
+// The least fraction of the fastest core's speed that a fast core has. Arm's little cores have
+// about half of it, and its middle ones 0.8.
 constexpr double kLeastSpeed = 0.65;
 
 // 0 if the file is missing or holds something else, such as "max".
@@ -23,7 +24,7 @@ double number_in(const Path& file) {
   return number;
 }
 
-// In processors. It is not positive if this group sets no limit.
+// The cgroup's quota, in processors. It is not positive if the group sets no limit.
 double quota_of(const Path& group) {
   double quota = 0;
   double period = 0;
@@ -63,7 +64,8 @@ bool is_listed(const Path& file, uint32_t processor) {
   return false;
 }
 
-// In any unit. Arm's kernels rate each core, and Intel's list the efficient ones.
+// Only the ratios between speeds mean anything. Arm's kernels rate each core, and Intel's list the
+// efficient ones.
 double speed_of(uint32_t processor, const Path& root) {
   const Path devices = root / "sys/devices";
   const double rated = number_in(devices / "system/cpu" / join("cpu", processor) / "cpu_capacity");

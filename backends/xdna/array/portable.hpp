@@ -50,7 +50,7 @@ struct Portable {
   static Bytes negate(Bytes value) {
     return each([](auto x) { return -x; }, value);
   }
-  // For bytes and for integers.
+  // T is a byte or an integer.
   template <typename T>
   static T choose(T mask, T if_set, T if_clear) {
     return each([](auto m, auto x, auto y) { return y ^ (m & (x ^ y)); }, mask, if_set, if_clear);
@@ -99,7 +99,7 @@ struct Portable {
       }
     }
   }
-  // As [4 queries][16 lanes].
+  // Stores them as [4 queries][16 lanes].
   static void store_products(int32_t* to, const Products& products) {
     for (size_t row = 0; row < 4; ++row) write(to + row * 16, products.sums[row]);
   }

@@ -69,7 +69,8 @@ bool has(const std::string& report, const char* part) {
   return report.find(part) != std::string::npos;
 }
 
-TEST_CASE("the self-test fails a device that is wrong, and says where") {
+TEST_CASE("the self-test fails a device that is wrong, and says where" *
+          doctest::skip(is_quick_run())) {
   const auto report = [](Flaw flaw) {
     return report_on(*device_of([flaw] { return std::make_unique<Flawed>(flaw); }));
   };
@@ -87,7 +88,7 @@ TEST_CASE("the self-test fails a device that is wrong, and says where") {
   }
 }
 
-TEST_CASE("the self-test fails a CPU backend for one wrong bit") {
+TEST_CASE("the self-test fails a CPU backend for one wrong bit" * doctest::skip(is_quick_run())) {
   const core::Backend& best = *core::find_backend("auto");
   CHECK_FALSE(has(report_on("best", best), "FAILED"));
 

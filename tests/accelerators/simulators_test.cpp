@@ -35,7 +35,8 @@ std::vector<tools::AttentionCase> attention_cases(bool with_f16) {
   return cases;
 }
 
-TEST_CASE("attention is within tolerance of scalar at each width, head size, group and length") {
+TEST_CASE("attention is within tolerance of scalar at each width, head size, group and length" *
+          doctest::skip(is_quick_run())) {
   for (const Simulated& simulator : kSimulators) {
     const std::vector<tools::AttentionCase> cases = attention_cases(simulator.takes_f16);
     REQUIRE(std::ranges::count_if(cases, [](const auto& c) { return c.reused > 32; }) >= 3);

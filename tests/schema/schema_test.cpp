@@ -150,7 +150,7 @@ TEST_CASE("no walk through a grammar meets a dead end, and each that ends is JSO
   }
 }
 
-TEST_CASE("what is wrong or is not supported is refused by name") {
+TEST_CASE("what is wrong or is not supported is refused by name" * doctest::skip(is_quick_run())) {
   for (const auto& [schema, named] : std::initializer_list<std::array<std::string_view, 2>>{
            {R"({"properties": {"a": {"pattern": "x"}}})",
             R"(properties.a has the keyword "pattern")"},

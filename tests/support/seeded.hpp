@@ -52,6 +52,12 @@ constexpr bool kSanitized = true;
 constexpr bool kSanitized = false;
 #endif
 
+// For a test that takes long under the sanitizers. tools/dev/test-sanitizers.sh --quick leaves it
+// out.
+inline bool is_quick_run() {
+  return std::getenv("THIMBLE_TEST_QUICK") != nullptr;  // NOLINT(concurrency-mt-unsafe)
+}
+
 // How many times over a seeded test should run: THIMBLE_TEST_SCALE, or 1.
 inline int test_scale() {
   const char* scale = std::getenv("THIMBLE_TEST_SCALE");  // NOLINT(concurrency-mt-unsafe)

@@ -88,7 +88,8 @@ TEST_CASE("auto gives its bits to the sensitive side, within its budget") {
   CHECK(kl_of(*model, "auto") < 0.7 * kl_of(*model, "tq5"));
 }
 
-TEST_CASE("the same input packs to the same bytes with any threads, and other text to others") {
+TEST_CASE("the same input packs to the same bytes with any threads, and other text to others" *
+          doctest::skip(is_quick_run())) {
   const auto identity = [](uint32_t threads, std::optional<std::string> text) {
     tools::PackOptions options;
     options.threads = threads;

@@ -66,7 +66,8 @@ TEST_CASE("an unknown pre-tokenizer or normalizer is refused by name") {
         doctest::Contains("from 0 to 499"));
 }
 
-TEST_CASE("a chat template that renders anything else is refused, with a way forward") {
+TEST_CASE("a chat template that renders anything else is refused, with a way forward" *
+          doctest::skip(is_quick_run())) {
   const auto edited = [](const std::string& from, const std::string& to,
                          const char* family = "qwen2") {
     return said(refusal("tokenizer_config.json", from, to, family));

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs every linter, after tools/test.sh has built the command. The C++ tools' versions are fixed, because their verdicts differ from one to the
 # next.
+#   --long  the static analyzer follows five times as many paths
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 # shellcheck source=tools/dev/common.sh
@@ -37,7 +38,9 @@ export THIMBLE_CACHE=$PWD/build-lint/models
 configure_for_linting cortex-a -DTHIMBLE_BOARD=virt -DTHIMBLE_IMAGE_MODEL="$PWD/tests/fixtures/llama"
 configure_for_linting cortex-m55 -DTHIMBLE_BOARD=mps3-an547
 
-arguments=()
+nodes=4000
+[[ ${1:-} != --long ]] || nodes=20000
+arguments=(--nodes "$nodes")
 in_build() {
   arguments+=(--build "build-lint/$1")
   mapfile -d '' -O "${#arguments[@]}" arguments < <(files "${@:2}")

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the tests under the address, undefined-behaviour and thread sanitizers, with assertions on, and
 # each fuzzer for a few seconds.
-#   --quick  of the command's tests, only those of the server
+#   --quick  without the slowest unit tests, and of the command's tests only those of the server
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 # shellcheck source=tools/dev/common.sh
@@ -10,9 +10,10 @@ source tools/dev/common.sh
 command_tests=(--ignore-glob '*/test_real_*.py' --ignore-glob '*/test_page.py')
 if [[ ${1:-} == --quick ]]; then
   command_tests=(tests/tools/test_serve*.py)
+  export THIMBLE_TEST_QUICK=1
 fi
 
-stage "sanitizer packages" tools/install-deps.sh clang libclang-rt-dev
+stage "sanitizer packages" tools/install-deps.sh clang libclang-rt-dev lld
 configure asan
 stage "ASan build" build asan
 stage "ASan unit tests" ctest --test-dir build-asan --output-on-failure -j "$jobs" -L unit --no-tests=error

@@ -17,6 +17,7 @@ import sys
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 TIDY = "clang-tidy-22"
@@ -74,10 +75,14 @@ def join(unit: Unit) -> tuple[Path, Path]:
     return joined, folder
 
 
-def is_clean(unit: Unit) -> bool:
+def is_clean(unit: Unit, nodes: int) -> bool:
     source, database = join(unit) if len(unit.sources) > 1 else (unit.sources[0], unit.build)
+    limit = ["-Xclang", "-analyzer-config", "-Xclang", f"max-nodes={nodes}"]
     done = subprocess.run(
-        [TIDY, "--quiet", f"-p={database}", source], capture_output=True, text=True, check=False
+        [TIDY, "--quiet", f"-p={database}", *(f"--extra-arg={word}" for word in limit), source],
+        capture_output=True,
+        text=True,
+        check=False,
     )
     if done.returncode != 0:
         print(done.stdout + done.stderr, flush=True)
@@ -95,10 +100,14 @@ def main() -> None:
         metavar=("FOLDER", "FILE"),
         help="a configured build, and the files to check as it compiles them",
     )
-    units = [unit for build, *files in parser.parse_args().build for unit in units_of(build, files)]
+    parser.add_argument(
+        "--nodes", type=int, required=True, help="the most that the analyzer explores in a function"
+    )
+    arguments = parser.parse_args()
+    units = [unit for build, *files in arguments.build for unit in units_of(build, files)]
     units.sort(key=Unit.size, reverse=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        verdicts = list(pool.map(is_clean, units))
+        verdicts = list(pool.map(partial(is_clean, nodes=arguments.nodes), units))
     files = sum(len(unit.sources) for unit in units)
     print(
         f"clang-tidy: {files} files in {len(units)} units, of which {verdicts.count(False)} failed"

@@ -29,21 +29,31 @@ class HalfSlab {
                                           const float* const (&factors)[kRows],
                                           Floats (&sums)[kRows][kVectors],
                                           const std::byte* upcoming = nullptr) const {
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (size_t term = begin; term < end; ++term) {
       if constexpr (kPrefetches) prefetch(upcoming, term * kTermBytes, kTermBytes);
-#pragma GCC unroll 4
-      for (size_t i = 0; i < kVectors; ++i) {
-        const Floats values = kConvertsF16 ? convert(term, i) : converted_[term * kVectors + i];
+#pragma GCC unroll 2
+      for (size_t first = 0; first < kVectors; first += kAtOnce) {
+        Floats values[kAtOnce];
+#pragma GCC unroll 2
+        for (size_t i = 0; i < kAtOnce; ++i) values[i] = read(term, first + i);
 #pragma GCC unroll 8
         for (size_t row = 0; row < kRows; ++row) {
-          sums[row][i] += values * splat(factors[row][term]);
+          const Floats factor = splat(factors[row][term]);
+#pragma GCC unroll 2
+          for (size_t i = 0; i < kAtOnce; ++i) sums[row][first + i] += values[i] * factor;
         }
       }
     }
   }
 
  private:
+  // So many vectors share each broadcast of a factor, and still leave registers for the sums.
+  static constexpr size_t kAtOnce = std::min<size_t>(2, kVectors);
+
+  [[nodiscard]] THIMBLE_VECTOR_INLINE Floats read(size_t term, size_t vector) const {
+    return kConvertsF16 ? convert(term, vector) : converted_[term * kVectors + vector];
+  }
   [[nodiscard]] THIMBLE_VECTOR_INLINE Floats convert(size_t term, size_t vector) const {
     return load_f16(first_ + term * stride_ + vector * kWidth * sizeof(uint16_t));
   }

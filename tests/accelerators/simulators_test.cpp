@@ -122,6 +122,49 @@ TEST_CASE("a device reuses its own prefix file, and neither it nor the CPU takes
   }
 }
 
+TEST_CASE(
+    "on a device too, sessions that share passes or take tokens back give a cold run's bits") {
+  // Metal runs the whole of the first model, and only the full attention of the second.
+  for (const ModelSpec& spec : {ModelSpec(), spec_with(core::LayerKind::kDelta)}) {
+    const auto model = seeded_model(spec);
+    for (const Simulated& simulator : kSimulators) {
+      CAPTURE(std::string(simulator.name));
+      const auto device = device_of(simulator.make);
+      Options options = on_device(device, options_for(64));
+      options.sessions = 2;
+      const HostedSession hosted(*model, options);
+      Session other;
+      check(other.open(hosted.pool));
+      core::Random random(5);
+      const auto first = random_tokens(20, random);
+      const auto second = random_tokens(35, random);
+
+      hosted.prefill(std::span(first).first(19));
+      check(propose(hosted.session, random_tokens(15, random), Request()));
+      finish(hosted.session);
+      check(accept(hosted.session, 0));
+      check(hosted.session.append(std::span(first).last(1), greedy(3)));
+      check(other.start(second, greedy(3)));
+      for (uint32_t running = 2; running > 0;) {
+        const auto report = [](thimble_session*, const thimble_step&, const Status& status) {
+          check(status);
+        };
+        check(hosted.pool.step(report, running));
+      }
+      CHECK(finish(hosted.session).last.logits_hash ==
+            run_cold(*model, options, first).last.logits_hash);
+      CHECK(finish(other).last.logits_hash == run_cold(*model, options, second).last.logits_hash);
+    }
+  }
+}
+
+TEST_CASE("a device refuses a model whose full-attention layers differ in their KV heads") {
+  const auto device = device_of(kSimulators[0].make);
+  Plan plan;
+  CHECK(seeded_model(mixed_spec())->api().plan(on_device(device, options_for(64)), plan).status ==
+        THIMBLE_UNSUPPORTED);
+}
+
 TEST_CASE("a device sees blocks that are evicted, copied and written again") {
   const auto model = seeded_model();
   for (const Simulated& simulator : kSimulators) {

@@ -207,6 +207,24 @@ TEST_CASE("a prefix file gives back its pinned texts, and not its conversation")
   CHECK(read(0, 96) == THIMBLE_WRONG_FILE);
 }
 
+TEST_CASE("the records of a cut prefix file stay as they were when it was mapped") {
+  core::Random random(6);
+  // They take several pages.
+  const Tokens text = random_tokens(2000, random);
+  Bytes bytes = pinned_file(*seeded_model(), options_for(2048), text);
+  bytes.resize(bytes.size() / 2);
+  const TempFolder folder;
+  overwrite(folder / "prefix", bytes);
+  const posix::Mapping file = tools::map_file(folder / "prefix");
+  overwrite(folder / "prefix", Bytes(bytes.size(), std::byte{0xFF}));
+
+  Tokens found(text.size());
+  size_t count = 0;
+  check(Status::of(thimble_prefix_pinned, file.bytes().data(), file.bytes().size(), 0U,
+                   found.data(), found.size(), &count));
+  CHECK(found == text);
+}
+
 TEST_CASE(
     "file storage never replaces a file of another kind, even one that came after it opened") {
   const auto model = seeded_model();

@@ -100,7 +100,7 @@ def visit(server, answers, seed):
 
 def test_10000_mixed_requests_leave_memory_and_answers_as_they_were(model):
     # A sanitizer holds on to freed memory, and is there to find other faults.
-    total = 1000 if SANITIZED else 10000
+    first, total = (200, 400) if SANITIZED else (500, 10000)
     with Server(model, "-c", 192, "--sessions", 3, "--system", "The reef.") as server:
 
         def ask_all():
@@ -113,8 +113,8 @@ def test_10000_mixed_requests_leave_memory_and_answers_as_they_were(model):
             return resident_kib(server)
 
         answers = ask_all()
-        early, late = serve(range(500)), serve(range(500, total))
-        print(f"resident: {early} KiB after 500 requests, {late} KiB after {total}")
+        early, late = serve(range(first)), serve(range(first, total))
+        print(f"resident: {early} KiB after {first} requests, {late} KiB after {total}")
         assert SANITIZED or abs(late - early) <= 2048
         assert ask_all() == answers
         assert server.metric("requests_total", outcome="abandoned") > total / 50

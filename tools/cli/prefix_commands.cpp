@@ -22,7 +22,7 @@ core::Shape shape_of(const core::PrefixFile& file) {
       .trained_context = 1,
       .sizes = core::in_every_layer({file.kv_heads, file.head_size, core::kStripSize})};
   for (size_t i = 0; i < std::min<size_t>(file.layer_kv_heads.size(), core::kMaxLayers); ++i) {
-    if (file.layer_kv_heads[i] == 0) continue;
+    if (file.layer_kv_heads[i] == 0 || shape.heads > core::kMaxHeads) continue;
     shape.sizes[i].kv_heads = file.layer_kv_heads[i];
     shape.heads = std::lcm(shape.heads, uint32_t{file.layer_kv_heads[i]});
   }

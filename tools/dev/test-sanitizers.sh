@@ -16,7 +16,6 @@ fi
 stage "sanitizer packages" tools/install-deps.sh clang libclang-rt-dev lld
 configure asan
 stage "ASan build" build asan
-stage "ASan unit tests" ctest --test-dir build-asan --output-on-failure -j "$jobs" -L unit --no-tests=error
 pip_install -r tests/requirements.txt
 THIMBLE_BUILD=build-asan stage "ASan command tests" build/venv/bin/pytest "${command_tests[@]}"
 # A fixed seed, so that whoever sees a failure is likely to see it again.
@@ -30,3 +29,6 @@ if setarch -R true 2>/dev/null; then
   unrandomised=(setarch -R)
 fi
 stage "TSan tests" "${unrandomised[@]}" build-tsan/bin/arithmetic_tests --test-suite=threads
+
+# These keep every processor busy, so they go last.
+stage "ASan unit tests" ctest --test-dir build-asan --output-on-failure -j "$jobs" -L unit --no-tests=error

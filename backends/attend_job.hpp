@@ -16,6 +16,8 @@ struct AttendJob {
   [[nodiscard]] const std::byte* side(size_t tile, Side which) const {
     return segment.tiles[tile] + segment.format.offset(which);
   }
+  [[nodiscard]] bool is_banded() const { return segment.format.is_banded(); }
+  [[nodiscard]] BandWidths bands(Side which) const { return segment.format.bands.of(which); }
   // How many rows of a tile a query sees.
   [[nodiscard]] size_t rows(size_t query, size_t tile) const {
     const size_t start = tile * kTileTokens;

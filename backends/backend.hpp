@@ -45,7 +45,7 @@ inline constexpr float kShareLimit = 127.0F;
 // The largest query code against keys of this width. It keeps the sums of byte products that
 // x86 forms within an int16 for any codes.
 constexpr float query_limit(unsigned key_bits) {
-  if (key_bits <= 4) return 63;
+  if (key_bits <= 4 || key_bits == kBandedBits) return 63;
   if (key_bits == 5) return 85;
   return key_bits == 6 ? 75 : 127;
 }
@@ -72,13 +72,14 @@ struct Segment {
   uint32_t first_position = 0;  // a multiple of kTileTokens
   std::array<const std::byte*, kSegmentTiles> tiles{};
   const float* phases = nullptr;  // head_size floats for each tile
+  uint32_t rows = kSegmentTokens;  // later ones belong to another segment
 
   // A query sees the segment's rows [hidden, visible).
   [[nodiscard]] uint32_t hidden(const Query& query) const {
     return std::max(query.hidden, first_position) - first_position;
   }
   [[nodiscard]] uint32_t visible(const Query& query) const {
-    return std::min(query.visible - first_position, kSegmentTokens);
+    return std::min(query.visible - first_position, rows);
   }
 
   // Whether each query sees a row, sees as far as the one before it, and has a tile for all it
@@ -193,11 +194,12 @@ struct Backend {
     kernels.rotate(rotation, inverse, vector);
   }
 
-  // Writes one position of one side of a tile. On a quantized side `vector` is already rotated.
-  // False, with the tile unchanged, if it cannot be represented.
+  // Writes one position of one side of a tile that is not banded. On a quantized side `vector` is
+  // already rotated. False, with the tile unchanged, if it cannot be represented.
   bool encode(const TileFormat& format, Side side, uint32_t row, std::span<const float> vector,
               std::byte* tile) const {
     THIMBLE_ASSERT(format.is_valid() && vector.size() == format.head_size && row < kTileTokens);
+    THIMBLE_ASSERT(!format.is_banded());
     return kernels.encode(format, side, row, vector, tile);
   }
 

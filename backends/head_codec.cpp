@@ -9,30 +9,92 @@
 namespace thimble::core {
 namespace {
 
+using Buffer = std::array<float, turboquant::kMaxSize>;
+
 struct HeadConditioning {
   const float *mean, *first, *gain;
+  const uint8_t* order = nullptr;  // null unless the layer is banded
 
-  HeadConditioning(const Conditioning& all, size_t head, size_t size)
-      : mean(&all.mean[head * size]),
-        first(&all.first[head * size]),
-        gain(&all.gain[head * size]) {}
+  HeadConditioning(const LayerCodec& codec, Side side, size_t head) {
+    const Conditioning& all = side == Side::kKey ? codec.keys : codec.values;
+    const size_t at = head * codec.format.head_size;
+    mean = &all.mean[at];
+    first = &all.first[at];
+    gain = codec.format.is_banded() ? &all.band_gain[at] : &all.gain[at];
+    if (codec.format.is_banded()) order = &all.order[at];
+  }
 };
+
+// Takes a conditioned vector to where its codes are.
+void rotate(const LayerCodec& codec, const uint8_t* order, std::span<float> vector) {
+  if (order == nullptr) return codec.backend->rotate(*codec.rotation, false, vector);
+  widened(*codec.backend, [=] {
+    alignas(64) Buffer unsorted;
+    std::copy(vector.begin(), vector.end(), unsorted.begin());
+    for (size_t i = 0; i < vector.size(); ++i) vector[i] = unsorted[order[i]];
+    mix_bands(vector);
+  });
+}
+
+void rotate_back(const LayerCodec& codec, const uint8_t* order, std::span<float> vector) {
+  if (order == nullptr) return codec.backend->rotate(*codec.rotation, true, vector);
+  widened(*codec.backend, [=] {
+    alignas(64) Buffer sorted;
+    std::copy(vector.begin(), vector.end(), sorted.begin());
+    mix_bands({sorted.data(), vector.size()});
+    for (size_t i = 0; i < vector.size(); ++i) vector[order[i]] = sorted[i];
+  });
+}
+
+void prefetch_side(const TileFormat& format, Side side, const std::byte* tile) {
+  const size_t end = side == Side::kKey ? format.offset(Side::kValue) : format.bytes();
+  prefetch_all(std::span(tile + format.offset(side), tile + end));
+  if (format.is_banded()) prefetch_all(std::span(tile, kLineBytes));
+}
+
+bool write_both_copies(const LayerCodec& codec, Side side, uint32_t head, uint32_t position,
+                       std::span<const float> y, std::byte* tile) {
+  const TileFormat format = codec.format_of(head);
+  const bool is_key = side == Side::kKey;
+  const auto harm = (is_key ? codec.keys : codec.values)
+                        .band_harm.subspan(head * format.band_count(), format.band_count());
+  // A key's products must be right on average. Values are only averaged, and keep their length.
+  const auto kind = is_key ? turboquant::Scale::kUnbiased : turboquant::Scale::kNorm;
+  std::byte* recent = codec.recent.tile(format.head_size, head, position / kTileTokens);
+  return widened(*codec.backend, [=] {
+    const BandEncoder encoder(y);
+    if (!encoder.is_finite()) return false;
+    BandedRow row;
+    encoder.encode(format.bands.of(side), harm, kind, row);
+    write_bands(format, side, position % kTileTokens, row, tile);
+    encoder.encode_widest(row);
+    write_bands(TileFormat::widest_bands(format.head_size), side, position % kTileTokens, row,
+                recent);
+    return true;
+  });
+}
 
 }  // namespace
 
-void LayerCodec::prefetch(Side side, uint32_t head) const {
+void LayerCodec::prefetch(Side side, uint32_t head, uint32_t position,
+                          const std::byte* tile) const {
+  const size_t size = format.head_size;
+  prefetch_side(format_of(head), side, tile);
   if (format.widths.of(side) == kF16Bits) return;
-  const HeadConditioning c(side == Side::kKey ? keys : values, head, format.head_size);
-  for (const float* table : {c.mean, c.gain, c.first})
-    prefetch_all(std::span(table, format.head_size));
+  const HeadConditioning c(*this, side, head);
+  for (const float* table : {c.mean, c.gain, c.first}) prefetch_all(std::span(table, size));
+  if (!format.is_banded()) return;
+  prefetch_all(std::span(c.order, size));
+  prefetch_side(TileFormat::widest_bands(format.head_size), side,
+                recent.tile(format.head_size, head, position / kTileTokens));
 }
 
 bool LayerCodec::write(Side side, uint32_t head, uint32_t position, const float* vector,
                        std::byte* tile) const {
   const size_t size = format.head_size;
-  alignas(64) std::array<float, turboquant::kMaxSize> buffer;
+  alignas(64) Buffer buffer;
   if (format.widths.of(side) != kF16Bits) {
-    const HeadConditioning c(side == Side::kKey ? keys : values, head, size);
+    const HeadConditioning c(*this, side, head);
     const std::span conditioned(buffer.data(), size);
     const float* turn =
         side == Side::kKey && position > 0 ? phases(position / kTileTokens) : nullptr;
@@ -45,10 +107,20 @@ bool LayerCodec::write(Side side, uint32_t head, uint32_t position, const float*
       for (size_t i = 0; i < size; ++i)
         conditioned[i] = flush_tiny((vector[i] - centre[i]) * c.gain[i]);
     });
-    backend->rotate(*rotation, false, conditioned);
+    rotate(*this, c.order, conditioned);
     vector = conditioned.data();
   }
+  if (format.is_banded()) return write_both_copies(*this, side, head, position, {vector, size}, tile);
   return backend->encode(format, side, position % kTileTokens, {vector, size}, tile);
+}
+
+Segment LayerCodec::recent_segment(uint32_t head) const {
+  const uint32_t first = recent.start / kTileTokens;
+  Segment segment{TileFormat::widest_bands(format.head_size), recent.start, {}, phases(first)};
+  for (uint32_t i = 0; i < RecentWindow::kBlocks; ++i) {
+    segment.tiles[i] = recent.tile(format.head_size, head, first + i);
+  }
+  return segment;
 }
 
 Query LayerCodec::prepare(uint32_t head, const float* source, const QueryMemory& memory) const {
@@ -61,7 +133,7 @@ Query LayerCodec::prepare(uint32_t head, const float* source, const QueryMemory&
   Query query{.values = q.data()};
   if (format.widths.key == kF16Bits) return query;
 
-  const HeadConditioning c(keys, head, size);
+  const HeadConditioning c(*this, Side::kKey, head);
   float* centre = memory.centre;
   query.centre = centre;
   query.first_offset = widened(*backend, [=] {
@@ -74,7 +146,7 @@ Query LayerCodec::prepare(uint32_t head, const float* source, const QueryMemory&
     for (size_t i = 0; i < size; ++i) q[i] = flush_tiny(q[i] / c.gain[i]);
     return offset;
   });
-  backend->rotate(*rotation, false, q);
+  rotate(*this, c.order, q);
   const std::span codes(memory.codes, size);
   const float limit = query_limit(format.widths.key);
   query.codes = codes.data();
@@ -96,9 +168,9 @@ void LayerCodec::finish(uint32_t head, const Partial& total, bool from_start, fl
     for (size_t i = 0; i < size; ++i) means[i] = flush_tiny(sums[i] * normaliser);
   });
   if (dense) return;
-  const HeadConditioning c(values, head, size);
+  const HeadConditioning c(*this, Side::kValue, head);
   const float first_share = from_start ? exp2(total.first_score - total.max) * normaliser : 0;
-  backend->rotate(*rotation, true, {sums, size});
+  rotate_back(*this, c.order, {sums, size});
   widened(*backend, [=] {
     for (size_t i = 0; i < size; ++i) {
       out[i] =

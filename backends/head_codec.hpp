@@ -11,6 +11,25 @@ namespace thimble::core {
 // What is done to the keys, or the values, of a layer before they are encoded: [KV head][channel].
 struct Conditioning {
   std::span<const float> mean, first, gain;
+
+  // For banded tiles. These three are empty if the model has no such tables.
+  std::span<const float> band_gain;  // in place of `gain`, and with the rotation's signs
+  std::span<const uint8_t> order;    // the channels of the first band, then of the second, ...
+  std::span<const float> band_harm;  // [KV head][band]
+};
+
+// A banded layer keeps its newest two blocks a second time, with every band at the widest. A query
+// reads the positions from `start` on from there, and only the earlier ones from its own tiles.
+struct RecentWindow {
+  static constexpr uint32_t kBlocks = 2;
+
+  std::byte* tiles = nullptr;  // [KV head][block mod kBlocks]; null if the layer is not banded
+  uint32_t start = 0;
+
+  [[nodiscard]] std::byte* tile(uint32_t head_size, uint32_t head, uint32_t block) const {
+    const size_t place = size_t{head} * kBlocks + block % kBlocks;
+    return tiles + place * TileFormat::widest_bands(head_size).bytes();
+  }
 };
 
 // What a prepared query points to. Each has head_size elements.
@@ -23,18 +42,24 @@ struct QueryMemory {
 struct LayerCodec {
   const Backend* backend = nullptr;  // of the processor
   const turboquant::Rotation* rotation = nullptr;
-  TileFormat format;
+  TileFormat format;  // without its bands, which differ from head to head
   Conditioning keys, values;
   const float* block_phases = nullptr;  // rope_phases of the first position of each block
+  std::span<const TileBands> bands;     // of each KV head, if the layer is banded
+  RecentWindow recent;                  // for the queries of one block
 
+  [[nodiscard]] TileFormat format_of(uint32_t head) const {
+    return {format.head_size, format.widths, bands.empty() ? TileBands{} : bands[head]};
+  }
   [[nodiscard]] const float* phases(uint32_t block) const {
     return block_phases + size_t{block} * format.head_size;
   }
 
-  // Asks for the tables of one side of a head, which no cache holds from one token to the next.
-  void prefetch(Side side, uint32_t head) const;
+  // Asks for what `write` is about to need, which no cache holds from one token to the next.
+  void prefetch(Side side, uint32_t head, uint32_t position, const std::byte* tile) const;
 
-  // Writes a key (after RoPE) or a value. False if it is not finite.
+  // Writes a key (after RoPE) or a value, into the recent window too if there is one. False if it
+  // is not finite.
   [[nodiscard]] bool write(Side side, uint32_t head, uint32_t position, const float* vector,
                            std::byte* tile) const;
 
@@ -44,6 +69,13 @@ struct LayerCodec {
   // Turns the merged segments into the head's output, and spoils `sums`. `from_start` is whether
   // the first of them began at position 0.
   void finish(uint32_t head, const Partial& total, bool from_start, float* sums, float* out) const;
+
+  // Of queries that see up to `end`: how far they read the layer's own tiles.
+  [[nodiscard]] uint32_t own_tiles_end(uint32_t end) const {
+    return format.is_banded() ? recent.start : end;
+  }
+  // What they read from there on, if the layer is banded.
+  [[nodiscard]] Segment recent_segment(uint32_t head) const;
 };
 
 // Folds the next segment into the total of those before it.

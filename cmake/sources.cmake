@@ -34,10 +34,12 @@ set(portable_sources
   runtime/kv/file_blocks.cpp
   runtime/kv/kv_quality.cpp
   runtime/kv/kv_setting.cpp
+  runtime/kv/kv_widths.cpp
   runtime/kv/model_check.cpp
   runtime/kv/pinning.cpp
   runtime/kv/reuse.cpp
   runtime/kv/slots.cpp
+  runtime/kv/state_layout.cpp
   runtime/model/model.cpp
   runtime/model/shape.cpp
   runtime/model/vocabulary.cpp

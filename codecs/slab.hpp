@@ -11,9 +11,11 @@
 // of w bits is w lines of 64 bytes, each holding 8/w quads from its lowest bits upwards.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 namespace thimble::core {
 
@@ -63,6 +65,43 @@ inline void write_code(std::byte* slab, unsigned bits, size_t lane, size_t term,
   };
   write(low_field(bits, term / 4), code);
   if (bits != low_plane_bits(bits)) write(high_field(bits, term / 4), code >> low_plane_bits(bits));
+}
+
+// Replaces one field in each byte of a lane's word that `bytes` has a 1 in.
+inline void merge_quad(std::byte* slab, PlaneField field, size_t lane, uint32_t parts,
+                       uint32_t bytes) {
+  std::byte* at = slab + field.offset + lane * 4;
+  const uint32_t mask = bytes * field.mask;
+  uint32_t word = 0;
+  std::memcpy(&word, at, sizeof word);
+  word = (word & ~(mask << field.shift)) | (parts & mask) << field.shift;
+  std::memcpy(at, &word, sizeof word);
+}
+
+// write_code for one term of every lane.
+inline void write_term(std::byte* slab, unsigned bits, size_t term,
+                       const std::array<uint8_t, kSlabLanes>& codes) {
+  const auto write = [&](PlaneField field, unsigned dropped) {
+    field.shift += static_cast<unsigned>(term % 4) * 8;
+#pragma GCC unroll 1  // as a loop, it is vectorised
+    for (size_t lane = 0; lane < kSlabLanes; ++lane) {
+      merge_quad(slab, field, lane, uint32_t{codes[lane]} >> dropped, 1);
+    }
+  };
+  write(low_field(bits, term / 4), 0);
+  if (bits != low_plane_bits(bits)) write(high_field(bits, term / 4), low_plane_bits(bits));
+}
+
+// write_code for the first or the second half of one lane's terms.
+inline void write_half_lane(std::byte* slab, unsigned bits, size_t lane, size_t half,
+                            const std::array<uint8_t, kSlabTerms / 2>& codes) {
+  const auto fours = std::bit_cast<std::array<uint32_t, kSlabQuads / 2>>(codes);
+  const unsigned low = low_plane_bits(bits);
+  for (size_t i = 0; i < fours.size(); ++i) {
+    const size_t quad = half * fours.size() + i;
+    merge_quad(slab, low_field(bits, quad), lane, fours[i], 0x01010101U);
+    if (bits != low) merge_quad(slab, high_field(bits, quad), lane, fours[i] >> low, 0x01010101U);
+  }
 }
 
 }  // namespace thimble::core

@@ -121,8 +121,6 @@ struct Codebook {
   }
 };
 
-namespace detail {
-
 constexpr Codebook make_codebook(unsigned bits, float unit, float gaussian_error,
                                  std::initializer_list<uint8_t> magnitudes) {
   Codebook book{bits, unit, gaussian_error};
@@ -132,6 +130,8 @@ constexpr Codebook make_codebook(unsigned bits, float unit, float gaussian_error
   }
   return book;
 }
+
+namespace detail {
 
 // The Lloyd-Max levels of a unit Gaussian times `unit`, rounded; `unit` is the one that loses the
 // least with levels up to 63 (127 from 5 bits). The tests derive them again.

@@ -140,8 +140,10 @@ typedef struct thimble_options {
   uint32_t cache_tokens;    /* KV positions in all, pinned too. Default: sessions * context */
   uint32_t file_tokens;     /* the largest prefix file. Default: 131,072, or twice the cache */
   uint32_t max_input_bytes; /* the longest text or message. Default: 8 * context */
-  /* For a model with window or recurrent layers: how many copies of their state are cached, besides
-   * each session's own. Reuse ends at one. Default: 2 * sessions + 1; or THIMBLE_NO_CHECKPOINTS. */
+  /* How many copies of a session's state are cached, besides its own. The state is the KV cache's
+   * recent window, and what window and recurrent layers remember; reuse ends at such a copy.
+   * Default: 2 * sessions + 1, but of recent windows alone no more than each session has 512s of
+   * context. Or THIMBLE_NO_CHECKPOINTS. */
   uint32_t checkpoints;
   const char* kv;        /* "auto" (default), "tq4", "k5v3", "f16", or mean bits: "3.5" */
   const char* kv_layers; /* overrides, such as "first=tq8,3-5=k6v4,last=f16" */
@@ -170,7 +172,7 @@ typedef struct thimble_plan {
   size_t struct_size;
   uint64_t arena_bytes;    /* the sum of the next six */
   uint64_t kv_bytes;       /* keys and values, with their scales */
-  uint64_t state_bytes;    /* windows and recurrent state: one for each session and checkpoint */
+  uint64_t state_bytes;    /* windows of both kinds and recurrent state, with checkpoints */
   uint64_t scratch_bytes;  /* shared in turn by the tokenizer, the model and the sampler */
   uint64_t position_bytes; /* the rotary phases of each block */
   uint64_t cache_bytes;    /* the pool and the prefix cache's tables */
@@ -182,7 +184,8 @@ typedef struct thimble_plan {
   char kv_warning[200]; /* empty, unless the setting harms this model; it names a safe one */
   bool kv_kl_measured;  /* `pack` measured these very widths; otherwise kv_kl is interpolated */
   double kv_kl;         /* expected KL divergence from an f16 cache; negative if unknown */
-  double kv_bits_per_value;
+  double kv_bits_per_value; /* with the scales and one recent window, at this context */
+  double kv_recall_kl;      /* as kv_kl, on passages that are repeated from far back */
 } thimble_plan;
 
 /* `options` may be NULL. */

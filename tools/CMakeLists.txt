@@ -15,7 +15,8 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS calibrate/corpus.
 add_library(thimble_tools STATIC
   ${PROJECT_BINARY_DIR}/generated/corpus.cpp
   calibrate/conditioning.cpp
-  calibrate/sensitivity.cpp
+  calibrate/gains.cpp
+  calibrate/harm.cpp
   eval/bandwidth.cpp
   eval/kl.cpp
   eval/needle.cpp
@@ -36,6 +37,7 @@ add_library(thimble_tools STATIC
   jinja/syntax.cpp
   jinja/value.cpp
   pack/draft.cpp
+  pack/kv_settings.cpp
   pack/model_writer.cpp
   pack/pack.cpp
   selftest/attention_case.cpp

@@ -6,24 +6,21 @@
 namespace thimble::core::avx2 {
 namespace {
 
-template <unsigned kBits>
-constexpr const turboquant::Codebook& kBook = *turboquant::codebook(kBits);
-
 // Keys are the unsigned operand, so their levels are raised by this. 8-bit keys stay signed.
-template <unsigned kBits>
-constexpr int kKeyBias = kBits == 8 ? 0 : kBook<kBits>.largest();
+template <unsigned kBits, bool kBanded = false>
+constexpr int kKeyBias = kBits == 8 ? 0 : kBookOf<kBits, kBanded>.largest();
 
-template <unsigned kBits, int kBias>
+template <unsigned kBits, bool kBanded, int kBias>
 constexpr std::array<int8_t, 16> kNarrowLevels = [] {
   std::array<int8_t, 16> table{};
   for (unsigned code = 0; code < (1U << kBits); ++code) {
-    table[code] = static_cast<int8_t>(kBook<kBits>.level(code) + kBias);
+    table[code] = static_cast<int8_t>(kBookOf<kBits, kBanded>.level(code) + kBias);
   }
   return table;
 }();
 
 // One quad's levels plus kBias.
-template <unsigned kBits, int kBias>
+template <unsigned kBits, bool kBanded, int kBias>
 THIMBLE_AVX2_INLINE Ints decode_quad(const std::byte* half, size_t quad) {
   const PlaneField high = high_field(kBits, quad);
   if constexpr (kBits == 8) {
@@ -31,14 +28,15 @@ THIMBLE_AVX2_INLINE Ints decode_quad(const std::byte* half, size_t quad) {
   } else if constexpr (kBits <= 4) {
     Ints code = read_field(half, low_field(kBits, quad));
     if (kBits == 3) code = _mm256_or_si256(code, read_field(half, high, 2));
-    return _mm256_shuffle_epi8(load_table(kNarrowLevels<kBits, kBias>.data()), code);
+    return _mm256_shuffle_epi8(load_table(kNarrowLevels<kBits, kBanded, kBias>.data()), code);
   } else {
+    const uint8_t* magnitudes = kBookOf<kBits, kBanded>.magnitudes.data();
     const Ints index = read_field(half, low_field(kBits, quad));
     const Ints line = load32(half + high.offset);
-    Ints magnitude = _mm256_shuffle_epi8(load_table(kBook<kBits>.magnitudes.data()), index);
+    Ints magnitude = _mm256_shuffle_epi8(load_table(magnitudes), index);
     if (kBits == 6) {
       magnitude = _mm256_blendv_epi8(
-          magnitude, _mm256_shuffle_epi8(load_table(&kBook<kBits>.magnitudes[16]), index),
+          magnitude, _mm256_shuffle_epi8(load_table(magnitudes + 16), index),
           _mm256_slli_epi16(line, static_cast<int>(7 - high.shift)));
     }
     const Ints sign = _mm256_slli_epi16(line, static_cast<int>(12 - kBits - high.shift));
@@ -47,11 +45,11 @@ THIMBLE_AVX2_INLINE Ints decode_quad(const std::byte* half, size_t quad) {
   }
 }
 
-template <unsigned kBits, int kBias>
+template <unsigned kBits, bool kBanded, int kBias>
 THIMBLE_AVX2_INLINE void decode(const std::byte* half, Quads& levels) {
 #pragma GCC unroll 8
   for (size_t quad = 0; quad < kSlabQuads; ++quad) {
-    levels.of[quad] = decode_quad<kBits, kBias>(half, quad);
+    levels.of[quad] = decode_quad<kBits, kBanded, kBias>(half, quad);
   }
 }
 
@@ -80,7 +78,7 @@ THIMBLE_AVX2_INLINE void multiply_keys(const std::byte* half, std::span<const Qu
   if constexpr (kBits == 8) {
     levels = load_magnitudes(half);
   } else {
-    decode<kBits, kKeyBias<kBits>>(half, levels);
+    decode<kBits, false, kKeyBias<kBits>>(half, levels);
   }
   const Quads* next = queries.data();
   size_t left = queries.size();
@@ -122,30 +120,99 @@ THIMBLE_AVX2 void multiply_all_keys(const AttendJob& job, Lookahead& next) {
   }
 }
 
-// Adds a tile's part to kSlabs slabs' channels of every query.
-template <bool kVnni, unsigned kBits, size_t kSlabs>
-THIMBLE_AVX2_INLINE void multiply_values(const AttendJob& job, size_t tile, const std::byte* slabs,
-                                         Lookahead& next, float* out) {
-  constexpr int kLargest = kBits == 8 ? 128 : kBook<kBits>.largest();
-  constexpr size_t kGroup = group_for(kLargest * static_cast<int>(kShareLimit));
+// A query's channels in one band, spread. Both halves of a band's slab take the same ones.
+struct BandFactors {
+  Ints of[kSlabQuads / 2];
+
+  [[nodiscard]] THIMBLE_AVX2_INLINE Ints quad(size_t index) const {
+    return of[index % std::size(of)];
+  }
+};
+
+// Adds the products of some queries with one band of sixteen keys: eight in each half of a tile.
+template <bool kVnni, unsigned kBits, size_t kQueries>
+THIMBLE_AVX2_INLINE void add_band_products(const Quads& levels, const BandFactors* queries,
+                                           float* out) {
+  constexpr size_t kHalf = kSlabQuads / 2;
+  constexpr int kLargestProduct =
+      2 * kKeyBias<kBits, true> * static_cast<int>(query_limit(kBandedBits));
+  constexpr size_t kGroup = std::min(group_for(kLargestProduct), kHalf);
+  const auto add = [](float* to, const Dots<kQueries>& dots) THIMBLE_AVX2 {
+#pragma GCC unroll 4
+    for (size_t q = 0; q < kQueries; ++q, to += kSegmentTokens) {
+      store32(to, _mm256_add_epi32(dots.of[q], load32(to)));
+    }
+  };
+  add(out, dot_lanes<kVnni, kQueries, kGroup, 0, kHalf>(levels, queries));
+  add(out + kSlabLanes, dot_lanes<kVnni, kQueries, kGroup, kHalf, kSlabQuads>(levels, queries));
+}
+
+// Takes one band through the whole segment. Its slab lies `offset` into each tile.
+template <bool kVnni, unsigned kBits>
+THIMBLE_AVX2 void multiply_key_band(const AttendJob& job, size_t band, size_t offset,
+                                    Lookahead& next) {
+  std::array<BandFactors, kMaxQueries> queries;
+  const size_t count = job.queries.size();
+  for (size_t q = 0; q < count; ++q) {
+    const Factors codes{job.queries[q].codes + band * kBandChannels};
+#pragma GCC unroll 4
+    for (size_t quad = 0; quad < kSlabQuads / 2; ++quad) queries[q].of[quad] = codes.quad(quad);
+  }
+  float* scores = job.scratch.scores[0].data();
+  for (size_t tile = 0; tile < job.tiles; ++tile, scores += kTileTokens) {
+    next.fetch(kBits - 1);
+#pragma GCC unroll 1
+    for (size_t half = 0; half < 2; ++half) {
+      Quads levels;
+      decode<kBits, true, kKeyBias<kBits, true>>(
+          job.segment.tiles[tile] + offset + half * kHalfLineBytes, levels);
+      float* out = scores + half * kLanes;
+      size_t q = 0;
+      for (; q + 3 <= count; q += 3, out += size_t{3} * kSegmentTokens) {
+        add_band_products<kVnni, kBits, 3>(levels, &queries[q], out);
+      }
+      if (count - q == 2) add_band_products<kVnni, kBits, 2>(levels, &queries[q], out);
+      if (count - q == 1) add_band_products<kVnni, kBits, 1>(levels, &queries[q], out);
+    }
+  }
+}
+
+template <unsigned kBits, bool kBanded>
+THIMBLE_AVX2_INLINE void decode_values(const std::byte* slab, Quads* levels, Lookahead& next) {
+  next.fetch(std::max(kBits, 2U) - 2);
+  decode<kBits, kBanded, 0>(slab, levels[0]);
+  decode<kBits, kBanded, 0>(slab + kHalfLineBytes, levels[1]);
+}
+
+template <unsigned kBits = 1>
+THIMBLE_AVX2_INLINE void decode_value_band(unsigned bits, const std::byte* slab, Quads* levels,
+                                           Lookahead& next) {
+  if constexpr (kBits < kWidestBand) {
+    if (bits != kBits) return decode_value_band<kBits + 1>(bits, slab, levels, next);
+  }
+  decode_values<kBits, true>(slab, levels, next);
+}
+
+// Values are decoded this many slabs at a time. Every head size is a multiple of it.
+constexpr size_t kValueSlabs = 4;
+using ValueLevels = Quads[2 * kValueSlabs];
+
+// Adds a tile's part to the decoded slabs' channels of every query.
+template <bool kVnni, int kLargestLevel>
+THIMBLE_AVX2_INLINE void add_values(const AttendJob& job, size_t tile, ValueLevels& levels,
+                                    Lookahead& next, float* out) {
+  constexpr size_t kGroup = group_for(kLargestLevel * static_cast<int>(kShareLimit));
   const size_t size = job.head_size();
   const size_t count = job.queries.size();
   const AttendScratch& scratch = job.scratch;
-  Quads levels[2 * kSlabs];
-#pragma GCC unroll 1
-  for (size_t i = 0; i < 2 * kSlabs; i += 2, slabs += slab_bytes(kBits)) {
-    next.fetch(kBits - 2);
-    decode<kBits, 0>(slabs, levels[i]);
-    decode<kBits, 0>(slabs + kHalfLineBytes, levels[i + 1]);
-  }
   for (size_t q = 0; q < count; ++q, out += size) {
-    next.fetch_for(q, kSlabs);
+    next.fetch_for(q, kValueSlabs);
     __asm__("" : "+m"(levels));  // or the compiler would copy them all, to hoist them from the loop
     Quads shares;
     spread({&scratch.shares[q][tile * kTileTokens]}, shares);
     const Floats unit = splat(scratch.share_scales[q][tile]);
 #pragma GCC unroll 4
-    for (size_t slab = 0; slab < kSlabs; ++slab) {
+    for (size_t slab = 0; slab < kValueSlabs; ++slab) {
       const Dots<2> dots = dot_lanes<kVnni, 2, kGroup>(shares, &levels[2 * slab]);
       float* sum = out + slab * kSlabLanes;
       store_floats(sum, load_floats(sum) + _mm256_cvtepi32_ps(dots.of[0]) * unit);
@@ -155,18 +222,43 @@ THIMBLE_AVX2_INLINE void multiply_values(const AttendJob& job, size_t tile, cons
 }
 
 template <bool kVnni, unsigned kBits>
-THIMBLE_AVX2 void multiply_all_values(const AttendJob& job, Lookahead& next, float* sums) {
-  const size_t count = job.head_size() / kSlabLanes;  // which is even
+THIMBLE_AVX2 void multiply_values(const AttendJob& job, Lookahead& next, float* sums) {
+  constexpr int kLargest = kBits == 8 ? 128 : kBookOf<kBits, false>.largest();
   for (size_t tile = 0; tile < job.tiles; ++tile) {
-    const std::byte* slabs = job.side(tile, Side::kValue) + kTileScaleBytes;
-    size_t i = 0;
-    for (; i + 4 <= count; i += 4) {
-      multiply_values<kVnni, kBits, 4>(job, tile, slabs + i * slab_bytes(kBits), next,
-                                       sums + i * kSlabLanes);
+    const std::byte* slab = job.side(tile, Side::kValue) + kTileScaleBytes;
+    for (size_t channel = 0; channel < job.head_size(); channel += kValueSlabs * kSlabLanes) {
+      ValueLevels levels;
+#pragma GCC unroll 1
+      for (size_t i = 0; i < kValueSlabs; ++i, slab += slab_bytes(kBits)) {
+        decode_values<kBits, false>(slab, &levels[2 * i], next);
+      }
+      add_values<kVnni, kLargest>(job, tile, levels, next, sums + channel);
     }
-    if (i < count) {
-      multiply_values<kVnni, kBits, 2>(job, tile, slabs + i * slab_bytes(kBits), next,
-                                       sums + i * kSlabLanes);
+  }
+}
+
+template <bool kVnni>
+THIMBLE_AVX2 void multiply_value_bands(const AttendJob& job, Lookahead& next, float* sums) {
+  const BandWidths widths = job.bands(Side::kValue);
+  const size_t offset = job.segment.format.offset(Side::kValue);
+  for (size_t tile = 0; tile < job.tiles; ++tile) {
+    const std::byte* slab = job.segment.tiles[tile] + offset;
+    for (size_t first = 0; first < job.segment.format.band_count(); first += kValueSlabs) {
+      ValueLevels levels;
+      unsigned widest = 0;
+#pragma GCC unroll 1
+      for (size_t i = 0; i < kValueSlabs; ++i) {
+        const unsigned bits = widths.of(first + i);
+        decode_value_band(bits, slab, &levels[2 * i], next);
+        slab += slab_bytes(bits);
+        widest = std::max(widest, bits);
+      }
+      float* out = sums + first * kBandChannels;
+      if (widest <= 4) {
+        add_values<kVnni, band_book(4).largest()>(job, tile, levels, next, out);
+      } else {
+        add_values<kVnni, band_book(kWidestBand).largest()>(job, tile, levels, next, out);
+      }
     }
   }
 }
@@ -175,6 +267,13 @@ THIMBLE_AVX2 void multiply_all_values(const AttendJob& job, Lookahead& next, flo
 
 template <bool kVnni>
 void Products<kVnni>::score(const AttendJob& job, const Lanes* offsets, Lookahead& next) {
+  if (job.is_banded()) {
+    start_products(job, true);
+    for_each_band(job.segment.format, Side::kKey, [&](auto bits, size_t band, size_t offset) {
+      multiply_key_band<kVnni, bits.value>(job, band, offset, next);
+    });
+    return scale_scores(job, offsets, 0);
+  }
   visit_width(job.segment.format.widths.key, [&](auto bits) {
     multiply_all_keys<kVnni, bits.value>(job, next);
     scale_scores(job, offsets, kKeyBias<bits.value>);
@@ -183,8 +282,9 @@ void Products<kVnni>::score(const AttendJob& job, const Lanes* offsets, Lookahea
 
 template <bool kVnni>
 void Products<kVnni>::sum(const AttendJob& job, Lookahead& next, float* sums) {
+  if (job.is_banded()) return multiply_value_bands<kVnni>(job, next, sums);
   visit_width(job.segment.format.widths.value,
-              [&](auto bits) { multiply_all_values<kVnni, bits.value>(job, next, sums); });
+              [&](auto bits) { multiply_values<kVnni, bits.value>(job, next, sums); });
 }
 
 template void Products<false>::score(const AttendJob&, const Lanes*, Lookahead&);

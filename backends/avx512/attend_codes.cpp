@@ -124,12 +124,109 @@ THIMBLE_AVX512 void sum_bundle(const AttendJob& job, size_t first, float* sums) 
   }
 }
 
+template <unsigned kBits, Side kSide>
+constexpr LevelTable kBandLevels = make_level_table(kBits, [](unsigned code) {
+  // NOLINTNEXTLINE(modernize-avoid-c-style-cast): as above
+  const int bias = kSide == Side::kKey ? band_book(kBits).largest() : 0;
+  return band_book(kBits).level(code) + bias;
+});
+
+template <bool kVbmi, Side kSide, unsigned kBits = 1>
+THIMBLE_AVX512_INLINE void decode_band(unsigned bits, const std::byte* slab, size_t ahead,
+                                       Ints (&levels)[kSlabQuads]) {
+  if constexpr (kBits < kWidestBand) {
+    if (bits != kBits) return decode_band<kVbmi, kSide, kBits + 1>(bits, slab, ahead, levels);
+  }
+  prefetch(slab, ahead, slab_bytes(kBits));
+#pragma GCC unroll 8
+  for (size_t quad = 0; quad < kSlabQuads; ++quad) {
+    levels[quad] = look_up<kVbmi, kBits>(kBandLevels<kBits, kSide>, read_codes<kBits>(slab, quad));
+  }
+}
+
+// The first half of a band's quads are of the tile's first 16 keys, and the rest of the others.
+template <bool kVbmi, size_t kQueries>
+THIMBLE_AVX512 void score_bands(const AttendJob& job, size_t first, const Lanes* offsets) {
+  constexpr size_t kHalf = kSlabQuads / 2;
+  const BandWidths widths = job.bands(Side::kKey);
+  const size_t bands = job.segment.format.band_count();
+  const size_t ahead = job.prefetch_distance();
+  const Query* queries = &job.queries[first];
+  std::array<int32_t, kQueries> starts;
+  for (size_t q = 0; q < kQueries; ++q) starts[q] = -band_excess(job, queries[q]);
+  for (size_t tile = 0; tile < job.tiles; ++tile) {
+    Ints dots[kQueries][2];
+#pragma GCC unroll 8
+    for (size_t q = 0; q < kQueries; ++q) dots[q][0] = dots[q][1] = _mm512_set1_epi32(starts[q]);
+    prefetch(job.segment.tiles[tile], ahead, kLineBytes);
+    const std::byte* slab = job.side(tile, Side::kKey);
+#pragma GCC unroll 1
+    for (size_t band = 0; band < bands; ++band) {
+      Ints levels[kSlabQuads];
+      decode_band<kVbmi, Side::kKey>(widths.of(band), slab, ahead, levels);
+      slab += slab_bytes(widths.of(band));
+#pragma GCC unroll 4
+      for (size_t quad = 0; quad < kHalf; ++quad) {
+#pragma GCC unroll 8
+        for (size_t q = 0; q < kQueries; ++q) {
+          const Ints four = splat_quad(queries[q].codes + band * kBandChannels + 4 * quad);
+          add_products<kVbmi>(dots[q][0], {levels[quad]}, {four});
+          add_products<kVbmi>(dots[q][1], {levels[kHalf + quad]}, {four});
+        }
+      }
+    }
+    const KeyScales scales(job, tile);
+#pragma GCC unroll 8
+    for (size_t q = 0; q < kQueries; ++q) {
+      scales.write_scores(queries[q], offsets[first + q][tile], dots[q],
+                          &job.scratch.scores[first + q][tile * kTileTokens]);
+    }
+  }
+}
+
+template <bool kVbmi, size_t kQueries>
+THIMBLE_AVX512 void sum_bands(const AttendJob& job, size_t first, float* sums) {
+  const BandWidths widths = job.bands(Side::kValue);
+  const size_t size = job.head_size();
+  const size_t ahead = job.prefetch_distance();
+  const auto* shares = &job.scratch.shares[first];
+  const auto* units = &job.scratch.share_scales[first];
+  for (size_t tile = 0; tile < job.tiles; ++tile) {
+    const std::byte* slab = job.side(tile, Side::kValue);
+#pragma GCC unroll 1
+    for (size_t band = 0; band < size / kBandChannels; ++band) {
+      Ints levels[kSlabQuads];
+      decode_band<kVbmi, Side::kValue>(widths.of(band), slab, ahead, levels);
+      slab += slab_bytes(widths.of(band));
+      Ints dots[kQueries] = {};
+#pragma GCC unroll 8
+      for (size_t quad = 0; quad < kSlabQuads; ++quad) {
+#pragma GCC unroll 8
+        for (size_t q = 0; q < kQueries; ++q) {
+          const Ints four = splat_quad(&shares[q][tile * kTileTokens + 4 * quad]);
+          add_products<kVbmi>(dots[q], {four}, {levels[quad]});
+        }
+      }
+#pragma GCC unroll 8
+      for (size_t q = 0; q < kQueries; ++q) {
+        float* out = sums + (first + q) * size + band * kBandChannels;
+        store_floats(out, load_floats(out) + to_floats(dots[q]) * splat(units[q][tile]));
+      }
+    }
+  }
+}
+
 constexpr size_t kLargestBundle = 8;
 
 }  // namespace
 
 template <bool kVbmi>
 void Products<kVbmi>::score(const AttendJob& job, const Lanes* offsets, Lookahead& /*next*/) {
+  if (job.is_banded()) {
+    return for_each_bundle<kLargestBundle>(job.queries.size(), [&](size_t first, auto size) {
+      score_bands<kVbmi, size.value>(job, first, offsets);
+    });
+  }
   visit_width(job.segment.format.widths.key, [&](auto bits) {
     constexpr unsigned kBits = decltype(bits)::value;
     // Without VNNI, 8-bit keys must stay signed, and only AVX2 can move their signs to a query.
@@ -146,6 +243,11 @@ void Products<kVbmi>::score(const AttendJob& job, const Lanes* offsets, Lookahea
 
 template <bool kVbmi>
 void Products<kVbmi>::sum(const AttendJob& job, Lookahead& /*next*/, float* sums) {
+  if (job.is_banded()) {
+    return for_each_bundle<kLargestBundle>(job.queries.size(), [&](size_t first, auto size) {
+      sum_bands<kVbmi, size.value>(job, first, sums);
+    });
+  }
   visit_width(job.segment.format.widths.value, [&](auto bits) {
     for_each_bundle<kLargestBundle>(job.queries.size(), [&](size_t first, auto size) {
       sum_bundle<kVbmi, decltype(bits)::value, size.value>(job, first, sums);

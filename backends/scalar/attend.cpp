@@ -8,11 +8,33 @@
 namespace thimble::core::scalar {
 namespace {
 
-void unpack_codes(const std::byte* side, const turboquant::Codebook& book, size_t slab,
-                  SlabLevels& levels) {
-  const auto to_level = [&](unsigned code) { return book.level(code); };
-  unpack_slab(side + kTileScaleBytes + slab * slab_bytes(book.bits), book.bits, to_level, levels);
-}
+// Unpacks a quantized side's slabs, one after another.
+class SlabReader {
+ public:
+  SlabReader(const AttendJob& job, size_t tile, Side side)
+      : format_(job.segment.format),
+        side_(side),
+        tile_(job.segment.tiles[tile]),
+        next_(job.side(tile, side) + (job.is_banded() ? 0 : kTileScaleBytes)) {}
+
+  void unpack_next(SlabLevels& levels) {
+    const turboquant::Codebook& book = format_.is_banded()
+                                           ? band_book(format_.bands.of(side_).of(slabs_++))
+                                           : *turboquant::codebook(format_.widths.of(side_));
+    const auto to_level = [&](unsigned code) { return book.level(code); };
+    unpack_slab(next_, book.bits, to_level, levels);
+    next_ += slab_bytes(book.bits);
+  }
+
+  [[nodiscard]] float scale(size_t row) const { return read_scale(format_, side_, row, tile_); }
+
+ private:
+  const TileFormat& format_;
+  Side side_;
+  const std::byte* tile_;
+  const std::byte* next_;
+  size_t slabs_ = 0;
+};
 
 void score_f16(const AttendJob& job, size_t tile) {
   const std::byte* keys = job.side(tile, Side::kKey);
@@ -33,30 +55,53 @@ void score_f16(const AttendJob& job, size_t tile) {
   }
 }
 
-void score_codes(const AttendJob& job, const turboquant::Codebook& book, size_t tile) {
-  const std::byte* keys = job.side(tile, Side::kKey);
-  const size_t size = job.head_size();
-  const size_t depth = size / kSlabTerms;
-  for (size_t half = 0; half < kTileTokens / kSlabLanes; ++half) {
-    std::array<SlabSums, kMaxQueries> dots{};
-    for (size_t slab = 0; slab < depth; ++slab) {
+// The integer products of each query with a tile's first 16 keys, and with its other 16.
+using KeyDots = std::array<std::array<SlabSums, kMaxQueries>, kTileTokens / kSlabLanes>;
+
+void multiply_keys(const AttendJob& job, SlabReader& keys, KeyDots& dots) {
+  for (auto& half : dots) {
+    for (size_t channel = 0; channel < job.head_size(); channel += kSlabTerms) {
       SlabLevels levels;
-      unpack_codes(keys, book, half * depth + slab, levels);
+      keys.unpack_next(levels);
       for (size_t q = 0; q < job.queries.size(); ++q) {
-        add_products(levels, job.queries[q].codes + slab * kSlabTerms, dots[q]);
+        add_products(levels, job.queries[q].codes + channel, half[q]);
       }
     }
+  }
+}
+
+void multiply_key_bands(const AttendJob& job, SlabReader& keys, KeyDots& dots) {
+  for (size_t channel = 0; channel < job.head_size(); channel += kBandChannels) {
+    SlabLevels levels;
+    keys.unpack_next(levels);
     for (size_t q = 0; q < job.queries.size(); ++q) {
-      const Query& query = job.queries[q];
-      const float offset = dot({query.centre, size}, {job.segment.phases + tile * size, size});
-      for (size_t lane = 0; lane < kSlabLanes; ++lane) {
-        const size_t row = half * kSlabLanes + lane;
-        const size_t index = tile * kTileTokens + row;
-        const float scale = from_bf16(load<uint16_t>(keys + 2 * row)) * query.scale;
-        job.scratch.scores[q][index] =
-            static_cast<float>(dots[q][lane]) * scale +
-            (job.segment.first_position + index == 0 ? query.first_offset : offset);
-      }
+      std::array<int8_t, kSlabTerms> twice;
+      std::copy_n(job.queries[q].codes + channel, kBandChannels, twice.begin());
+      std::copy_n(job.queries[q].codes + channel, kBandChannels, twice.begin() + kBandChannels);
+      add_products<0, kBandChannels>(levels, twice.data(), dots[0][q]);
+      add_products<kBandChannels, kSlabTerms>(levels, twice.data(), dots[1][q]);
+    }
+  }
+}
+
+void score_codes(const AttendJob& job, size_t tile) {
+  const size_t size = job.head_size();
+  SlabReader keys(job, tile, Side::kKey);
+  KeyDots dots{};
+  if (job.is_banded()) {
+    multiply_key_bands(job, keys, dots);
+  } else {
+    multiply_keys(job, keys, dots);
+  }
+  for (size_t q = 0; q < job.queries.size(); ++q) {
+    const Query& query = job.queries[q];
+    const float offset = dot({query.centre, size}, {job.segment.phases + tile * size, size});
+    for (size_t row = 0; row < kTileTokens; ++row) {
+      const size_t index = tile * kTileTokens + row;
+      const float scale = keys.scale(row) * query.scale;
+      job.scratch.scores[q][index] =
+          static_cast<float>(dots[row / kSlabLanes][q][row % kSlabLanes]) * scale +
+          (job.segment.first_position + index == 0 ? query.first_offset : offset);
     }
   }
 }
@@ -95,21 +140,21 @@ void sum_f16(const AttendJob& job, size_t tile, float* sums) {
   }
 }
 
-void sum_codes(const AttendJob& job, const turboquant::Codebook& book, size_t tile, float* sums) {
-  const std::byte* values = job.side(tile, Side::kValue);
+void sum_codes(const AttendJob& job, size_t tile, float* sums) {
+  SlabReader values(job, tile, Side::kValue);
   std::array<std::array<int8_t, kTileTokens>, kMaxQueries> shares{};
   std::array<float, kMaxQueries> units{};
   for (size_t q = 0; q < job.queries.size(); ++q) {
     std::array<float, kTileTokens> scaled{};
     for (size_t row = 0; row < job.rows(q, tile); ++row) {
       scaled[row] = job.scratch.scores[q][tile * kTileTokens + row] *
-                    from_bf16(load<uint16_t>(values + 2 * row));
+                    values.scale(row);
     }
     units[q] = quantize_symmetric(scaled, kShareLimit, shares[q]);
   }
   for (size_t slab = 0; slab < job.head_size() / kSlabLanes; ++slab) {
     SlabLevels levels;
-    unpack_codes(values, book, slab, levels);
+    values.unpack_next(levels);
     for (size_t q = 0; q < job.queries.size(); ++q) {
       SlabSums dots{};
       add_products(levels, shares[q].data(), dots);
@@ -126,11 +171,9 @@ void sum_codes(const AttendJob& job, const turboquant::Codebook& book, size_t ti
 void attend(const Segment& segment, std::span<const Query> queries, AttendScratch& scratch,
             Partial* partials, float* sums) {
   const AttendJob job{segment, queries, scratch};
-  const turboquant::Codebook* key_book = turboquant::codebook(segment.format.widths.key);
-  const turboquant::Codebook* value_book = turboquant::codebook(segment.format.widths.value);
   for (size_t tile = 0; tile < job.tiles; ++tile) {
-    if (key_book != nullptr) {
-      score_codes(job, *key_book, tile);
+    if (segment.format.widths.key != kF16Bits) {
+      score_codes(job, tile);
     } else {
       score_f16(job, tile);
     }
@@ -141,8 +184,8 @@ void attend(const Segment& segment, std::span<const Query> queries, AttendScratc
   }
   std::fill_n(sums, queries.size() * job.head_size(), 0.0F);
   for (size_t tile = 0; tile < job.tiles; ++tile) {
-    if (value_book != nullptr) {
-      sum_codes(job, *value_book, tile, sums);
+    if (segment.format.widths.value != kF16Bits) {
+      sum_codes(job, tile, sums);
     } else {
       sum_f16(job, tile, sums);
     }

@@ -57,9 +57,13 @@ THIMBLE_VECTOR void quantize_shares(const AttendJob& job, Lookahead& next) {
   const size_t lines = job.head_size() / 64;
   const size_t tiles = job.tiles;
   alignas(64) std::array<float, kSegmentTokens> scales;
-  for (size_t i = 0; i < tiles * kTileTokens; i += kWidth) {
-    const std::byte* of_tile = job.side(i / kTileTokens, Side::kValue);
-    store_floats(&scales[i], load_bf16(of_tile + i % kTileTokens * sizeof(uint16_t)));
+  for (size_t tile = 0; tile < tiles; ++tile) {
+    Floats of_tile[kStripVectors];
+    load_scales<Side::kValue>(job, tile, of_tile);
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kStripVectors; ++i) {
+      store_floats(&scales[tile * kTileTokens + i * kWidth], of_tile[i]);
+    }
   }
   // From the last query to the first, each sees no more rows than the one before.
   size_t seen = tiles * kTileTokens;

@@ -27,15 +27,61 @@ THIMBLE_VECTOR inline void centre_offsets(const AttendJob& job, Lanes* offsets) 
   }
 }
 
+// As read_scale, for all the rows of a tile.
+template <Side kSide>
+THIMBLE_VECTOR_INLINE void load_scales(const AttendJob& job, size_t tile,
+                                       Floats (&scales)[kStripVectors]) {
+  if (!job.is_banded()) {
+    const std::byte* halves = job.side(tile, kSide);
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kStripVectors; ++i) {
+      scales[i] = load_bf16(halves + i * kWidth * sizeof(uint16_t));
+    }
+    return;
+  }
+#pragma GCC unroll 8
+  for (size_t i = 0; i < kStripVectors; ++i) {
+    const size_t place = band_scale_place(kSide, i * kWidth);
+    const auto words = load_vector<UnsignedWords>(job.segment.tiles[tile] + place / 4 * 4);
+    const UnsignedWords bytes = (words >> static_cast<unsigned>(place % 4 * 8)) & 0xFFU;
+    scales[i] = as<Floats>(bytes * unsigned{kScaleStepBits} + unsigned{kLeastScaleBits});
+  }
+}
+
+// For a set that raises each band's key levels by the largest, to make them unsigned: what that
+// adds to every product with a query.
+THIMBLE_VECTOR_INLINE int band_excess(const AttendJob& job, const Query& query) {
+  const BandWidths widths = job.bands(Side::kKey);
+  int excess = 0;
+  for (size_t band = 0; band < job.segment.format.band_count(); ++band) {
+    int16_t sum = 0;
+#pragma GCC unroll 1  // as a loop, it is vectorised
+    for (size_t i = 0; i < kBandChannels; ++i) {
+      sum = static_cast<int16_t>(sum + query.codes[band * kBandChannels + i]);
+    }
+    excess += sum * band_book(widths.of(band)).largest();
+  }
+  return excess;
+}
+
+// Puts minus that excess, or else 0, in place of the scores, for the products to be added to.
+THIMBLE_VECTOR inline void start_products(const AttendJob& job, bool raises_bands) {
+  for (size_t q = 0; q < job.queries.size(); ++q) {
+    const Words start = Words{} - (raises_bands ? band_excess(job, job.queries[q]) : 0);
+    float* scores = job.scratch.scores[q].data();
+    for (size_t row = 0; row < job.tiles * kTileTokens; row += kTileTokens) {
+#pragma GCC unroll 8
+      for (size_t i = 0; i < kStripVectors; ++i) store_vector(scores + row + i * kWidth, start);
+    }
+  }
+}
+
 // The scales of a tile's keys.
 class KeyScales {
  public:
   THIMBLE_VECTOR_INLINE KeyScales(const AttendJob& job, size_t tile)
       : has_first_(tile == 0 && job.segment.first_position == 0) {
-#pragma GCC unroll 8
-    for (size_t i = 0; i < kStripVectors; ++i) {
-      scales_[i] = load_bf16(job.side(tile, Side::kKey) + i * kWidth * sizeof(uint16_t));
-    }
+    load_scales<Side::kKey>(job, tile, scales_);
   }
 
   // Turns a query's integer products with the tile's keys into its scores.

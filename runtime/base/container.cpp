@@ -32,9 +32,8 @@ bool is_of_kind(const FileKind& kind, std::span<const std::byte> file) {
 }  // namespace
 
 FileHeader make_header(const FileKind& kind, std::span<const std::byte> metadata,
-                       uint64_t data_bytes) {
-  FileHeader header{kind.magic, kind.version, static_cast<uint32_t>(metadata.size()), data_bytes, 0,
-                    {}};
+                       uint64_t data_bytes, uint64_t features) {
+  FileHeader header{kind.magic, kind.version, static_cast<uint32_t>(metadata.size()), data_bytes, 0, {features}};
   header.checksum = header_checksum(header, metadata);
   return header;
 }
@@ -60,7 +59,8 @@ Status open_container(const FileKind& kind, std::span<const std::byte> file, Con
     return damaged("the file is damaged: its metadata does not match its checksum");
   }
   if (header.version == 0) return damaged("the file's header is damaged");
-  if (header.version > kind.version || header.features != decltype(header.features){}) {
+  const decltype(header.features) known = {header.features[0] & kind.known_features};
+  if (header.version > kind.version || header.features != known) {
     return {THIMBLE_UNSUPPORTED, "the file is from a newer version of Thimble"};
   }
   const auto data_bytes = std::min<uint64_t>(header.data_bytes, file.size() - data_offset);

@@ -22,12 +22,16 @@ struct FileKind {
   std::array<char, 8> magic;
   uint32_t version;
   const char* wrong_kind;
+  uint64_t known_features = 0;  // of the header's first word of them
 };
+
+// A prefix file has banded tiles.
+inline constexpr uint64_t kBandsFeature = 1U << 8U;
 
 inline constexpr FileKind kModelFile = {
     {'T', 'H', 'I', 'M', 'B', 'L', 'E', 'M'}, 1, "this is not a Thimble model file"};
 inline constexpr FileKind kPrefixFile = {
-    {'t', 'h', 'm', 'b', '-', 'p', 'f', 'x'}, 1, "this is not a Thimble prefix file"};
+    {'t', 'h', 'm', 'b', '-', 'p', 'f', 'x'}, 1, "this is not a Thimble prefix file", kBandsFeature};
 
 struct FileHeader {
   std::array<char, 8> magic;
@@ -35,7 +39,7 @@ struct FileHeader {
   uint32_t metadata_bytes;
   uint64_t data_bytes;
   uint64_t checksum;
-  // A bit for each addition that a reader must not ignore. None is defined yet.
+  // A bit for each addition that a reader must not ignore.
   std::array<uint64_t, 4> features;
 };
 static_assert(sizeof(FileHeader) == 64);
@@ -50,7 +54,7 @@ struct Container {
 
 // `metadata` includes its padding.
 FileHeader make_header(const FileKind& kind, std::span<const std::byte> metadata,
-                       uint64_t data_bytes);
+                       uint64_t data_bytes, uint64_t features = 0);
 
 // Bytes after the end of the data are ignored: a flash partition is larger than its file. A
 // file that is cut short within its data is refused, but `container` then has what is left of it.

@@ -9,14 +9,10 @@
 namespace thimble::core {
 namespace {
 
-const KvFormat& format_of(const Machine& machine, const LayerRun& run) {
-  return run.ring != nullptr ? machine.window_format : *run.view.format;
-}
-
-std::byte* ring_tile(const Shape& shape, const LayerRun& run, TileSlot slot, uint32_t block) {
-  const uint32_t tiles = shape.ring_tiles();
+std::byte* ring_tile(const LayerRun& run, TileSlot slot, uint32_t block) {
+  const uint32_t tiles = run.machine.shape().ring_tiles();
   // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): only a model with a window has a ring
-  return TileRegion<std::byte>{run.ring, tiles}.tile(slot, block % tiles);
+  return TileRegion<std::byte>{run.view.state.data(), tiles}.tile(slot, block % tiles);
 }
 
 // The position at which the first segment starts. For a window that is the start of the ring's
@@ -29,21 +25,32 @@ uint32_t origin_of(const Shape& shape, const LayerRun& run) {
 
 }  // namespace
 
-LayerCodec LayerRun::codec(const Machine& machine) const {
+LayerCodec LayerRun::codec() const {
+  RecentWindow recent;
+  if (format().is_banded(layer.index)) {
+    recent = {&view.state[recent_part().offset], machine.state.recent_start(positions.begin)};
+  }
   return {machine.backend,
           &machine.rotations[layer.shape.kind],
-          format_of(machine, *this).tile(layer.index),
+          format().tile(layer.index),
           layer.keys,
           layer.values,
-          machine.block_phases[layer.shape.kind].data()};
+          machine.block_phases[layer.shape.kind].data(),
+          format().bands(layer.index),
+          recent};
+}
+
+std::byte* LayerRun::open_tile(uint32_t head, uint32_t position) const {
+  const uint32_t block = position / kBlockTokens;
+  const TileSlot slot = format().slot(layer.index, head);
+  return has_window() ? ring_tile(*this, slot, block) : view.writable_tile(block, slot);
 }
 
 // Up to kMaxQueries queries that share a KV head. A head's queries are numbered token by token.
 struct Attention::QueryGroup {
   const LayerRun& run;
   const Shape& shape;
-  const KvFormat& kv;
-  LayerCodec codec;
+  const LayerCodec& codec;
   const float* queries;
   uint32_t head;
   Range members;
@@ -63,7 +70,13 @@ struct Attention::QueryGroup {
     return run.has_window() ? visible(i) - std::min(visible(i), shape.window) : 0;
   }
   [[nodiscard]] uint32_t segment_start(uint32_t index) const {
-    return origin_of(shape, run) + index * kSegmentTokens;
+    const uint32_t start = origin_of(shape, run) + index * kSegmentTokens;
+    return std::min(start, codec.own_tiles_end(start));
+  }
+  // How many segments the last member sees. In a banded layer the last is the recent window.
+  [[nodiscard]] uint32_t segments() const {
+    const uint32_t own = codec.own_tiles_end(visible(members.size() - 1)) - origin_of(shape, run);
+    return ceil_div(own, kSegmentTokens) + (codec.format.is_banded() ? 1 : 0);
   }
   // Asks for the lines of the output, which another core may hold.
   void claim(float* out) const {
@@ -84,14 +97,12 @@ struct Attention::QueryGroup {
   }
 
   // The groups of all heads are numbered head by head.
-  static QueryGroup at(const LayerRun& run, const Machine& machine, const float* queries,
+  static QueryGroup at(const LayerRun& run, const LayerCodec& codec, const float* queries,
                        uint32_t index) {
     const uint32_t per_head = ceil_div(queries_per_head(run), kMaxQueries);
     const uint32_t first = index % per_head * kMaxQueries;
     return {run,
-            machine.shape(),
-            format_of(machine, run),
-            run.codec(machine),
+run.machine.shape(), codec,
             queries,
             index / per_head,
             {first, std::min(first + kMaxQueries, queries_per_head(run))}};
@@ -113,7 +124,8 @@ Attention::Attention(const Machine& machine, uint32_t context, Layout& layout)
     if (thread == 0) first_worker_ = memory;
     worker_bytes_ = static_cast<size_t>(layout.used() - start);
   }
-  const uint64_t partials = uint64_t{ceil_div(context, kSegmentTokens)} * widest.heads;
+  const uint32_t segments = ceil_div(context, kSegmentTokens) + (machine.state.has_recent() ? 1 : 0);
+  const uint64_t partials = uint64_t{segments} * widest.heads;
   partials_ = layout.take<Partial>(partials);
   partial_sums_ = layout.take<float>(partials * widest.head_size);
 }
@@ -126,27 +138,6 @@ Attention::Worker Attention::worker(uint32_t index) const {
   const Worker& w = first_worker_;
   return {own(w.scratch), own(w.queries), own(w.values), own(w.centres),
           own(w.sums),    own(w.totals),  own(w.codes)};
-}
-
-std::byte* Attention::open_tile(const LayerRun& run, uint32_t head, uint32_t position) const {
-  const uint32_t block = position / kBlockTokens;
-  const TileSlot slot = format_of(*machine_, run).slot(run.layer.index, head);
-  return run.ring != nullptr ? ring_tile(machine_->shape(), run, slot, block)
-                             : run.view.writable_tile(block, slot);
-}
-
-bool Attention::write(const LayerRun& run, Side side, uint32_t head, uint32_t position,
-                      std::span<const float> vector) const {
-  return run.codec(*machine_).write(side, head, position, vector.data(),
-                                    open_tile(run, head, position));
-}
-
-void Attention::prefetch(const LayerRun& run, Side side, uint32_t head) const {
-  const LayerCodec codec = run.codec(*machine_);
-  codec.prefetch(side, head);
-  const std::byte* tile = open_tile(run, head, run.positions.begin);
-  prefetch_all(std::span(tile + codec.format.offset(side),
-                         side_bytes(codec.format.head_size, codec.format.widths.of(side))));
 }
 
 void Attention::prepare(const QueryGroup& group, const Worker& memory) {
@@ -165,13 +156,17 @@ void Attention::prepare(const QueryGroup& group, const Worker& memory) {
 
 Segment Attention::segment(const QueryGroup& group, uint32_t index) {
   const LayerRun& run = group.run;
-  const uint32_t first = group.segment_start(index) / kTileTokens;
-  const TileSlot slot = group.kv.slot(run.layer.index, group.head);
-  Segment segment{group.codec.format, first * kTileTokens, {}, group.codec.phases(first)};
-  const uint32_t tiles = std::min(kSegmentTiles, ceil_div(run.positions.end, kTileTokens) - first);
-  for (uint32_t i = 0; i < tiles; ++i) {
-    segment.tiles[i] = run.ring != nullptr ? ring_tile(group.shape, run, slot, first + i)
-                                           : run.view.tile(first + i, slot);
+  const LayerCodec& codec = group.codec;
+  const uint32_t start = group.segment_start(index);
+  const uint32_t end = codec.own_tiles_end(run.positions.end);
+  if (start == end) return codec.recent_segment(group.head);
+  const uint32_t first = start / kTileTokens;
+  const TileSlot slot = run.format().slot(run.layer.index, group.head);
+  Segment segment{codec.format_of(group.head), start, {}, codec.phases(first),
+                  std::min(kSegmentTokens, end - start)};
+  for (uint32_t i = 0; i * kTileTokens < segment.rows; ++i) {
+    segment.tiles[i] =
+        run.has_window() ? ring_tile(run, slot, first + i) : run.view.tile(first + i, slot);
   }
   return segment;
 }
@@ -179,8 +174,9 @@ Segment Attention::segment(const QueryGroup& group, uint32_t index) {
 // Each task takes a group of queries through the whole context.
 void Attention::attend_many(const LayerRun& run, const float* queries, float* out) const {
   const size_t size = run.layer.shape.head_size;
+  const LayerCodec codec = run.codec();
   machine_->tasks.run(QueryGroup::count(run), [&](uint32_t index, uint32_t thread) {
-    const QueryGroup group = QueryGroup::at(run, *machine_, queries, index);
+    const QueryGroup group = QueryGroup::at(run, codec, queries, index);
     const Worker memory = worker(thread);
     const uint32_t count = group.members.size();
     std::array<Partial, kMaxQueries> totals{};
@@ -188,7 +184,8 @@ void Attention::attend_many(const LayerRun& run, const float* queries, float* ou
     prepare(group, memory);
     group.claim(out);
     uint32_t first = 0;  // of the members that see as far as this segment
-    for (uint32_t part = 0; group.segment_start(part) < group.visible(count - 1); ++part) {
+    const uint32_t parts = group.segments();
+    for (uint32_t part = 0; part < parts; ++part) {
       while (group.visible(first) <= group.segment_start(part)) ++first;
       machine_->backend->attend(segment(group, part), memory.queries.subspan(first, count - first),
                                 memory.scratch[0], &partials[first], &memory.sums[first * size]);
@@ -207,14 +204,14 @@ void Attention::attend_many(const LayerRun& run, const float* queries, float* ou
 
 // One token has too few groups to keep the threads level, so they share out the segments too.
 void Attention::attend_token(const LayerRun& run, const float* queries, float* out) const {
-  const Shape& shape = machine_->shape();
+  const LayerCodec codec = run.codec();
   const size_t size = run.layer.shape.head_size;
   const uint32_t groups = QueryGroup::count(run);
-  const uint32_t parts = ceil_div(run.positions.end - origin_of(shape, run), kSegmentTokens);
+  const uint32_t parts = QueryGroup::at(run, codec, queries, 0).segments();
   machine_->tasks.split(groups * parts, 3, [&](Range range, uint32_t thread) {
     const Worker memory = worker(thread);
     for (uint32_t item = range.begin; item < range.end; ++item) {
-      const QueryGroup group = QueryGroup::at(run, *machine_, queries, item / parts);
+      const QueryGroup group = QueryGroup::at(run, codec, queries, item / parts);
       const uint32_t part = item % parts;
       if (item == range.begin || part == 0) prepare(group, memory);
       const size_t at = group.row(0) * parts + size_t{part} * group.members.size();
@@ -223,7 +220,7 @@ void Attention::attend_token(const LayerRun& run, const float* queries, float* o
     }
   });
   machine_->tasks.run(groups, [&](uint32_t index, uint32_t thread) {
-    const QueryGroup group = QueryGroup::at(run, *machine_, queries, index);
+    const QueryGroup group = QueryGroup::at(run, codec, queries, index);
     const auto sums = worker(thread).totals.first(size);
     group.claim(out);
     prefetch_all(partials_.subspan(group.row(0) * parts, size_t{parts} * group.members.size()));

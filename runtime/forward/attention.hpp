@@ -1,4 +1,4 @@
-// Writes and reads one layer's tiles for one run: finds them, and shares the work among threads.
+// Reads one layer's tiles for one run: finds them, and shares the work among threads.
 #pragma once
 
 #include <span>
@@ -11,22 +11,32 @@ namespace thimble::core {
 
 // One attention layer at some positions of one text.
 struct LayerRun {
+  const Machine& machine;
   const Layer& layer;
   const KvView& view;
   Range positions;
-  std::byte* ring = nullptr;  // if not null, the tiles are there and not in the view's blocks
 
+  // A window layer's tiles are in the state's ring, and not in the view's blocks.
   [[nodiscard]] bool has_window() const { return layer.shape.kind == LayerKind::kWindow; }
-  [[nodiscard]] LayerCodec codec(const Machine& machine) const;
+  [[nodiscard]] const KvFormat& format() const {
+    return has_window() ? machine.window_format : *view.format;
+  }
+  [[nodiscard]] StatePart recent_part() const {
+    return machine.state.recent_part(layer.shape.kind, format(), layer.index);
+  }
+  // For a single part.
+  [[nodiscard]] LayerCodec codec() const;
+  [[nodiscard]] std::byte* open_tile(uint32_t head, uint32_t position) const;
 
-  // Calls visit(part) over the positions, until it fails. A window layer goes a tile at a time,
-  // because in its ring the next tile replaces one that this tile's queries still see.
+  // Calls visit(part) over the positions, until it fails. With a ring or a recent window a part
+  // stays within a tile, because the next tile replaces one that this tile's queries still see.
   template <typename Visit>
   Status for_each_part(Visit visit) const {
+    const bool by_tile = has_window() || format().is_banded(layer.index);
     LayerRun part = *this;
     for (; part.positions.begin < positions.end; part.positions.begin = part.positions.end) {
       const uint32_t tile_end = round_up(part.positions.begin + 1, kTileTokens);
-      part.positions.end = has_window() ? std::min(tile_end, positions.end) : positions.end;
+      part.positions.end = by_tile ? std::min(tile_end, positions.end) : positions.end;
       THIMBLE_TRY(visit(part));
     }
     return {};
@@ -37,13 +47,6 @@ class Attention {
  public:
   Attention() = default;
   Attention(const Machine& machine, uint32_t context, Layout& layout);
-
-  // Asks for what `write` is about to need.
-  void prefetch(const LayerRun& run, Side side, uint32_t head) const;
-
-  // Writes one head's key (after RoPE) or value at a position. False if it is not finite.
-  [[nodiscard]] bool write(const LayerRun& run, Side side, uint32_t head, uint32_t position,
-                           std::span<const float> vector) const;
 
   // `queries` (after RoPE) and `out` are [token][head][channel]. The run is a single part.
   void attend(const LayerRun& run, const float* queries, float* out) const;
@@ -60,7 +63,6 @@ class Attention {
   };
   [[nodiscard]] Worker worker(uint32_t index) const;
 
-  [[nodiscard]] std::byte* open_tile(const LayerRun& run, uint32_t head, uint32_t position) const;
   static void prepare(const QueryGroup& group, const Worker& memory);
   static Segment segment(const QueryGroup& group, uint32_t index);
   void attend_many(const LayerRun& run, const float* queries, float* out) const;

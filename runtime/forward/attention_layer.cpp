@@ -54,14 +54,15 @@ Status AttentionLayer::mix(const Layer& layer, const Batch& batch, const Activat
   const StatePart ring_part = state_part(shape, machine_->window_format, layer.index);
   const bool is_last = layer.index + 1 == shape.layers;
   return batch.for_each_run([&](const Run& run) {
-    std::byte* ring = layer.shape.kind == LayerKind::kWindow ? run.view.state.data() : nullptr;
+    LayerRun whole{*machine_, layer, run.view, run.positions()};
     const auto store_and_attend = [&](const LayerRun& some) -> Status {
       const Part part{some, own, phases, run.row_of(some.positions.begin)};
       THIMBLE_TRY(store(part));
       return attend(part, !is_last || run.logit_rows > 0);
     };
-    return run.with_backup(ring_part, [&](Range positions) {
-      return LayerRun{layer, run.view, positions, ring}.for_each_part(store_and_attend);
+    return run.with_backup({ring_part, whole.recent_part()}, [&](Range positions) {
+      whole.positions = positions;
+      return whole.for_each_part(store_and_attend);
     });
   });
 }
@@ -92,7 +93,9 @@ bool AttentionLayer::prepare_and_store(const Part& part, Side side, uint32_t hea
   const uint32_t per_head = layer.shape.queries_per_kv_head();
   // A device writes the tiles itself.
   const bool writes = !is_offloaded(*machine_, part.run);
-  if (writes) attention_.prefetch(part.run, side, head);
+  const LayerCodec codec = part.run.codec();
+  const uint32_t begin = part.run.positions.begin;
+  if (writes) codec.prefetch(side, head, begin, part.run.open_tile(head, begin));
   for (uint32_t row = part.first_row; row < part.end_row(); ++row) {
     prefetch_all(head_of(vectors[row], head));
   }
@@ -107,19 +110,23 @@ bool AttentionLayer::prepare_and_store(const Part& part, Side side, uint32_t hea
         prepare_head(layer.query, query, phases, head_of(part.rows.queries[row], query));
       }
     }
-    const uint32_t position = part.run.positions.begin + (row - part.first_row);
-    if (writes && !attention_.write(part.run, side, head, position, vector)) return false;
+    const uint32_t position = begin + (row - part.first_row);
+    if (!writes) continue;
+    std::byte* tile = part.run.open_tile(head, position);
+    if (!codec.write(side, head, position, vector.data(), tile)) return false;
   }
   return true;
 }
 
 // Neighbouring positions share bytes of a tile, so the threads share out sides and not positions.
+// The two sides of a banded tile share a line, so all values go before any keys.
 Status AttentionLayer::store(const Part& part) const {
   machine_->trace(THIMBLE_OPERATION_ENCODE);
-  const uint32_t sides = 2 * part.run.layer.shape.kv_heads;
+  const uint32_t heads = part.run.layer.shape.kv_heads;
+  const uint32_t sides = 2 * heads;
   std::array<bool, size_t{2} * kMaxHeads> stored;
   machine_->tasks.run(sides, [&](uint32_t task, uint32_t) {
-    stored[task] = prepare_and_store(part, task % 2 == 0 ? Side::kValue : Side::kKey, task / 2);
+    stored[task] = prepare_and_store(part, task < heads ? Side::kValue : Side::kKey, task % heads);
   });
   return std::count(stored.begin(), stored.begin() + sides, false) == 0 ? Status{} : kNotFinite;
 }

@@ -12,9 +12,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <initializer_list>
 #include <span>
 #include <utility>
 
+#include "runtime/kv/state_layout.hpp"
 #include "runtime/kv/view.hpp"
 
 namespace thimble::core {
@@ -46,13 +48,15 @@ struct Run {
   [[nodiscard]] Range positions() const { return {position, position + size()}; }
   [[nodiscard]] uint32_t row_of(uint32_t at) const { return first_row + (at - position); }
 
-  // For a layer that is about to change its part of the state: calls advance(positions) over all of
-  // the run, and copies that part into the backup when the time has come.
+  // For a layer that is about to change its parts of the state: calls advance(positions) over all
+  // of the run, and copies those parts into the backup when the time has come.
   template <typename Advance>
-  Status with_backup(StatePart part, Advance advance) const {
-    if (backup.empty() || part.bytes == 0) return advance(positions());
+  Status with_backup(std::initializer_list<StatePart> parts, Advance advance) const {
+    if (backup.empty()) return advance(positions());
     if (backup_position > position) THIMBLE_TRY(advance(Range{position, backup_position}));
-    std::memcpy(&backup[part.offset], &view.state[part.offset], part.bytes);
+    for (const StatePart part : parts) {
+      std::memcpy(backup.data() + part.offset, view.state.data() + part.offset, part.bytes);
+    }
     return advance(Range{backup_position, positions().end});
   }
 };

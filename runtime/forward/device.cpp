@@ -48,16 +48,16 @@ Status settle_device(const Machine& machine) {
   return machine.device == nullptr ? Status{} : to_status(machine.device->settle());
 }
 
-AttentionJob attention_job(const Machine& machine, const LayerRun& run) {
+AttentionJob attention_job(const LayerRun& run) {
   const LayerShape& shape = run.layer.shape;
   return {run.layer.index,    shape.heads,   shape.kv_heads,
-          run.codec(machine), run.positions, {&run, find_tile}};
+          run.codec(), run.positions, {&run, find_tile}};
 }
 
 Status attend_on_device(const Machine& machine, const LayerRun& run, const float* queries,
                         const float* keys, const float* values, float* out) {
   machine.trace(THIMBLE_OPERATION_DEVICE);
-  const AttentionJob job = attention_job(machine, run);
+  const AttentionJob job = attention_job(run);
   THIMBLE_TRY(to_status(machine.device->store(job, keys, values)));
   return out == nullptr ? Status{} : to_status(machine.device->attend(job, queries, out));
 }

@@ -32,11 +32,11 @@ Status settle_device(const Machine& machine);
 
 // Window layers keep their tiles in a ring, and stay on the processor.
 inline bool is_offloaded(const Machine& machine, const LayerRun& run) {
-  return machine.device != nullptr && run.ring == nullptr;
+  return machine.device != nullptr && !run.has_window();
 }
 
 // The job points to `run`.
-AttentionJob attention_job(const Machine& machine, const LayerRun& run);
+AttentionJob attention_job(const LayerRun& run);
 
 // Stores the run's keys and values and, unless `out` is null, attends.
 Status attend_on_device(const Machine& machine, const LayerRun& run, const float* queries,

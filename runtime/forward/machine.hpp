@@ -6,7 +6,7 @@
 
 #include "backends/backend.hpp"
 #include "runtime/base/tasks.hpp"
-#include "runtime/kv/kv_format.hpp"
+#include "runtime/kv/state_layout.hpp"
 #include "runtime/model/model.hpp"
 
 namespace thimble::core {
@@ -23,10 +23,6 @@ struct Trace {
   }
 };
 
-// The two kinds of layer that attend. Each has a head size and RoPE frequencies of its own.
-inline constexpr std::array<LayerKind, 2> kAttendingKinds = {LayerKind::kAttention,
-                                                             LayerKind::kWindow};
-
 template <typename T>
 struct ByAttendingKind {
   T full, window;
@@ -42,6 +38,7 @@ struct Machine {
   Tasks tasks;
   Trace trace;
   KvFormat window_format;  // of the ring that a state starts with
+  StateLayout state;
   ByAttendingKind<turboquant::Rotation> rotations;
   ByAttendingKind<std::span<float>> block_phases;  // rope_phases of each block's first position
 

@@ -111,7 +111,7 @@ Status RecurrentLayer::mix(const Layer& layer, const Batch& batch, const Activat
   const StatePart part = state_part(machine_->shape(), machine_->window_format, layer.index);
   return batch.for_each_run([&](const Run& run) {
     auto* state = reinterpret_cast<float*>(&run.view.state[part.offset]);
-    return run.with_backup(part, [&](Range positions) {
+    return run.with_backup({part}, [&](Range positions) {
       const Range tokens{run.row_of(positions.begin), run.row_of(positions.end)};
       const Recurrence job{*machine_, layer, rows_, tokens, state};
       if (layer.shape.kind == LayerKind::kDelta) {

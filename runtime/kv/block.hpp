@@ -1,8 +1,8 @@
 // A block: 32 positions of every layer's keys and values, and the record that says what they are.
 //
-// Window and recurrent layers have no tiles in a block. What they remember is a state of a fixed
-// size, which cannot be cut back, so it is cached as a checkpoint: the whole state after the tokens
-// of a record. Checkpoints are found, validated, pinned and saved as blocks are.
+// Window and recurrent layers have no tiles in a block, and nor has the recent window. These make
+// up a state of a fixed size, which is cached as a checkpoint: the whole state after the tokens of
+// a record. Checkpoints are found, validated, pinned and saved as blocks are.
 #pragma once
 
 #include <array>

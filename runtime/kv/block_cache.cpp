@@ -4,9 +4,10 @@
 
 namespace thimble::core {
 
-BlockCache::BlockCache(const CacheIdentity& identity, const CacheSizes& sizes, std::byte* tiles,
+BlockCache::BlockCache(const CacheIdentity& identity, const StateLayout& state_layout, const CacheSizes& sizes, std::byte* tiles,
                        std::byte* states, Layout& layout)
     : identity_(&identity),
+      state_layout_(&state_layout),
       fingerprint_(identity.fingerprint()),
       slots_(identity, {tiles, sizes.blocks, states}, sizes.states, layout),
       lost_pins_(sizes.blocks + sizes.states, layout),
@@ -78,19 +79,19 @@ void BlockCache::seal(BlockRef block, const Place& place, std::span<const Token>
   made.checksum = block_checksum(*identity_, made, memory_of(block), block.number());
   slots_.seal(block.number(), made, place.owner);
   const bool was_pinned = lost_pins_.remove(made.checksum);
-  if (was_pinned && (!is_checkpoint(block) || spare_states() > 0)) pin(block);
+  if (was_pinned && (!is_checkpoint(block) || can_pin_state())) pin(block);
 }
 
 BlockCache::Match BlockCache::find(const Place& place, std::span<const Token> tokens) const {
-  return search(false, place, tokens);
+  return search(false, true, place, tokens);
 }
 
 BlockCache::Match BlockCache::find_checkpoint(const Place& place,
-                                              std::span<const Token> tokens) const {
-  return search(true, place, tokens);
+                                              std::span<const Token> tokens, bool may_cut) const {
+  return search(true, may_cut && state_layout_->is_only_recent(), place, tokens);
 }
 
-BlockCache::Match BlockCache::search(bool checkpoints, const Place& place,
+BlockCache::Match BlockCache::search(bool checkpoints, bool may_cut, const Place& place,
                                      std::span<const Token> tokens) const {
   Match best;
   const auto consider = [&](BlockRef block) {
@@ -102,8 +103,7 @@ BlockCache::Match BlockCache::search(bool checkpoints, const Place& place,
     const auto held = std::span(candidate.tokens).first(std::min(candidate.count, kBlockTokens));
     const auto common = static_cast<uint32_t>(
         std::mismatch(held.begin(), held.end(), tokens.begin(), tokens.end()).first - held.begin());
-    // A block can be cut short, but a state cannot.
-    const bool is_usable = !checkpoints || common == held.size();
+    const bool is_usable = may_cut || common == held.size();
     if (is_usable && common > best.tokens) best = {block, common};
   };
   // The file goes first and so wins ties: its blocks cost no arena.

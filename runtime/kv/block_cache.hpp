@@ -7,6 +7,7 @@
 #include "runtime/kv/file_blocks.hpp"
 #include "runtime/kv/lost_pins.hpp"
 #include "runtime/kv/slots.hpp"
+#include "runtime/kv/state_layout.hpp"
 
 namespace thimble::core {
 
@@ -20,11 +21,12 @@ struct CacheSizes {
 class BlockCache {
  public:
   BlockCache() = default;
-  // `identity` outlives the cache. Call `slots().reset()` before use.
-  BlockCache(const CacheIdentity& identity, const CacheSizes& sizes, std::byte* tiles,
+  // The first two outlive the cache. Call `slots().reset()` before use.
+  BlockCache(const CacheIdentity& identity, const StateLayout& state_layout, const CacheSizes& sizes, std::byte* tiles,
              std::byte* states, Layout& layout);
 
   [[nodiscard]] const CacheIdentity& identity() const { return *identity_; }
+  [[nodiscard]] const StateLayout& state_layout() const { return *state_layout_; }
   // The parent of every first block.
   [[nodiscard]] uint64_t fingerprint() const { return fingerprint_; }
   [[nodiscard]] Slots& slots() { return slots_; }
@@ -61,8 +63,10 @@ class BlockCache {
   };
   // The block at that place that starts with the most of `tokens`.
   [[nodiscard]] Match find(const Place& place, std::span<const Token> tokens) const;
-  // The checkpoint at that place that stands after the most of `tokens`.
-  [[nodiscard]] Match find_checkpoint(const Place& place, std::span<const Token> tokens) const;
+  // The checkpoint at that place that stands after the most of `tokens`. With `may_cut`, one that
+  // goes on past them also counts, if it can be cut short.
+  [[nodiscard]] Match find_checkpoint(const Place& place, std::span<const Token> tokens,
+                                      bool may_cut) const;
 
   // On failure the block is refused, and so is every arena block that was computed from it.
   [[nodiscard]] bool validate(BlockRef block);
@@ -94,6 +98,11 @@ class BlockCache {
   [[nodiscard]] uint32_t checkpoints() const { return checkpoints_; }
   // How many more may be pinned or borrowed, and still leave each session a state of its own.
   [[nodiscard]] uint32_t spare_states() const;
+  // A recent window is pinned whether or not one is spare, since reuse can do without it. Its pin
+  // gives way when a session has no other room for its own state.
+  [[nodiscard]] bool can_pin_state() const {
+    return spare_states() > 0 || state_layout_->is_only_recent();
+  }
   // A chain borrows one for the copy that lets it take tokens back.
   void borrow_state() { ++borrowed_states_; }
   void return_state() { --borrowed_states_; }
@@ -101,13 +110,14 @@ class BlockCache {
   void describe(thimble_pool_stats& stats) const;
 
  private:
-  [[nodiscard]] Match search(bool checkpoints, const Place& place,
+  [[nodiscard]] Match search(bool checkpoints, bool may_cut, const Place& place,
                              std::span<const Token> tokens) const;
   [[nodiscard]] TileRegion<const std::byte> memory_of(BlockRef block) const;
   void refuse(BlockRef block);
   void refuse_descendants(const BlockRecord& ancestor);
 
   const CacheIdentity* identity_ = nullptr;
+  const StateLayout* state_layout_ = nullptr;
   uint64_t fingerprint_ = 0;
   Slots slots_;
   LostPins lost_pins_;

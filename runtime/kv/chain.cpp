@@ -62,10 +62,18 @@ std::optional<BlockRef> Chain::copy_block(BlockRef source) const {
   return copy;
 }
 
-std::optional<BlockRef> Chain::copy_state(std::span<const std::byte> source) const {
-  const std::optional<BlockRef> copy = in_arena(cache_->slots().allocate_state());
-  if (copy) std::memcpy(bytes_of(copy).data(), source.data(), source.size());
-  return copy;
+std::optional<BlockRef> Chain::copy_state(std::span<const std::byte> source,
+                                          std::optional<BlockRef> room) const {
+  if (room) std::memcpy(bytes_of(room).data(), source.data(), source.size());
+  return room;
+}
+
+std::optional<BlockRef> Chain::allocate_own_state() const {
+  Slots& slots = cache_->slots();
+  const std::optional<uint32_t> number = slots.allocate_state();
+  if (number || !state_layout().is_only_recent()) return in_arena(number);
+  slots.unpin_oldest_state();
+  return in_arena(slots.allocate_state());
 }
 
 // A checksum covers whole tiles, so the rows that hold no token have to be zero.
@@ -79,8 +87,8 @@ void Chain::clear_rows_from(uint32_t row, BlockRef block) const {
 
 Status Chain::reserve(uint32_t count) {
   if (is_stateful() && !state_) {
-    THIMBLE_ASSERT(position_ == 0);
-    state_ = in_arena(cache_->slots().allocate_state());
+    THIMBLE_ASSERT(is_at_resume_point());
+    state_ = allocate_own_state();
     if (!state_) return {THIMBLE_CACHE_FULL, "every checkpoint is pinned or in use"};
     std::memset(bytes_of(state_).data(), 0, bytes_of(state_).size());
   }
@@ -121,7 +129,10 @@ void Chain::commit(uint32_t end) {
 
 void Chain::take_back(uint32_t end) {
   THIMBLE_ASSERT(committed_ <= end);
-  if (end < position_ && is_stateful()) {
+  // Later tokens in the block of the last one that is kept have overwritten nothing that the recent window needs.
+  const bool can_cut =
+      state_layout().is_only_recent() && position_ <= round_up(end, kBlockTokens);
+  if (end < position_ && is_stateful() && !can_cut) {
     if (!backup_) return rewind();
     std::swap(state_, backup_);
     end = committed_;
@@ -164,9 +175,17 @@ bool Chain::adopt_block(BlockRef block, uint32_t rows) {
 bool Chain::adopt_state(BlockRef checkpoint, bool keep) {
   THIMBLE_ASSERT(!state_);
   cache_->hold(checkpoint);
+  const auto source = cache_->state(checkpoint);
   const bool is_ours = is_only_ours(checkpoint);
-  if (keep || !is_ours) state_ = copy_state(cache_->state(checkpoint));
-  if (!state_ && is_ours) {
+  if (keep || !is_ours) {
+    state_ = copy_state(source, is_ours ? in_arena(cache_->slots().allocate_state())
+                                        : allocate_own_state());
+  }
+  // A pinned recent window is itself the last room that there is.
+  const bool gives_way = state_layout().is_only_recent() && !checkpoint.in_file() &&
+                         cache_->slots().holders(checkpoint.number()) == 1;
+  if (!state_ && (is_ours || gives_way)) {
+    cache_->slots().unpin(checkpoint.number());
     cache_->slots().reopen(checkpoint.number());
     state_ = checkpoint;
   } else {
@@ -178,6 +197,7 @@ bool Chain::adopt_state(BlockRef checkpoint, bool keep) {
 // The record gets the committed tokens that lie in the block with this index.
 void Chain::seal(BlockRef block, uint32_t index) const {
   const uint32_t first = index * kBlockTokens;
+  if (cache_->is_checkpoint(block)) state_layout().clear_unseen(bytes_of(block), committed_ - 1);
   cache_->seal(block, place_of(index),
                tokens_.subspan(first, std::min(kBlockTokens, committed_ - first)));
 }
@@ -190,7 +210,8 @@ void Chain::seal_and_release(std::optional<BlockRef> copy) const {
 }
 
 void Chain::checkpoint() {
-  if (cache_->checkpoints() > 0) seal_and_release(copy_state(bytes_of(state_)));
+  if (cache_->checkpoints() == 0 || is_at_resume_point()) return;
+  seal_and_release(copy_state(bytes_of(state_), in_arena(cache_->slots().allocate_state())));
 }
 
 void Chain::restore_lost_pins() {
@@ -208,7 +229,7 @@ void Chain::seal_end() {
   if (position_ == 0) return;
   const uint32_t index = (position_ - 1) / kBlockTokens;
   if (position_ % kBlockTokens != 0) seal(blocks_[index], index);
-  if (state_) seal(*state_, index);
+  if (state_ && !is_at_resume_point()) seal(*state_, index);
 }
 
 // ---- Giving blocks back ----

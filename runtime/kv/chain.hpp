@@ -1,5 +1,5 @@
-// One session's text in the cache: its tokens, the blocks that hold their keys and values, and the
-// state of its window and recurrent layers if the model has any.
+// One session's text in the cache: its tokens, the blocks that hold their keys and values, and its
+// state, if the model has window or recurrent layers or the KV format has a recent window.
 //
 //   0                  committed()          position()           tokens().size()
 //   | for good, and sealed | can be taken back | not evaluated yet |
@@ -28,6 +28,11 @@ class Chain {
   [[nodiscard]] uint32_t committed() const { return committed_; }
   [[nodiscard]] std::span<const BlockRef> blocks() const { return blocks_.first(held_); }
   [[nodiscard]] bool is_stateful() const { return cache_->identity().state_bytes > 0; }
+  [[nodiscard]] const StateLayout& state_layout() const { return cache_->state_layout(); }
+  // There it needs no state. One that it has may be empty, and so is never sealed.
+  [[nodiscard]] bool is_at_resume_point() const {
+    return position_ == state_layout().resume_point(position_);
+  }
   // Where the block with this index stands. Those before it must be sealed.
   [[nodiscard]] Place place_of(uint32_t index) const;
 
@@ -56,8 +61,8 @@ class Chain {
 
   // Keeps all before `end` for good, and seals the blocks that are full by then.
   void commit(uint32_t end);
-  // Keeps all before `end`, which is not below committed(), and undoes the rest. A state cannot be
-  // cut short, so with one the chain goes back further: to committed() if it has a backup, and else
+  // Keeps all before `end`, which is not below committed(), and undoes the rest. If the state cannot
+  // be cut short there, the chain goes back further: to committed() if it has a backup, and else
   // to 0. The tokens from there to `end` then have to be evaluated again.
   void take_back(uint32_t end);
 
@@ -89,7 +94,8 @@ class Chain {
   [[nodiscard]] bool is_only_ours(BlockRef held) const;
   std::optional<BlockRef> allocate_block(std::optional<BlockRef> near) const;
   std::optional<BlockRef> copy_block(BlockRef source) const;
-  std::optional<BlockRef> copy_state(std::span<const std::byte> source) const;
+  std::optional<BlockRef> allocate_own_state() const;
+  std::optional<BlockRef> copy_state(std::span<const std::byte> source, std::optional<BlockRef> room) const;
   void clear_rows_from(uint32_t row, BlockRef block) const;
   void seal(BlockRef block, uint32_t index) const;
   void seal_and_release(std::optional<BlockRef> copy) const;

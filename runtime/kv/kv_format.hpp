@@ -1,10 +1,12 @@
-// The widths of every layer, and where their tiles lie in a block.
+// The formats of the tiles of one kind of layer, and where they lie in a block.
 #pragma once
 
 #include <array>
 #include <span>
 
+#include "codecs/checksum.hpp"
 #include "codecs/kv_tile.hpp"
+#include "runtime/base/layout.hpp"
 #include "runtime/model/model.hpp"
 
 namespace thimble::core {
@@ -20,95 +22,100 @@ struct TileSlot {
 class KvFormat {
  public:
   KvFormat() = default;
-  KvFormat(const Shape& shape, const LayerWidths& widths) {
-    for (uint32_t index = 0; index < shape.layers; ++index) {
-      const LayerShape layer = shape.layer(index);
-      add_layer(layer.kv_heads, {layer.head_size, attends(layer.kind) ? widths[index] : kNoWidths});
-    }
-  }
 
-  // Drops the tiles of all layers but those of one kind.
-  void keep_only(const Shape& shape, LayerKind kind) {
-    layers_ = 0;
-    for (uint32_t index = 0; index < shape.layers; ++index) {
-      const LayerShape layer = shape.layer(index);
-      add_layer(layer.kv_heads, {layer.head_size, layer.kind == kind ? widths_[index] : kNoWidths});
+  // bands_of(layer, head) is asked for the tiles of each layer that has kBandedWidths. Their table
+  // comes from `layout`. If that only counts, so does the format: it has sizes, but no slots.
+  template <typename BandsOf>
+  KvFormat(const Shape& shape, LayerKind kind, const LayerWidths& widths, BandsOf bands_of,
+           Layout& layout)
+      : layers_(shape.layers), head_size_(shape.first_of(kind).head_size) {
+    for (uint32_t layer = 0; layer < layers_; ++layer) {
+      widths_[layer] = shape.kinds[layer] == kind ? widths[layer] : kNoWidths;
+      const uint32_t heads = is_banded(layer) ? shape.sizes[layer].kv_heads : 0;
+      banded_before_[layer + 1] = static_cast<uint16_t>(banded_before_[layer] + heads);
+    }
+    bands_ = layout.take<TileBands>(banded_tiles());
+    band_offsets_ = layout.take<uint32_t>(banded_tiles());
+    uint32_t offset = 0;
+    for (uint32_t layer = 0; layer < layers_; ++layer) {
+      for (uint32_t head = 0; head < shape.sizes[layer].kv_heads; ++head) {
+        TileFormat format = tile(layer);
+        if (format.is_banded()) {
+          format.bands = bands_of(layer, head);
+          note_bands(banded_before_[layer] + head, format.bands, offset);
+        }
+        offset += static_cast<uint32_t>(format.bytes());
+      }
+      offsets_[layer + 1] = offset;
     }
   }
 
   [[nodiscard]] uint32_t layers() const { return layers_; }
-  // How many tiles a layer has in a block: one for each KV head, or none.
-  [[nodiscard]] uint32_t tiles_in(uint32_t layer) const {
-    const auto each = static_cast<uint32_t>(tile(layer).bytes());
-    return each == 0 ? 0 : (offsets_[layer + 1] - offsets_[layer]) / each;
-  }
+  [[nodiscard]] uint32_t head_size() const { return head_size_; }
   [[nodiscard]] std::span<const Widths> widths() const { return std::span(widths_).first(layers_); }
-  [[nodiscard]] TileFormat tile(uint32_t layer) const {
-    return {head_sizes_[layer], widths_[layer]};
-  }
   [[nodiscard]] size_t block_bytes() const { return offsets_[layers_]; }
 
+  // Without its bands, which differ from head to head.
+  [[nodiscard]] TileFormat tile(uint32_t layer) const { return {head_size_, widths_[layer]}; }
+  // All of a layer's tiles in a block.
+  [[nodiscard]] TileSlot layer_slot(uint32_t layer) const {
+    return {offsets_[layer], offsets_[layer + 1] - offsets_[layer]};
+  }
+  // How many tiles a layer has in a block: one for each KV head, or none.
+  [[nodiscard]] uint32_t tiles_in(uint32_t layer) const {
+    if (is_banded(layer)) return banded_before(layer + 1) - banded_before(layer);
+    const size_t each = tile(layer).bytes();
+    return each == 0 ? 0 : static_cast<uint32_t>(layer_slot(layer).bytes / each);
+  }
   [[nodiscard]] TileSlot slot(uint32_t layer, uint32_t head) const {
-    return {offsets_[layer] + head * tile(layer).bytes(), tile(layer).bytes()};
+    if (!is_banded(layer)) return {offsets_[layer] + head * tile(layer).bytes(), tile(layer).bytes()};
+    const size_t index = banded_before(layer) + head;
+    return {band_offsets_[index], bands_[index].bytes()};
   }
 
   // Calls visit(tile format, slot) for each tile of a block, in order.
   template <typename Visit>
   void for_each_tile(Visit visit) const {
     for (uint32_t layer = 0; layer < layers_; ++layer) {
+      TileFormat format = tile(layer);
       const uint32_t heads = tiles_in(layer);
-      for (uint32_t head = 0; head < heads; ++head) visit(tile(layer), slot(layer, head));
+      for (uint32_t head = 0; head < heads; ++head) {
+        if (format.is_banded()) format.bands = bands(layer)[head];
+        visit(format, slot(layer, head));
+      }
     }
   }
 
-  // The scales are counted too.
-  [[nodiscard]] double bits_per_value() const {
-    double values = 0;
-    for_each_tile([&](const TileFormat& format, TileSlot) {
-      values += 2.0 * format.head_size * kTileTokens;
-    });
-    return values == 0 ? 0 : 8.0 * static_cast<double>(block_bytes()) / values;
-  }
+  // ---- Banded tiles, which are numbered in their order in a block ----
 
-  bool operator==(const KvFormat&) const = default;
+  [[nodiscard]] bool is_banded(uint32_t layer) const { return widths_[layer] == kBandedWidths; }
+  [[nodiscard]] uint32_t banded_before(uint32_t layer) const { return banded_before_[layer]; }
+  [[nodiscard]] uint32_t banded_tiles() const { return banded_before(layers_); }
+  [[nodiscard]] std::span<const TileBands> bands() const { return bands_; }
+  // Empty unless the layer is banded.
+  [[nodiscard]] std::span<const TileBands> bands(uint32_t layer) const {
+    return bands_.subspan(banded_before(layer), banded_before(layer + 1) - banded_before(layer));
+  }
+  // 0 if there are none.
+  [[nodiscard]] uint64_t bands_hash() const { return bands_hash_; }
 
  private:
-  void add_layer(uint32_t kv_heads, const TileFormat& format) {
-    head_sizes_[layers_] = static_cast<uint16_t>(format.head_size);
-    widths_[layers_] = format.widths;
-    offsets_[layers_ + 1] = offsets_[layers_] + static_cast<uint32_t>(kv_heads * format.bytes());
-    ++layers_;
+  void note_bands(size_t index, const TileBands& bands, uint32_t offset) {
+    bands_hash_ = checksum_of(bands, bands_hash_);
+    if (bands_.empty()) return;
+    bands_[index] = bands;
+    band_offsets_[index] = offset;
   }
 
   uint32_t layers_ = 0;
-  std::array<uint16_t, kMaxLayers> head_sizes_{};
+  uint32_t head_size_ = 0;
   LayerWidths widths_{};
   std::array<uint32_t, kMaxLayers + 1> offsets_{};
+  std::array<uint16_t, kMaxLayers + 1> banded_before_{};
+  std::span<TileBands> bands_;
+  std::span<uint32_t> band_offsets_;
+  uint64_t bands_hash_ = 0;
 };
-
-// A session's state is a ring of the window layers' tiles, and then each recurrent layer's floats.
-inline uint64_t ring_bytes(const Shape& shape, const KvFormat& window_format) {
-  return uint64_t{shape.ring_tiles()} * window_format.block_bytes();
-}
-
-// Where one layer's part of that state lies. That of a layer with full attention is empty.
-struct StatePart {
-  size_t offset = 0;
-  size_t bytes = 0;
-};
-
-inline StatePart state_part(const Shape& shape, const KvFormat& window_format, uint32_t layer) {
-  const LayerKind kind = shape.kinds[layer];
-  if (attends(kind)) {
-    const TileSlot first = window_format.slot(layer, 0);
-    return {first.offset * shape.ring_tiles(),
-            first.bytes * window_format.tiles_in(layer) * shape.ring_tiles()};
-  }
-  const size_t bytes = shape.state_floats(kind) * sizeof(float);
-  const auto earlier =
-      static_cast<size_t>(std::count(shape.kinds.begin(), shape.kinds.begin() + layer, kind));
-  return {static_cast<size_t>(ring_bytes(shape, window_format)) + earlier * bytes, bytes};
-}
 
 // The tiles of `capacity` blocks, in the arena or in a file. They are ordered by head and then by
 // block, so that attention streams through a head's neighbouring blocks.

@@ -68,25 +68,23 @@ struct Cursor {
   }
 };
 
-float codec_error(unsigned bits) {
-  const turboquant::Codebook* book = turboquant::codebook(bits);
-  return book == nullptr ? 0 : book->gaussian_error;
-}
-
-Status read_base(const Model& model, std::string_view setting, LayerWidths& widths) {
+Status read_base(const Model& model, std::string_view setting, KvWidths& widths) {
   if (setting == "auto") {
+    const auto budget = static_cast<double>(model.auto_budget());
+    if (budget > 0) return spend_budget(model, budget, widths);
     for (uint32_t i = 0; i < model.shape.layers; ++i) {
       const Layer layer = model.layer(i);
-      widths[i] = {layer.keys.auto_bits, layer.values.auto_bits};
+      widths.layers[i] = {layer.keys.auto_bits, layer.values.auto_bits};
     }
     return {};
   }
   double mean_bits = 0;
   if (Cursor cursor{setting}; cursor.decimal(mean_bits) && cursor.rest.empty()) {
-    return allocate_widths(model.shape, sensitivities_of(model), mean_bits, widths);
+    return spend_budget(model, mean_bits, widths);
   }
-  if (Cursor cursor{setting}; cursor.widths(widths[0]) && cursor.rest.empty()) {
-    std::fill(widths.begin() + 1, widths.end(), widths[0]);
+  Widths named;
+  if (Cursor cursor{setting}; cursor.widths(named) && cursor.rest.empty()) {
+    widths.layers.fill(named);
     return {};
   }
   return invalid(
@@ -119,87 +117,17 @@ Status read_overrides(std::string_view overrides, const Shape& shape, LayerWidth
   return {};
 }
 
-uint8_t next_width(uint8_t bits) { return static_cast<uint8_t>(bits == 6 ? 8 : bits + 1); }
-
-// Spends `extra_bits` a value on the layers of one kind.
-void widen(const Shape& shape, LayerKind kind, const Sensitivities& sensitivities,
-           double extra_bits, LayerWidths& widths) {
-  // A bit more on one side of a layer costs as much as that layer has KV heads.
-  uint32_t kv_heads = 0;
-  for (uint32_t i = 0; i < shape.layers; ++i) {
-    if (shape.kinds[i] == kind) kv_heads += shape.sizes[i].kv_heads;
-  }
-  // The excess allows for a budget such as 3.3 not being a binary fraction.
-  auto spare = static_cast<unsigned>((extra_bits * 2 + 1e-6 / shape.count(kind)) * kv_heads);
-  const auto first_kv_heads = static_cast<float>(shape.first_of(kind).kv_heads);
-  while (true) {
-    uint8_t* best = nullptr;
-    unsigned best_cost = 0;
-    float best_gain = -1;
-    for (uint32_t i = 0; i < 2 * shape.layers; ++i) {
-      const uint32_t layer = i / 2;
-      uint8_t& bits = i % 2 == 0 ? widths[layer].key : widths[layer].value;
-      if (shape.kinds[layer] != kind || bits == 8) continue;
-      const auto added = static_cast<unsigned>(next_width(bits) - bits);
-      const unsigned cost = added * shape.sizes[layer].kv_heads;
-      if (cost > spare) continue;
-      // The floor keeps the widths even when a model has no sensitivities.
-      const float harm_removed = std::max(sensitivities[layer][i % 2], kTiny) *
-                                 (codec_error(bits) - codec_error(next_width(bits)));
-      const float gain = harm_removed / (static_cast<float>(cost) / first_kv_heads);
-      if (gain <= best_gain) continue;
-      best = &bits;
-      best_cost = cost;
-      best_gain = gain;
-    }
-    if (best == nullptr) return;
-    *best = next_width(*best);
-    spare -= best_cost;
-  }
-}
-
 }  // namespace
 
-Sensitivities sensitivities_of(const Model& model) {
-  Sensitivities all{};
-  for (uint32_t i = 0; i < model.shape.layers; ++i) {
-    const Layer layer = model.layer(i);
-    all[i] = {layer.keys.sensitivity, layer.values.sensitivity};
-  }
-  return all;
-}
-
-Status allocate_widths(const Shape& shape, const Sensitivities& sensitivities, double mean_bits,
-                       LayerWidths& widths) {
-  widths.fill({2, 2});
-  // Each kind keeps to the budget on its own, so that it holds at any length.
-  for (const LayerKind kind : {LayerKind::kAttention, LayerKind::kWindow}) {
-    const double narrowest = 2 + 16.0 / shape.first_of(kind).head_size;
-    if (shape.has(kind) && mean_bits < narrowest) {
-      return invalid(
-          "the KV budget is below the narrowest format: 2 bits and 16 for each head's scale");
-    }
-    if (shape.has(kind))
-      widen(shape, kind, sensitivities, std::min(mean_bits, 16.0) - narrowest, widths);
-  }
-  return {};
-}
-
-float predicted_harm(const Sensitivities& sensitivities, std::span<const Widths> widths) {
-  float harm = 0;
-  for (size_t i = 0; i < widths.size(); ++i) {
-    harm += sensitivities[i][0] * codec_error(widths[i].key) +
-            sensitivities[i][1] * codec_error(widths[i].value);
-  }
-  return harm;
-}
-
 Status parse_kv_setting(const Model& model, std::string_view setting, std::string_view overrides,
-                        KvFormat& format) {
-  LayerWidths widths{};
+                        KvWidths& widths) {
+  widths = {};
   THIMBLE_TRY(read_base(model, setting, widths));
-  THIMBLE_TRY(read_overrides(overrides, model.shape, widths));
-  format = KvFormat(model.shape, widths);
+  THIMBLE_TRY(read_overrides(overrides, model.shape, widths.layers));
+  for (uint32_t layer = 0; layer < kMaxLayers; ++layer) {
+    const bool has_tiles = layer < model.shape.layers && attends(model.shape.kinds[layer]);
+    if (!has_tiles) widths.layers[layer] = kNoWidths;
+  }
   return {};
 }
 

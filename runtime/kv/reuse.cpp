@@ -12,7 +12,7 @@ std::span<const Token> next_tokens(const Chain& chain, uint32_t begin, uint32_t 
 
 }  // namespace
 
-FoundCheckpoint last_checkpoint(const Chain& chain, uint32_t limit) {
+FoundCheckpoint last_checkpoint(const Chain& chain, uint32_t limit, bool may_cut) {
   if (!chain.is_stateful()) return {};
   const BlockCache& cache = chain.cache();
   FoundCheckpoint found;
@@ -25,7 +25,7 @@ FoundCheckpoint last_checkpoint(const Chain& chain, uint32_t limit) {
       block = cache.find(place, wanted);
     }
     if (block.tokens == 0) break;
-    const BlockCache::Match state = cache.find_checkpoint(place, wanted.first(block.tokens));
+    const BlockCache::Match state = cache.find_checkpoint(place, wanted.first(block.tokens), may_cut);
     if (state.tokens > 0) {
       found.checkpoint = state.block;
       found.position = found.matched + state.tokens;
@@ -40,10 +40,11 @@ FoundCheckpoint last_checkpoint(const Chain& chain, uint32_t limit) {
 Reuse::Outcome Reuse::take_next(Chain& chain) {
   if (!chain.is_stateful()) return take_block(chain, limit_);
   if (!target_) {
-    const FoundCheckpoint found = last_checkpoint(chain, ceiling_);
-    target_ = found.position;
+    const FoundCheckpoint found = last_checkpoint(chain, ceiling_, true);
+    const uint32_t target = std::max(found.position, chain.state_layout().resume_point(found.matched));
+    target_ = target;
     matched_ = std::max(matched_, found.matched);
-    chain.release_from(found.position);
+    chain.release_from(target);
   }
   const Outcome outcome = take_block(chain, target_.value_or(0));
   return outcome == Outcome::kDone ? take_state(chain) : outcome;
@@ -63,11 +64,11 @@ Reuse::Outcome Reuse::take_block(Chain& chain, uint32_t limit) {
 // earlier target is then chosen.
 Reuse::Outcome Reuse::take_state(Chain& chain) {
   const uint32_t position = chain.position();
-  if (position == 0) return Outcome::kDone;
+  if (chain.is_at_resume_point()) return Outcome::kDone;
   BlockCache& cache = chain.cache();
   const uint32_t index = (position - 1) / kBlockTokens;
   const auto tail = next_tokens(chain, index * kBlockTokens, position);
-  const BlockCache::Match found = cache.find_checkpoint(chain.place_of(index), tail);
+  const BlockCache::Match found = cache.find_checkpoint(chain.place_of(index), tail, true);
   const bool is_there = found.tokens == tail.size();
   const bool is_valid = is_there && cache.validate(found.block);
   if (is_valid && chain.adopt_state(found.block, !resumes_)) return Outcome::kDone;

@@ -1,7 +1,8 @@
 // Fills a chain with cached blocks that match its tokens, one validated block at a time.
 //
-// With window or recurrent layers the blocks are of no use without the state that goes with them.
-// So the reuse first chooses a checkpoint, then takes the blocks up to it, and last the checkpoint.
+// Where there is a state, the blocks are of no use without the one that goes with them. So the
+// reuse first chooses a checkpoint or a resume point, then takes the blocks up to it, and last the
+// checkpoint.
 #pragma once
 
 #include <optional>
@@ -17,8 +18,8 @@ struct FoundCheckpoint {
 };
 
 // The furthest checkpoint along a chain's tokens, up to `limit`, that has all the blocks before it.
-// Nothing is validated.
-FoundCheckpoint last_checkpoint(const Chain& chain, uint32_t limit);
+// Nothing is validated. `may_cut` is as for BlockCache::find_checkpoint.
+FoundCheckpoint last_checkpoint(const Chain& chain, uint32_t limit, bool may_cut = false);
 
 class Reuse {
  public:

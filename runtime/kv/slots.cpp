@@ -47,6 +47,15 @@ std::optional<uint32_t> Slots::allocate_block(uint32_t near) {
 
 std::optional<uint32_t> Slots::allocate_state() { return allocate(of_states(), 0); }
 
+void Slots::unpin_oldest_state() {
+  Slot* oldest = nullptr;
+  for (Slot& slot : slots_.subspan(memory_.capacity)) {
+    if (!slot.pinned || slot.holders > 0) continue;
+    if (oldest == nullptr || slot.last_used < oldest->last_used) oldest = &slot;
+  }
+  if (oldest != nullptr) oldest->pinned = false;
+}
+
 void Slots::release(uint32_t number) {
   Slot& slot = slots_[number];
   THIMBLE_ASSERT(slot.holders > 0);

@@ -46,6 +46,8 @@ class Slots {
   // holds whatever was there.
   std::optional<uint32_t> allocate_block(uint32_t near);
   std::optional<uint32_t> allocate_state();
+  // Unpins the least recently used of the pinned states that are not held, if there is one.
+  void unpin_oldest_state();
 
   void hold(uint32_t number) { ++slots_[number].holders; }
   void release(uint32_t number);
@@ -65,6 +67,7 @@ class Slots {
   }
 
   void pin(uint32_t number) { slots_[number].pinned = true; }
+  void unpin(uint32_t number) { slots_[number].pinned = false; }
   void unpin_all();
   // Zeroes every slot that is neither held nor pinned.
   void wipe();

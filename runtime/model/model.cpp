@@ -23,7 +23,8 @@ Matrix to_matrix(const schema::Matrix* stored, std::span<const std::byte> data) 
 
 Calibration to_calibration(const schema::Conditioning* stored) {
   if (stored == nullptr) return {};
-  return {{view(stored->mean()), view(stored->first()), view(stored->gain())},
+  return {{view(stored->mean()), view(stored->first()), view(stored->gain()),
+ view(stored->band_gain()), view(stored->order()), view(stored->band_harm())},
           stored->sensitivity(),
           stored->auto_bits()};
 }
@@ -59,6 +60,19 @@ class SizeCheck {
     for (const auto* part : {stored->mean(), stored->first(), stored->gain()}) vector(part, size);
     ok &= turboquant::codebook(stored->auto_bits()) != nullptr &&
           in_range(stored->sensitivity(), 0, 1e20F);
+  }
+  void bands(const schema::Conditioning* stored, uint32_t heads, uint32_t head_size) {
+    if (stored == nullptr) return;
+    vector(stored->band_gain(), heads * head_size);
+    vector(stored->band_harm(), heads * head_size / kBandChannels);
+    for (const float harm : view(stored->band_harm())) ok &= in_range(harm, 1e-25F, 1e20F);
+    const std::span<const uint8_t> order = view(stored->order());
+    ok &= order.size() == size_t{heads} * head_size;
+    for (size_t first = 0; ok && first < order.size(); first += head_size) {
+      std::array<bool, turboquant::kMaxSize> seen{};
+      for (const uint8_t channel : order.subspan(first, head_size)) seen[channel] = true;
+      ok &= std::count(seen.begin(), seen.begin() + head_size, false) == 0;
+    }
   }
 
   void layer(const schema::Layer& stored, const Shape& s, const LayerShape& own) {
@@ -181,8 +195,16 @@ Status Model::check_weights() const {
   check.vector(metadata_->rope_frequencies(), shape.first_of(LayerKind::kAttention).head_size / 2);
   check.vector(metadata_->window_rope_frequencies(),
                shape.has(LayerKind::kWindow) ? window_pairs : 0);
-  for (uint32_t i = 0; i < shape.layers; ++i)
-    check.layer(*metadata_->layers()->Get(i), shape, shape.layer(i));
+  for (uint32_t i = 0; i < shape.layers; ++i) {
+    const schema::Layer& stored = *metadata_->layers()->Get(i);
+    const LayerShape own = shape.layer(i);
+    check.layer(stored, shape, own);
+    for (const auto* side : {stored.keys(), stored.values()}) {
+      check.bands(side, has_bands(own.kind) ? own.kv_heads : 0, own.head_size);
+    }
+  }
+  // A shorter window would lie wholly within the recent one.
+  check.ok &= !has_bands(LayerKind::kWindow) || shape.window > RecentWindow::kBlocks * kTileTokens;
   if (!check.known_types) {
     return {THIMBLE_UNSUPPORTED, "the model's weight type needs a newer version of Thimble"};
   }
@@ -190,10 +212,12 @@ Status Model::check_weights() const {
     for (const float frequency : rope_frequencies(kind)) check.ok &= in_range(frequency, 0, 4);
   }
   check.ok &= in_range(norm_epsilon, kTiny, 1) && in_range(embedding_scale, 1e-3F, 1e3F) &&
-              measurement_count() <= kMaxMeasurements &&
+              in_range(auto_budget(), 0, 16) && measurement_count() <= kMaxMeasurements &&
               metadata_->data_checksums()->size() == ceil_div(data_.size(), kChecksumBytes);
   for (uint32_t i = 0; i < measurement_count(); ++i) {
-    check.ok &= in_range(measurement(i).kl, 0, 1e3F) && in_range(measurement(i).harm, 0, 1e30F);
+    const Measurement next = measurement(i);
+    check.ok &= in_range(next.kl, 0, 1e3F) && in_range(next.recall_kl, -1, 1e3F) &&
+                in_range(next.harm, 0, 1e30F);
   }
   return check.ok ? Status{} : damaged("the model's tensors contradict its shape");
 }
@@ -251,11 +275,28 @@ std::span<const float> Model::rope_frequencies(LayerKind kind) const {
                                          : metadata_->rope_frequencies());
 }
 
-uint32_t Model::measurement_count() const { return metadata_->measurements()->size(); }
+bool Model::has_bands(LayerKind kind) const {
+  for (uint32_t index = 0; index < shape.layers; ++index) {
+    if (shape.kinds[index] != kind) continue;
+    const schema::Conditioning* keys = metadata_->layers()->Get(index)->keys();
+    return keys != nullptr && !view(keys->order()).empty();
+  }
+  return false;
+}
+
+float Model::auto_budget() const { return metadata_->auto_budget(); }
+
+uint32_t Model::measurement_count() const {
+  const auto* banded = metadata_->band_measurements();
+  return metadata_->measurements()->size() + (banded == nullptr ? 0 : banded->size());
+}
 
 Measurement Model::measurement(uint32_t index) const {
-  const schema::Measurement& stored = *metadata_->measurements()->Get(index);
-  return {view_text(stored.setting()), stored.bits(), stored.harm(), stored.kl()};
+  const uint32_t plain = metadata_->measurements()->size();
+  const bool is_banded = index >= plain;
+  const schema::Measurement& stored = is_banded ? *metadata_->band_measurements()->Get(index - plain)
+                                                : *metadata_->measurements()->Get(index);
+  return {view_text(stored.setting()), stored.bits(), stored.harm(), stored.kl(), stored.recall_kl(), is_banded};
 }
 
 }  // namespace thimble::core

@@ -60,6 +60,8 @@ struct Measurement {
   float bits = 0;
   float harm = 0;
   float kl = 0;
+  float recall_kl = 0;  // negative if it was not measured
+  bool is_banded = false;
 };
 
 class Model {
@@ -75,6 +77,9 @@ class Model {
 
   [[nodiscard]] Layer layer(uint32_t index) const;
   [[nodiscard]] std::span<const float> rope_frequencies(LayerKind kind) const;
+  // Whether the layers of this kind have the tables that banded tiles need.
+  [[nodiscard]] bool has_bands(LayerKind kind) const;
+  [[nodiscard]] float auto_budget() const;
   [[nodiscard]] uint32_t measurement_count() const;
   [[nodiscard]] Measurement measurement(uint32_t index) const;
 

@@ -19,6 +19,10 @@ inline constexpr uint32_t kMaxDeltaSize = 256;
 // As in model.fbs.
 enum class LayerKind : uint8_t { kAttention, kWindow, kDelta, kConvolution };
 
+// The two kinds of layer that attend. Each has a head size and RoPE frequencies of its own.
+inline constexpr std::array<LayerKind, 2> kAttendingKinds = {LayerKind::kAttention,
+                                                             LayerKind::kWindow};
+
 constexpr bool attends(LayerKind kind) {
   return kind == LayerKind::kAttention || kind == LayerKind::kWindow;
 }

@@ -81,8 +81,9 @@ Status PrefixFile::open(std::span<const std::byte> file) {
   const uint32_t blocks = stored.blocks();
   const uint64_t count = uint64_t{blocks} + stored.checkpoints();
   const uint64_t states_at = records_bytes(count) + blocks * stored.block_bytes();
+  const uint64_t bands_at = states_at + stored.checkpoints() * stored.state_bytes();
   if ((stored.block_bytes() | stored.state_bytes() | count) >> 31U != 0 ||
-      container.data.size() < states_at + stored.checkpoints() * stored.state_bytes()) {
+      container.data.size() < bands_at) {
     return damaged("the prefix file's size contradicts its metadata");
   }
   *this = {
@@ -96,7 +97,8 @@ Status PrefixFile::open(std::span<const std::byte> file) {
       view(stored.widths()),
       view(stored.layer_kv_heads()),
       {reinterpret_cast<const StoredRecord*>(container.data.data()), static_cast<size_t>(count)},
-      {container.data.data() + records_bytes(count), blocks, container.data.data() + states_at}};
+      {container.data.data() + records_bytes(count), blocks, container.data.data() + states_at},
+ container.data.subspan(static_cast<size_t>(bands_at))};
   return {};
 }
 
@@ -109,6 +111,10 @@ thimble_refusal PrefixFile::compare(const CacheIdentity& identity) const {
       block_bytes != format.block_bytes() || state_bytes != identity.state_bytes ||
       state_format != identity.state_format ||
       !std::equal(ours.begin(), ours.end(), theirs.begin(), theirs.end())) {
+    return THIMBLE_REFUSAL_OTHER_KV_FORMAT;
+  }
+  const auto our_bands = std::as_bytes(format.bands());
+  if (bands.size() < our_bands.size() || !std::ranges::equal(our_bands, bands.first(our_bands.size()))) {
     return THIMBLE_REFUSAL_OTHER_KV_FORMAT;
   }
   return arithmetic == identity.arithmetic ? THIMBLE_REFUSAL_NONE
@@ -137,7 +143,8 @@ PrefixHead PrefixHead::make(const CacheIdentity& identity, uint32_t blocks, uint
   head.header =
       make_header(kPrefixFile, std::span(head.metadata).first(round_up(size, kFileAlignment)),
                   records_bytes(blocks + checkpoints) + blocks * table.block_bytes +
-                      checkpoints * table.state_bytes);
+                      checkpoints * table.state_bytes + format.bands().size_bytes(),
+ format.bands().empty() ? 0 : kBandsFeature);
   return head;
 }
 

@@ -2,6 +2,7 @@
 //
 //   | a StoredRecord for each block, then for each checkpoint | zeros up to a multiple of 64 |
 //   | a TileRegion of the blocks | the state of each checkpoint |
+//   | the TileBands of each banded tile of a block |
 //
 // Records are outside the metadata and carry their own checksums, so that damage to one costs only
 // the blocks from there on, and so that a file can be written in one pass with no buffer.
@@ -33,6 +34,7 @@ struct PrefixFile {
   std::span<const uint16_t> layer_kv_heads;  // empty if every layer with tiles has `kv_heads`
   std::span<const StoredRecord> records;
   TileRegion<const std::byte> tiles;
+  std::span<const std::byte> bands;  // all that follows the states
 
   Status open(std::span<const std::byte> file);
   // Only the records of the blocks. They come first, so a file that is cut short may still have

@@ -56,15 +56,18 @@ Status PrefixSaver::add(BlockRef block) {
 
 Status PrefixSaver::add_chain(const Chain& chain) {
   for (const BlockRef block : chain.blocks()) THIMBLE_TRY(add(block));
-  // The latest checkpoints along its tokens are saved: as many as one session could keep.
-  uint32_t limit = chain.committed();
-  for (uint32_t count = 0; count <= cache_->checkpoints(); ++count) {
-    const FoundCheckpoint found = last_checkpoint(chain, limit);
-    if (found.position == 0) break;
+  // As many checkpoints are saved as one session could keep: the latest along its tokens, and the
+  // earliest, which ends what another conversation is most likely to share.
+  uint32_t latest = std::max<uint32_t>(cache_->checkpoints(), 1);
+  std::optional<BlockRef> earliest;
+  for (FoundCheckpoint found = last_checkpoint(chain, chain.committed()); found.position > 0;
+       found = last_checkpoint(chain, found.position - 1)) {
+    earliest = found.checkpoint;
+    if (latest == 0) continue;
     THIMBLE_TRY(add(found.checkpoint));
-    limit = found.position - 1;
+    --latest;
   }
-  return {};
+  return earliest && cache_->checkpoints() > 0 ? add(*earliest) : Status{};
 }
 
 Status PrefixSaver::choose_blocks(const Chain* chain) {
@@ -223,7 +226,10 @@ Status PrefixSaver::write_data() {
   THIMBLE_TRY(write_states(budget));
   if (next_.entry < count_) return {};
   // If tiles were copied from a file that was changing, the next step starts again.
-  return cache_->notice_change() ? Status{} : commit();
+  if (cache_->notice_change()) return {};
+  const auto bands = std::as_bytes(cache_->identity().format.bands());
+  if (!bands.empty()) THIMBLE_TRY(append(bands));
+  return commit();
 }
 
 Status PrefixSaver::commit() {

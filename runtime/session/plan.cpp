@@ -67,9 +67,10 @@ Status Plan::make(const Model& model, const thimble_options& options) {
   sizes_.checkpoints = settings_.cache.checkpoints;
   sizes_.cache_tokens = settings_.cache.blocks * kBlockTokens;
   sizes_.max_input_bytes = settings_.max_input_bytes;
-  sizes_.kv_bits_per_value = settings_.format.bits_per_value();
-  const KvQuality quality = assess(model, settings_.format);
+  sizes_.kv_bits_per_value = settings_.widths.bits_per_value(model, settings_.context);
+  const KvQuality quality = assess(model, settings_.widths);
   sizes_.kv_kl = static_cast<double>(quality.kl);
+  sizes_.kv_recall_kl = static_cast<double>(quality.recall_kl);
   sizes_.kv_kl_measured = quality.measured;
   write_warning(model, quality, sizes_.kv_warning);
 
@@ -77,7 +78,7 @@ Status Plan::make(const Model& model, const thimble_options& options) {
   THIMBLE_TRY(check_for_device(model.shape));
   for (uint32_t layer = 0; layer < model.shape.layers; ++layer) {
     const bool is_offloaded = model.shape.kinds[layer] == LayerKind::kAttention;
-    device_widths_[layer] = is_offloaded ? settings_.format.widths()[layer] : kNoWidths;
+    device_widths_[layer] = is_offloaded ? settings_.widths.layers[layer] : kNoWidths;
   }
   sizes_.device_bytes = settings_.device->working_bytes(device_needs());
   return {};

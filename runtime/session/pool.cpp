@@ -10,24 +10,24 @@ namespace thimble::core {
 namespace {
 
 void describe_model(const Model& model, const Settings& settings, Machine& machine,
-                    CacheIdentity& identity) {
+                    CacheIdentity& identity, Layout& layout) {
   const Shape& shape = model.shape;
   machine.model = &model;
   machine.device = settings.device;
   machine.tasks = settings.tasks;
   machine.trace = settings.trace;
-  machine.window_format = settings.format;
-  machine.window_format.keep_only(shape, LayerKind::kWindow);
+  machine.window_format = settings.widths.format(model, LayerKind::kWindow, layout);
 
   identity.model = model.identity;
   identity.arithmetic = arithmetic_of(settings.device);
   identity.kv_heads = shape.first_of(LayerKind::kAttention).kv_heads;
   identity.head_size = shape.first_of(LayerKind::kAttention).head_size;
-  identity.format = settings.format;
-  identity.format.keep_only(shape, LayerKind::kAttention);
-  identity.state_bytes = ring_bytes(shape, machine.window_format) + shape.recurrent_bytes();
+  identity.format = settings.widths.format(model, LayerKind::kAttention, layout);
+  machine.state = StateLayout(shape, identity.format, machine.window_format);
+  identity.state_bytes = machine.state.bytes();
   if (shape.has(LayerKind::kWindow)) {
-    identity.state_format = checksum(std::as_bytes(machine.window_format.widths()));
+    identity.state_format = checksum(std::as_bytes(machine.window_format.widths()),
+                                     machine.window_format.bands_hash());
   }
 }
 
@@ -35,14 +35,14 @@ void describe_model(const Model& model, const Settings& settings, Machine& machi
 
 Pool::Pool(const Model& model, const Settings& settings, std::byte* kv, Layout& layout,
            thimble_plan& plan) {
-  describe_model(model, settings, engine.machine, engine.identity);
   uint64_t mark = 0;
   const auto bytes_since_mark = [&] { return layout.used() - std::exchange(mark, layout.used()); };
 
   layout.take<Pool>(1);
+  describe_model(model, settings, engine.machine, engine.identity, layout);
   plan.state_bytes = settings.cache.states * engine.identity.state_bytes;
   std::byte* states = layout.take<std::byte>(plan.state_bytes).data();
-  engine.cache = BlockCache(engine.identity, settings.cache, kv, states, layout);
+  engine.cache = BlockCache(engine.identity, engine.machine.state, settings.cache, kv, states, layout);
   engine.model_check = ModelCheck(model, engine.cache);
   engine.saver = PrefixSaver(engine.cache, engine.model_check, settings.cache.file_records, layout);
   plan.cache_bytes = bytes_since_mark() - plan.state_bytes;

@@ -44,16 +44,22 @@ Status Settings::resolve(const Model& model, const thimble_options& options) {
   THIMBLE_TRY(choose(options.file_tokens, std::max<uint32_t>(131072, 2 * tokens),
                      2 * kMaxCacheTokens, "file_tokens is larger than Thimble supports", tokens));
   cache.file_records = ceil_div(tokens, kBlockTokens);
-  if (model.shape.count(LayerKind::kAttention) < model.shape.layers) {
-    if (options.checkpoints != THIMBLE_NO_CHECKPOINTS) {
-      THIMBLE_TRY(choose(options.checkpoints, 2 * sessions + 1, 4096,
-                         "there are more checkpoints than Thimble supports", cache.checkpoints));
-    }
-    cache.states = sessions + cache.checkpoints;
-    cache.file_records += cache.states;
+  THIMBLE_TRY(parse_kv_setting(model, options.kv == nullptr ? "auto" : options.kv,
+                               options.kv_layers == nullptr ? "" : options.kv_layers, widths));
+  const bool has_other_layers = model.shape.count(LayerKind::kAttention) < model.shape.layers;
+  if (!has_other_layers && !widths.has_bands()) return {};
+
+  uint32_t usual = 2 * sessions + 1;
+  // A saved recent window only spares the tokens since the last resume point. In a short context
+  // it would take more memory than the narrow blocks save.
+  if (!has_other_layers) usual = std::min(usual, sessions * (context / kResumeTokens));
+  if (options.checkpoints != THIMBLE_NO_CHECKPOINTS) {
+    THIMBLE_TRY(choose(options.checkpoints, usual, 4096,
+                       "there are more checkpoints than Thimble supports", cache.checkpoints));
   }
-  return parse_kv_setting(model, options.kv == nullptr ? "auto" : options.kv,
-                          options.kv_layers == nullptr ? "" : options.kv_layers, format);
+  cache.states = sessions + cache.checkpoints;
+  cache.file_records += cache.states;
+  return {};
 }
 
 }  // namespace thimble::core

@@ -3,6 +3,7 @@
 
 #include "runtime/forward/machine.hpp"
 #include "runtime/kv/block_cache.hpp"
+#include "runtime/kv/kv_widths.hpp"
 
 namespace thimble::core {
 
@@ -15,7 +16,7 @@ struct Settings {
   Tasks tasks;
   Trace trace;
   Accelerator* device = nullptr;
-  KvFormat format;
+  KvWidths widths;
 
   // In one forward pass. Each session has at most one, of at least one row.
   [[nodiscard]] uint32_t most_runs() const { return std::min(sessions, batch); }

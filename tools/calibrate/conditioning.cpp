@@ -1,10 +1,11 @@
 #include "tools/calibrate/conditioning.hpp"
 
 #include <cmath>
-#include <numeric>
 
 #include "backends/vector_ops.hpp"
-#include "tools/calibrate/observe.hpp"
+#include "tools/calibrate/gains.hpp"
+#include "tools/calibrate/harm.hpp"
+#include "tools/eval/recall.hpp"
 #include "tools/util/progress.hpp"
 
 namespace thimble::tools {
@@ -13,6 +14,10 @@ namespace {
 using Doubles = std::vector<double>;
 
 constexpr size_t kFirstTokenSamples = 32;
+// Prose seldom makes a model look far back, so the heads that retrieve would seem idle without
+// texts to copy. These are how many there are, and how much they count together beside the prose.
+constexpr size_t kCopyTasks = 2;
+constexpr double kCopyWeight = 0.25;
 
 // Means and mean squares, channel by channel.
 class Moments {
@@ -43,24 +48,22 @@ struct LayerMoments {
         keys(s.kv_size()),
         values(s.kv_size()),
         first_keys(s.kv_size()),
-        first_values(s.kv_size()) {}
+        first_values(s.kv_size()), harm(s.kv_size()) {}
 
   Moments queries, keys, values;  // keys before RoPE; none of the three counts position 0
   Moments first_keys, first_values;
+  LayerHarm harm;
 };
 
 void gather(const core::Model& model, const LayerView& view, LayerMoments& moments) {
   const size_t size = view.layer.shape.head_size;
   moments.first_keys.add(view.rows.keys[0]);
   moments.first_values.add(view.rows.values[0]);
-  std::vector<float> back(size);
   std::vector<float> key(view.layer.shape.kv_size());
   for (uint32_t token = 1; token < view.positions.size(); ++token) {
-    core::rope_phases(model.rope_frequencies(view.layer.shape.kind), token, back);
-    for (size_t i = size / 2; i < size; ++i) back[i] = -back[i];
+    std::ranges::copy(view.rows.keys[token], key.begin());
     for (size_t at = 0; at < key.size(); at += size) {
-      core::rope(view.rows.keys[token].subspan(at, size), back.data(),
-                 std::span(key).subspan(at, size));
+      undo_rope(model.rope_frequencies(view.layer.shape.kind), token, std::span(key).subspan(at, size));
     }
     moments.keys.add(key);
     moments.queries.add(view.rows.queries[token]);
@@ -68,26 +71,18 @@ void gather(const core::Model& model, const LayerView& view, LayerMoments& momen
   }
 }
 
-// After the rotation, the codec's noise is the same in every channel and in proportion to the
-// vector's length. The harm, sum(gain^2 spread) * sum(use / gain^2), is least at these gains. The
-// floors keep a channel that was idle in calibration from getting an extreme one.
-void balance(std::span<const double> spread, std::span<const double> use, std::span<float> gain) {
-  const auto mean_of = [](std::span<const double> values) {
-    return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size()) +
-           1e-20;
-  };
-  const double mean_spread = mean_of(spread);
-  const double mean_use = mean_of(use);
-  for (size_t i = 0; i < gain.size(); ++i) {
-    const double ratio =
-        (use[i] / mean_use + 1e-4) / (std::max(spread[i], 0.0) / mean_spread + 1e-4);
-    gain[i] = static_cast<float>(std::sqrt(std::sqrt(ratio)));
-  }
+// What is left of a mean square when the centre is taken off. The floor is above the rounding of a
+// huge centre.
+double spread_about(std::initializer_list<float> centre, double mean_square) {
+  double spread = mean_square;
+  for (const float part : centre) spread -= static_cast<double>(part) * static_cast<double>(part);
+  return std::max(spread, 1e-7 * mean_square);
 }
 
-// RoPE mixes the two channels of a pair, so they share a gain, and it holds at any position.
-void fit_keys(const core::Model& model, const core::LayerShape& layer, const LayerMoments& moments,
-              uint32_t head, schema::ConditioningT& out) {
+// Fits the centres of one head's keys. RoPE mixes the two channels of a pair, so they share their
+// figures, and their gain holds at any position.
+ChannelFigures fit_keys(const core::Model& model, const core::LayerShape& layer,
+                        const LayerMoments& moments, uint32_t head, schema::ConditioningT& out) {
   const size_t size = layer.head_size;
   const size_t half = size / 2;
   const size_t base = head * size;
@@ -105,19 +100,22 @@ void fit_keys(const core::Model& model, const core::LayerShape& layer, const Lay
   }
   core::rope(mean, turn.data(), mean);
 
-  Doubles spread(size);
-  Doubles use(size);
+  ChannelFigures figures{Doubles(size), Doubles(size), Doubles(size), Doubles(size)};
   for (size_t i = 0; i < size; ++i) {
-    for (const size_t channel : {i % half, i % half + half}) {
-      const auto centre = static_cast<double>(mean[channel]);
-      spread[i] += moments.keys.mean_square(base + channel) - centre * centre;
+    const std::array pair = {i % half, i % half + half};
+    const double mean_square =
+        moments.keys.mean_square(base + pair[0]) + moments.keys.mean_square(base + pair[1]);
+    figures.spread[i] = spread_about({mean[pair[0]], mean[pair[1]]}, mean_square) / 2;
+    for (const size_t channel : pair) {
+      figures.far_harm[i] += moments.harm.far[0][base + channel] / 2;
+      figures.all_harm[i] += moments.harm.all[0][base + channel] / 2;
       for (size_t q = 0; q < layer.queries_per_kv_head(); ++q) {
-        use[i] += moments.queries.mean_square(
+        figures.use[i] += moments.queries.mean_square(
             (size_t{head} * layer.queries_per_kv_head() + q) * size + channel);
       }
     }
   }
-  balance(spread, use, std::span(out.gain).subspan(base, size));
+  return figures;
 }
 
 // A value channel is used as much as the output matrix reads it.
@@ -137,20 +135,62 @@ Doubles value_use(const core::Model& model, uint32_t layer) {
   return use;
 }
 
-void fit_values(const core::LayerShape& shape, const LayerMoments& moments, const Doubles& use,
-                schema::ConditioningT& out) {
-  Doubles spread(shape.kv_size());
-  for (size_t i = 0; i < spread.size(); ++i) {
-    const double mean = moments.values.mean(i);
-    out.mean[i] = core::flush_tiny(static_cast<float>(mean));
+ChannelFigures fit_values(const core::LayerShape& layer, const LayerMoments& moments,
+                          const Doubles& use, uint32_t head, schema::ConditioningT& out) {
+  ChannelFigures figures;
+  for (size_t i = size_t{head} * layer.head_size; i < (head + size_t{1}) * layer.head_size; ++i) {
+    out.mean[i] = core::flush_tiny(static_cast<float>(moments.values.mean(i)));
     out.first[i] = core::flush_tiny(static_cast<float>(moments.first_values.mean(i)));
-    spread[i] = moments.values.mean_square(i) - mean * mean;
+    figures.spread.push_back(spread_about({out.mean[i]}, moments.values.mean_square(i)));
+    figures.use.push_back(use[i]);
+    figures.far_harm.push_back(moments.harm.far[1][i]);
+    figures.all_harm.push_back(moments.harm.all[1][i]);
   }
-  for (size_t at = 0; at < spread.size(); at += shape.head_size) {
-    balance(std::span(spread).subspan(at, shape.head_size),
-            std::span(use).subspan(at, shape.head_size),
-            std::span(out.gain).subspan(at, shape.head_size));
+  return figures;
+}
+
+void fit_layer(const core::Model& model, uint32_t index, const LayerMoments& moments,
+               Remedies remedies, schema::LayerT& out) {
+  const core::LayerShape shape = model.shape.layer(index);
+  const Doubles use = value_use(model, index);
+  const auto fit_side = [&](const ChannelFigures& figures, uint32_t head, schema::ConditioningT& side) {
+    if (head == 0) side.sensitivity = 0;
+    if (remedies == Remedies::kAll) fit_gains(figures, head, side);
+    if (!side.order.empty()) fit_bands(figures, head, side);
+    add_sensitivity(figures, head, side);
+  };
+  for (uint32_t head = 0; head < shape.kv_heads; ++head) {
+    fit_side(fit_keys(model, shape, moments, head, *out.keys), head, *out.keys);
+    fit_side(fit_values(shape, moments, use, head, *out.values), head, *out.values);
   }
+  for (schema::ConditioningT* side : {out.keys.get(), out.values.get()}) {
+    if (remedies < Remedies::kAll) side->gain.assign(side->gain.size(), 1);
+    if (remedies < Remedies::kCentre) side->mean.assign(side->mean.size(), 0);
+    if (remedies < Remedies::kFirstToken) side->first = side->mean;
+  }
+}
+
+// Spans of the text and of random tokens, and then the same spans in another order.
+std::vector<Token> copy_task(const core::Model& model, std::span<const std::vector<Token>> chunks,
+                             uint64_t seed) {
+  constexpr size_t kSpans = 16;
+  core::Random random(seed);
+  const size_t length = std::max<size_t>(chunks[0].size() / (2 * kSpans), 1);
+  std::vector<std::vector<Token>> spans(std::min(kSpans, chunks[0].size() / 2));
+  for (size_t i = 0; i < spans.size(); ++i) {
+    const std::span<const Token> chunk = chunks[i % chunks.size()];
+    const auto text = chunk.subspan(1 + random.next() % (chunk.size() - length), length);
+    spans[i].assign(text.begin(), text.end());
+    if (i % 4 == 0) fill_with_random_tokens(model, random, spans[i]);
+  }
+  std::vector<Token> task;
+  for (int round = 0; round < 2; ++round) {
+    for (const std::vector<Token>& span : spans) task.insert(task.end(), span.begin(), span.end());
+    // Not std::shuffle, which differs between standard libraries.
+    for (size_t i = spans.size(); i > 1; --i) std::swap(spans[i - 1], spans[random.next() % i]);
+  }
+  task[0] = chunks[0][0];
+  return task;
 }
 
 // What a prompt may start with: the BOS, or else a chat's first marker or any word.
@@ -166,33 +206,38 @@ Token first_token(const core::Model& model, std::span<const Token> text, size_t 
 void fit_conditioning(const HostedModel& model, const Options& options,
                       std::span<const std::vector<Token>> chunks, Remedies remedies,
                       schema::ModelT& out) {
-  if (remedies == Remedies::kNone) return;
   const core::Model& inside = model.inside();
   const core::Shape& shape = inside.shape;
   std::vector<LayerMoments> moments;
   moments.reserve(shape.layers);
   for (uint32_t i = 0; i < shape.layers; ++i) moments.emplace_back(shape.layer(i));
   const ObservedModel observed(model, options, chunks[0].size());
-  Progress progress("calibrating", chunks.size() * shape.attention_layers());
-  const auto observe = [&](const LayerView& view) {
-    gather(inside, view, moments[view.layer.index]);
+  Progress progress("calibrating", (chunks.size() + kCopyTasks) * shape.attention_layers());
+  const auto add_harm = [&](const LayerView& view, uint32_t first_query, double far, double all) {
+    moments[view.layer.index].harm.add(estimate_harm(observed.machine(), view, first_query), far, all);
     progress.add(1);
   };
-  for (const std::vector<Token>& chunk : chunks) observed.run(chunk, observe);
-  for (size_t i = 0; i < kFirstTokenSamples; ++i) {
-    observed.run(std::array{first_token(inside, chunks[i % chunks.size()], i)}, observe);
-  }
+  const auto add_moments = [&](const LayerView& view) {
+    gather(inside, view, moments[view.layer.index]);
+  };
 
+  for (const std::vector<Token>& chunk : chunks) {
+    observed.run(chunk, [&](const LayerView& view) {
+      const double weight = 1 / static_cast<double>(chunks.size());
+      add_moments(view);
+      add_harm(view, view.positions.size() / 16, weight, weight);
+    });
+  }
+  for (size_t i = 0; i < kCopyTasks; ++i) {
+    observed.run(copy_task(inside, chunks, i), [&](const LayerView& view) {
+      add_harm(view, view.positions.size() / 2, kCopyWeight / kCopyTasks, 0);
+    });
+  }
+  for (size_t i = 0; i < kFirstTokenSamples; ++i) {
+    observed.run(std::array{first_token(inside, chunks[i % chunks.size()], i)}, add_moments);
+  }
   for (uint32_t i = 0; i < shape.layers; ++i) {
-    if (!core::attends(shape.kinds[i])) continue;
-    schema::LayerT& layer = *out.layers[i];
-    for (uint32_t head = 0; head < shape.layer(i).kv_heads; ++head)
-      fit_keys(inside, shape.layer(i), moments[i], head, *layer.keys);
-    fit_values(shape.layer(i), moments[i], value_use(inside, i), *layer.values);
-    for (schema::ConditioningT* side : {layer.keys.get(), layer.values.get()}) {
-      if (remedies < Remedies::kAll) side->gain.assign(side->gain.size(), 1);
-      if (remedies < Remedies::kFirstToken) side->first = side->mean;
-    }
+    if (core::attends(shape.kinds[i])) fit_layer(inside, i, moments[i], remedies, *out.layers[i]);
   }
 }
 

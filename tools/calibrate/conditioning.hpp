@@ -1,4 +1,5 @@
-// Works out the centres and channel gains of keys and values. docs/kv-format.md applies them.
+// Works out the centres, gains and sensitivities of keys and values, and the bands of the sides
+// that have room for them. docs/kv-format.md applies them.
 #pragma once
 
 #include <span>

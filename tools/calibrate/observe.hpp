@@ -10,6 +10,14 @@ namespace thimble::tools {
 
 using LayerView = core::LayerObserver::View;
 
+// Turns one head's key back to what it was before RoPE.
+inline void undo_rope(std::span<const float> frequencies, uint32_t position, std::span<float> key) {
+  std::array<float, turboquant::kMaxSize> phases{};
+  core::rope_phases(frequencies, position, phases);
+  for (size_t i = frequencies.size(); i < key.size(); ++i) phases[i] = -phases[i];
+  core::rope(key, phases.data(), key);
+}
+
 class ObservedModel {
  public:
   // A text is evaluated as one batch, so that a view has all of it.

@@ -20,51 +20,68 @@ namespace {
 constexpr OutputKind kPlanOutput = {"header written by `thimble plan`",
                                     "/* Written by `thimble plan`."};
 
-const char* verdict(const HostedModel& model, double kl) {
+const char* verdict(const HostedModel& model, const Plan& plan) {
+  const float kl =
+      core::KvQuality{static_cast<float>(plan.kv_kl), static_cast<float>(plan.kv_recall_kl)}.worse_kl();
   // Such a model was measured on random tokens, which say little of any text.
   if (!model.info().has_tokenizer && kl > 0) return "unknown";
-  if (kl > static_cast<double>(core::kHarmfulKl)) return "harmful";
-  return kl > static_cast<double>(core::kSafeKl) ? "some loss" : "safe";
+  if (kl > core::kHarmfulKl) return "harmful";
+  return kl > core::kSafeKl ? "some loss" : "safe";
 }
 
 // Memory beside quality, for f16 and for each setting that `pack` measured.
 struct QualityReport {
   QualityReport(const HostedModel& model, const Options& options) {
-    std::vector<std::string> names = {"f16"};
+    std::vector<core::Measurement> measured = {{"f16", core::kF16Bits}};
     for (uint32_t i = 0; i < model.inside().measurement_count(); ++i) {
-      names.emplace_back(model.inside().measurement(i).setting);
+      measured.push_back(model.inside().measurement(i));
     }
-    for (const std::string& name : names) {
+    std::ranges::stable_sort(measured, std::greater(), &core::Measurement::bits);
+    for (const core::Measurement& each : measured) {
+      const std::string name(each.setting);
       const Plan plan = model.plan(KvSetting{name, ""}.applied_to(options));
       table.push_back({name, fixed(plan.kv_bits_per_value, 2), byte_size(plan.kv_bytes),
                        byte_size(plan.arena_bytes), fixed(plan.kv_kl, 4),
-                       verdict(model, plan.kv_kl)});
+                       plan.kv_recall_kl < 0 ? "" : fixed(plan.kv_recall_kl, 4), verdict(model, plan)});
       list.push_back({{"kv_quant", name},
                       {"kv_bits_per_value", plan.kv_bits_per_value},
                       {"kv_bytes", plan.kv_bytes},
                       {"arena_bytes", plan.arena_bytes},
                       {"kl", plan.kv_kl},
-                      {"verdict", verdict(model, plan.kv_kl)}});
+                      {"recall_kl", plan.kv_recall_kl},
+                      {"verdict", verdict(model, plan)}});
     }
   }
 
-  Table table = {{"--kv-quant", "bits", "KV cache", "arena", "KL from f16", ""}};
+  Table table = {{"--kv-quant", "bits", "KV cache", "arena", "KL from f16", "on recall", ""}};
   json::array list;
 };
 
+// The width of a side, or the mean over its bands and heads.
+json::value side_bits(const core::KvWidths& widths, const core::Layer& layer, core::Side side) {
+  const core::Widths own = widths.layers[layer.index];
+  if (own != core::kBandedWidths) return own.of(side);
+  double total = 0;
+  for (uint32_t head = 0; head < layer.shape.kv_heads; ++head) {
+    total += widths.tile(layer, head).bands.of(side).total();
+  }
+  return total * core::kBandChannels / layer.shape.kv_size();
+}
+
 json::array layer_report(const Setup& setup) {
   const core::Model& model = setup.model().inside();
-  core::KvFormat format;
-  check(core::parse_kv_setting(model, setup.settings()[0].kv, setup.settings()[0].layers, format));
-  const core::Sensitivities sensitivities = core::sensitivities_of(model);
+  core::KvWidths widths;
+  check(core::parse_kv_setting(model, setup.settings()[0].kv, setup.settings()[0].layers, widths));
   constexpr std::array kKinds = {"attention", "window", "delta", "convolution"};
   json::array layers;
-  for (size_t i = 0; i < format.layers(); ++i) {
-    layers.push_back({{"kind", kKinds.at(static_cast<size_t>(model.shape.kinds[i]))},
-                      {"key_bits", format.widths()[i].key},
-                      {"value_bits", format.widths()[i].value},
-                      {"key_sensitivity", sensitivities[i][0]},
-                      {"value_sensitivity", sensitivities[i][1]}});
+  for (uint32_t i = 0; i < model.shape.layers; ++i) {
+    const core::Layer layer = model.layer(i);
+    layers.push_back({{"kind", kKinds.at(static_cast<size_t>(layer.shape.kind))},
+                      {"banded", widths.layers[i] == core::kBandedWidths},
+                      {"key_bits", side_bits(widths, layer, core::Side::kKey)},
+                      {"value_bits", side_bits(widths, layer, core::Side::kValue)},
+                      {"key_sensitivity", layer.keys.sensitivity},
+                      {"value_sensitivity", layer.values.sensitivity}});
   }
   return layers;
 }
@@ -128,6 +145,7 @@ json::object plan_json(const Setup& setup, const Plan& plan) {
               {"max_input_bytes", plan.max_input_bytes},
               {"kv_bits_per_value", plan.kv_bits_per_value},
               {"kv_kl", plan.kv_kl},
+              {"kv_recall_kl", plan.kv_recall_kl},
               {"kv_kl_measured", plan.kv_kl_measured},
               {"layers", layer_report(setup)},
               {"settings", QualityReport(setup.model(), setup.options()).list}});
@@ -144,8 +162,9 @@ void print_plan(const Setup& setup, const Plan& plan) {
             << "KV " << setup.settings()[0].name() << ": " << fixed(plan.kv_bits_per_value, 2)
             << " bits a value";
   if (plan.kv_kl >= 0) {
-    std::cout << ", KL from f16 " << fixed(plan.kv_kl, 4)
-              << (plan.kv_kl_measured ? " (measured)" : " (estimated)");
+    std::cout << ", KL from f16 " << fixed(plan.kv_kl, 4);
+    if (plan.kv_recall_kl >= 0) std::cout << ", and " << fixed(plan.kv_recall_kl, 4) << " on far recall";
+    std::cout << (plan.kv_kl_measured ? " (measured)" : " (estimated)");
   }
   Table table = {{"", "bytes", ""}};
   for (const Part& part : parts_of(plan)) {

@@ -29,6 +29,15 @@ core::Shape shape_of(const core::PrefixFile& file) {
   return shape;
 }
 
+// Of the blocks, with their scales.
+double bits_per_value(const core::KvFormat& format) {
+  double values = 0;
+  format.for_each_tile([&](const core::TileFormat& tile, core::TileSlot) {
+    values += 2.0 * tile.head_size * core::kTileTokens;
+  });
+  return values == 0 ? 0 : 8 * static_cast<double>(format.block_bytes()) / values;
+}
+
 // A prefix file says enough about itself to be checked without its model.
 class OpenedPrefix {
  public:
@@ -39,13 +48,11 @@ class OpenedPrefix {
     core::LayerWidths widths{};
     for (size_t i = 0; i < shape.layers; ++i)
       widths[i] = {file_.widths[2 * i], file_.widths[2 * i + 1]};
-    if (std::ranges::max(file_.widths) > core::kF16Bits)
-      fail(path, ": its KV widths are not valid");
     identity_ = {file_.model,
                  file_.arithmetic,
                  file_.kv_heads,
                  file_.head_size,
-                 core::KvFormat(shape, widths),
+                 read_format(shape, widths),
                  file_.state_bytes,
                  file_.state_format};
     if (file_.compare(identity_) != THIMBLE_REFUSAL_NONE)
@@ -88,8 +95,9 @@ class OpenedPrefix {
     }
     std::string widths;
     for (const core::Widths w : identity_.format.widths()) {
-      if (w != core::kNoWidths)
-        widths += join(widths.empty() ? "k" : " k", int{w.key}, 'v', int{w.value});
+      if (w == core::kNoWidths) continue;
+      if (!widths.empty()) widths += ' ';
+      widths += w == core::kBandedWidths ? "bands" : join('k', int{w.key}, 'v', int{w.value});
     }
     return {{"file", path_},
             {"bytes", bytes().size()},
@@ -100,13 +108,36 @@ class OpenedPrefix {
             {"model", hex(identity_.model, 16)},
             {"arithmetic", identity_.arithmetic},
             {"fingerprint", hex(identity_.fingerprint(), 16)},
-            {"kv_bits_per_value", identity_.format.bits_per_value()},
+            {"kv_bits_per_value", bits_per_value(identity_.format)},
             {"widths", widths}};
   }
 
  private:
+  core::KvFormat read_format(const core::Shape& shape, const core::LayerWidths& widths) {
+    const auto make = [&](core::Layout& layout) {
+      auto rest = file_.bands;
+      const auto next_bands = [&](uint32_t, uint32_t) {
+        if (rest.size() < sizeof(core::TileBands)) fail(path_, ": it lacks the widths of its bands");
+        const auto bands = core::load<core::TileBands>(rest.data());
+        rest = rest.subspan(sizeof bands);
+        return bands;
+      };
+      return core::KvFormat(shape, core::LayerKind::kAttention, widths, next_bands, layout);
+    };
+    core::Layout counter;
+    std::ignore = make(counter);
+    check(tables_.map_arena(counter.used() + 1, false));
+    core::Layout layout(tables_.bytes().data());
+    const core::KvFormat format = make(layout);
+    format.for_each_tile([&](const core::TileFormat& tile, core::TileSlot) {
+      if (!tile.is_valid()) fail(path_, ": its KV widths are not valid");
+    });
+    return format;
+  }
+
   std::string path_;
   posix::Mapping mapping_;
+  posix::Mapping tables_;  // of the format
   core::PrefixFile file_;
   core::CacheIdentity identity_;
 };

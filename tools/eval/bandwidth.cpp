@@ -34,9 +34,9 @@ void read_lines(std::span<const std::byte> bytes, size_t streams) {
 double bytes_per_token(const HostedModel& model, const Options& options, double depth) {
   const core::Model& inside = model.inside();
   const core::Shape& shape = inside.shape;
-  core::KvFormat format;
+  core::KvWidths widths;
   check(core::parse_kv_setting(inside, options.kv == nullptr ? "auto" : options.kv,
-                               options.kv_layers == nullptr ? "" : options.kv_layers, format));
+                               options.kv_layers == nullptr ? "" : options.kv_layers, widths));
   uint64_t fixed = inside.output.bytes() + shape.recurrent_bytes();
   double cache = 0;
   for (uint32_t index = 0; index < shape.layers; ++index) {
@@ -49,8 +49,9 @@ double bytes_per_token(const HostedModel& model, const Options& options, double 
     if (!core::attends(l.shape.kind)) continue;
     const double seen =
         l.shape.kind == core::LayerKind::kWindow ? std::min<double>(depth, shape.window) : depth;
-    cache += seen / core::kTileTokens *
-             static_cast<double>(l.shape.kv_heads * format.tile(index).bytes());
+    for (uint32_t head = 0; head < l.shape.kv_heads; ++head) {
+      cache += seen / core::kTileTokens * static_cast<double>(widths.tile(l, head).bytes());
+    }
   }
   return static_cast<double>(fixed) + cache;
 }

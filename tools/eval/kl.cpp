@@ -4,9 +4,11 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "runtime/base/tasks.hpp"
 #include "runtime/model/model.hpp"
+#include "tools/eval/recall.hpp"
 #include "tools/util/progress.hpp"
 
 namespace thimble::tools {
@@ -17,12 +19,12 @@ struct Contender {
   Contender(const HostedModel& model, const Options& options)
       : hosted(model, options), logits(size_t{hosted.plan.batch} * model.info().vocabulary) {}
 
-  void start(std::span<const Token> chunk) {
+  void start(std::span<const Token> chunk, size_t first_scored) {
     Request request;
     request.no_reuse = true;
     request.logits = logits.data();
     request.logits_rows = hosted.plan.batch;
-    request.logits_from = static_cast<uint32_t>(chunk.size() / 2);
+    request.logits_from = static_cast<uint32_t>(first_scored);
     // The last token is only predicted.
     check(hosted.session.start(chunk.first(chunk.size() - 1), request));
   }
@@ -33,7 +35,7 @@ struct Contender {
 };
 
 KlResult summarise(const KvSetting& setting, Contender& contender) {
-  std::vector<RowComparison>& rows = contender.rows;
+  std::vector<RowComparison> rows = std::exchange(contender.rows, {});
   KlResult result{setting, contender.hosted.plan.kv_bits_per_value, rows.size()};
   const auto count = static_cast<double>(rows.size());
   for (const RowComparison& row : rows) {
@@ -103,12 +105,14 @@ std::vector<KlResult> measure_kl(const HostedModel& model, Options options,
   for (const KvSetting& setting : settings)
     contenders.emplace_back(model, setting.applied_to(options));
 
-  Progress progress("measuring KL", chunks.size() * options.context);
-  for (size_t index = 0; index < chunks.size(); ++index) {
-    const std::vector<Token>& chunk = chunks[index];
-    reference.start(chunk);
-    for (Contender& contender : contenders) contender.start(chunk);
+  constexpr size_t kRecallStride = 4;
+  const size_t size = chunks[0].size();
+  Progress progress("measuring KL", (chunks.size() + core::ceil_div(chunks.size(), kRecallStride)) * (size - 1));
+  const auto score = [&](const std::vector<Token>& chunk, size_t first_scored) {
+    reference.start(chunk, first_scored);
+    for (Contender& contender : contenders) contender.start(chunk, first_scored);
     for (Step step; step.stop == THIMBLE_STOP_NONE;) {
+      const uint32_t before = step.position;
       check(reference.hosted.session.step(step));
       for (Contender& contender : contenders) {
         check(contender.hosted.session.step(step));
@@ -121,13 +125,22 @@ std::vector<KlResult> measure_kl(const HostedModel& model, Options options,
                              chunk[step.logits_position + row + 1]);
         });
       }
-      progress.set(index * options.context + step.position);
+      progress.add(step.position - before);
     }
-  }
+  };
+
+  for (const std::vector<Token>& chunk : chunks) score(chunk, size / 2);
   std::vector<KlResult> results;
   results.reserve(settings.size());
   for (size_t i = 0; i < settings.size(); ++i)
     results.push_back(summarise(settings[i], contenders[i]));
+
+  for (size_t index = 0; index < chunks.size(); index += kRecallStride) {
+    score(recall_chunk(model.inside(), chunks[index], index),
+          std::min(size / 2 + kUnscoredRecallTokens, size - 2));
+  }
+  for (size_t i = 0; i < settings.size(); ++i)
+    results[i].recall_kl = summarise(settings[i], contenders[i]).kl_mean;
   return results;
 }
 

@@ -43,10 +43,12 @@ struct KlResult {
   double top1_agreement = 0;
   double ppl = 0;
   double ppl_f16 = 0;
+  double recall_kl = 0;  // the mean on the texts of recall.hpp
 };
 
 // The chunks are equally long, and have at least 4 tokens. `options` gives threads, batch and
-// backend. The f16 cache that they are compared with is never on a device.
+// backend. The f16 cache that they are compared with is never on a device. Far recall is
+// scored on a text that is made from every fourth chunk.
 std::vector<KlResult> measure_kl(const HostedModel& model, Options options,
                                  std::span<const KvSetting> settings,
                                  std::span<const std::vector<Token>> chunks);

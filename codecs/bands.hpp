@@ -1,0 +1,236 @@
+// TurboQuant in bands: a head's channels are sorted by the harm that an error in them does, and cut
+// into bands of 16. Each band is rotated alone and has a width of its own, so that bits go where
+// they matter. A vector still has one scale, of one byte. docs/kv-format.md specifies it.
+//
+// Every width has the same number of levels per standard deviation. One rounded query therefore
+// serves all bands, and tiles of different widths add up in one sum.
+//
+// Rejected, as they gained nothing beyond noise: a full matrix for each head, error feedback, and a
+// wide copy of the first positions.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <span>
+
+#include "codecs/turboquant.hpp"
+
+namespace thimble::core {
+
+inline constexpr size_t kBandChannels = 16;
+inline constexpr size_t kMaxBands = turboquant::kMaxSize / kBandChannels;
+inline constexpr unsigned kWidestBand = 6;
+// Levels per standard deviation. With any more, the 4-bit levels would not stay below 64.
+inline constexpr float kBandUnit = 24;
+
+// At each width from 1, the integers that leave the least error on a Gaussian.
+inline constexpr std::array<turboquant::Codebook, kWidestBand> kBandBooks = {
+    turboquant::make_codebook(1, kBandUnit, 0.363419F, {19}),
+    turboquant::make_codebook(2, kBandUnit, 0.117535F, {11, 36}),
+    turboquant::make_codebook(3, kBandUnit, 0.034584F, {6, 18, 32, 51}),
+    turboquant::make_codebook(4, kBandUnit, 0.009615F, {3, 9, 15, 22, 29, 38, 48, 63}),
+    turboquant::make_codebook(5, kBandUnit, 0.002557F,
+                              {2, 5, 8, 11, 14, 17, 21, 25, 29, 33, 38, 43, 49, 56, 65, 79}),
+    turboquant::make_codebook(6, kBandUnit, 0.000693F,
+                              {1,  2,  4,  6,  8,  10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30,
+                               32, 34, 36, 38, 40, 42, 45, 48, 51, 54, 58, 62, 67, 73, 81, 93}),
+};
+
+constexpr const turboquant::Codebook& band_book(unsigned bits) { return kBandBooks[bits - 1]; }
+
+// The widths of one vector's bands, four bits to each, from the lowest. Those past its last are 0.
+struct BandWidths {
+  uint64_t nibbles = 0;
+
+  static constexpr BandWidths all(size_t bands, unsigned bits) {
+    return {0x1111111111111111U * bits >> 4 * (kMaxBands - bands)};
+  }
+  [[nodiscard]] constexpr unsigned of(size_t band) const {
+    return static_cast<unsigned>(nibbles >> 4 * band) & 15U;
+  }
+  constexpr void widen(size_t band, unsigned bits) { nibbles += uint64_t{bits} << 4 * band; }
+  // The sum of the widths, which is also how many lines their slabs take.
+  [[nodiscard]] constexpr unsigned total() const {
+    const uint64_t pairs = (nibbles + (nibbles >> 4U)) & 0x0F0F0F0F0F0F0F0FU;
+    return static_cast<unsigned>(pairs * 0x0101010101010101U >> 56U);
+  }
+  [[nodiscard]] constexpr bool is_valid(size_t bands) const {
+    for (size_t band = 0; band < kMaxBands; ++band) {
+      if ((of(band) > 0) != (band < bands) || of(band) > kWidestBand) return false;
+    }
+    return true;
+  }
+
+  bool operator==(const BandWidths&) const = default;
+};
+
+// A scale's byte counts equal steps of a float's bits, from 1/64 to nearly 64. That is close to a
+// logarithm, and takes no exponential to decode. Gains make the usual scale 1.
+inline constexpr uint32_t kLeastScaleBits = 0x3C800000;
+inline constexpr uint32_t kScaleStepBits = 0x60000;
+
+inline float from_scale_byte(uint8_t byte) {
+  return std::bit_cast<float>(kLeastScaleBits + byte * kScaleStepBits);
+}
+
+// The nearest byte to a scale that is not negative.
+inline uint8_t to_scale_byte(float scale) {
+  const uint32_t above = std::max(std::bit_cast<uint32_t>(scale), kLeastScaleBits) - kLeastScaleBits;
+  return static_cast<uint8_t>(std::min<uint32_t>((above + kScaleStepBits / 2) / kScaleStepBits, 255));
+}
+
+// An orthonormal Walsh-Hadamard transform of each band. It is its own inverse.
+inline void mix_bands(std::span<float> x) {
+  using Four = float __attribute__((vector_size(16)));
+  for (size_t first = 0; first < x.size(); first += kBandChannels) {
+    auto* band = reinterpret_cast<std::byte*>(&x[first]);
+    const auto mixed = [&](size_t quad) {
+      const auto v = load<Four>(band + quad * sizeof(Four));
+      const Four pairs = __builtin_shufflevector(v, v, 1, 0, 3, 2) + v * Four{1, -1, 1, -1};
+      return __builtin_shufflevector(pairs, pairs, 2, 3, 0, 1) + pairs * Four{1, 1, -1, -1};
+    };
+    const std::array<Four, 4> quads = {mixed(0), mixed(1), mixed(2), mixed(3)};
+    const std::array<Four, 4> halves = {quads[0] + quads[1], quads[0] - quads[1],
+                                        quads[2] + quads[3], quads[2] - quads[3]};
+    for (size_t i = 0; i < 2; ++i) {
+      store(band + i * sizeof(Four), (halves[i] + halves[i + 2]) * 0.25F);
+      store(band + (i + 2) * sizeof(Four), (halves[i] - halves[i + 2]) * 0.25F);
+    }
+  }
+  for (float& value : x) value = flush_tiny(value);
+}
+
+// One vector's codes, one to a byte, and its scale.
+struct BandedRow {
+  alignas(16) std::array<uint8_t, turboquant::kMaxSize> codes;
+  uint8_t scale;
+};
+
+// Finds codes for a mixed vector. It is plain C++, and the same code on every backend.
+class BandEncoder {
+ public:
+  explicit BandEncoder(std::span<const float> y) : y_(y) {
+    for (size_t band = 0; band < bands(); ++band) {
+      const auto part = y.subspan(band * kBandChannels, kBandChannels);
+      energies_[band] = dot(part, part);
+      energy_ += energies_[band];
+    }
+  }
+
+  // Nothing else may be called unless this is true.
+  [[nodiscard]] bool is_finite() const { return core::is_finite(energy_); }
+
+  // At the widest width. The scale is rounded first, so that the codes make up for its error.
+  void encode_widest(BandedRow& row) const {
+    row.scale = to_scale_byte(plain_scale());
+    const float gain = 2 / from_scale_byte(row.scale);
+    for (size_t band = 0; band < bands(); ++band) {
+      put_codes(band, kWidestBand, look_up(band, kWidestBand, gain), row);
+    }
+  }
+
+  // Keeps the stretch whose levels lie at the smallest angle to the vector. In every product a
+  // band counts as much as its harm.
+  void encode(BandWidths widths, std::span<const float> harm, turboquant::Scale kind,
+              BandedRow& row) const {
+    std::array<std::array<Indexes, kMaxBands>, kStretches.size()> trials;
+    const float most_harm = max_abs(harm);
+    std::array<float, kMaxBands> weights;
+    float y_dot_y = 0;
+    for (size_t band = 0; band < bands(); ++band) {
+      weights[band] = std::max(harm[band] / most_harm, kTiny);
+      y_dot_y += weights[band] * energies_[band];
+    }
+    size_t best = 0;
+    turboquant::Fit best_fit;
+    for (size_t trial = 0; trial < kStretches.size(); ++trial) {
+      const float gain = 2 * kStretches[trial] / plain_scale();
+      Lanes y_dot_c{};
+      Lanes c_dot_c{};
+      for (size_t band = 0; band < bands(); ++band) {
+        trials[trial][band] = look_up(band, widths.of(band), gain);
+        add_products(band, trials[trial][band], weights[band], y_dot_c, c_dot_c);
+      }
+      const turboquant::Fit fit = {flush_tiny(sum_lanes(y_dot_c)), sum_lanes(c_dot_c)};
+      if (fit.merit() <= best_fit.merit()) continue;
+      best = trial;
+      best_fit = fit;
+    }
+    for (size_t band = 0; band < bands(); ++band) {
+      put_codes(band, widths.of(band), trials[best][band], row);
+    }
+    row.scale = best_fit.y_dot_c > 0 ? to_scale_byte(best_fit.scale(kind, y_dot_y)) : 0;
+  }
+
+  // A short vector is not exactly Gaussian, so it is tried at these sizes.
+  static constexpr std::array<float, 3> kStretches = {1.0F, 0.88F, 1.13F};
+
+ private:
+  // For each channel of a band: a magnitude in the low byte, and its index in the high one.
+  using Indexes = std::array<uint16_t, kBandChannels>;
+
+  // Twice a value that is beyond every book's last midpoint.
+  static constexpr int32_t kLastCell = 175;
+  static constexpr auto kNearest = [] {
+    std::array<std::array<uint16_t, kLastCell + 1>, kWidestBand> tables{};
+    for (const turboquant::Codebook& book : kBandBooks) {
+      for (unsigned twice = 0; twice <= kLastCell; ++twice) {
+        const unsigned index = book.nearest(twice);
+        tables[book.bits - 1][twice] = static_cast<uint16_t>(index << 8U | book.magnitudes[index]);
+      }
+    }
+    return tables;
+  }();
+
+  [[nodiscard]] size_t bands() const { return y_.size() / kBandChannels; }
+  // The scale at which the vector has a unit Gaussian's length.
+  [[nodiscard]] float plain_scale() const {
+    return std::max(std::sqrt(energy_ / static_cast<float>(y_.size())) / kBandUnit, kTiny);
+  }
+
+  [[nodiscard]] Indexes look_up(size_t band, unsigned bits, float gain) const {
+    const float* y = &y_[band * kBandChannels];
+    std::array<uint32_t, kBandChannels> cells;
+#pragma GCC unroll 1  // as a loop, it is vectorised
+    for (size_t i = 0; i < kBandChannels; ++i) {
+      const float twice = std::fabs(y[i]) * gain;
+      cells[i] = static_cast<uint32_t>(static_cast<int32_t>(twice < kLastCell ? twice : kLastCell));
+    }
+    Indexes found;
+    for (size_t i = 0; i < kBandChannels; ++i) found[i] = kNearest[bits - 1][cells[i]];
+    return found;
+  }
+
+  // A level has the sign of its value, so their product is that of their magnitudes.
+  void add_products(size_t band, const Indexes& found, float weight, Lanes& y_dot_c,
+                    Lanes& c_dot_c) const {
+    const float* y = &y_[band * kBandChannels];
+    std::array<float, kBandChannels> levels;
+#pragma GCC unroll 1
+    for (size_t i = 0; i < kBandChannels; ++i) levels[i] = static_cast<float>(found[i] & 0xFFU);
+#pragma GCC unroll 1
+    for (size_t i = 0; i < kLanes; ++i) {
+      const size_t j = i + kLanes;
+      y_dot_c[i] += weight * (std::fabs(y[i]) * levels[i] + std::fabs(y[j]) * levels[j]);
+      c_dot_c[i] += weight * (levels[i] * levels[i] + levels[j] * levels[j]);
+    }
+  }
+
+  void put_codes(size_t band, unsigned bits, const Indexes& found, BandedRow& row) const {
+    const float* y = &y_[band * kBandChannels];
+    const unsigned sign_bit = 1U << (bits - 1);
+    std::array<uint8_t, kBandChannels> codes;
+#pragma GCC unroll 1
+    for (size_t i = 0; i < kBandChannels; ++i) {
+      codes[i] = static_cast<uint8_t>(found[i] >> 8U | (y[i] < 0 ? sign_bit : 0));
+    }
+    std::copy(codes.begin(), codes.end(), &row.codes[band * kBandChannels]);
+  }
+
+  std::span<const float> y_;
+  std::array<float, kMaxBands> energies_;
+  float energy_ = 0;
+};
+
+}  // namespace thimble::core

@@ -2,7 +2,8 @@
 # device is opened, so that building needs no Metal toolchain.
 
 set(metal_source "")
-foreach(name arguments.hpp common.metal encode.metal attend.metal multiply.metal norms.metal)
+foreach(name arguments.hpp common.metal encode.metal bands.metal attend.metal multiply.metal
+    norms.metal)
   set(path ${PROJECT_SOURCE_DIR}/backends/metal/${name})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   file(READ ${path} text)

@@ -65,19 +65,18 @@ struct BandWidths {
   bool operator==(const BandWidths&) const = default;
 };
 
-// A scale's byte counts equal steps of a float's bits, from 1/64 to nearly 64. That is close to a
-// logarithm, and takes no exponential to decode. Gains make the usual scale 1.
-inline constexpr uint32_t kLeastScaleBits = 0x3C800000;
-inline constexpr uint32_t kScaleStepBits = 0x60000;
+// The byte b stands for the scale b / (256 - b). Gains make the usual scale 1, and there a step is
+// 1.6%. An error in a key's scale multiplies its whole score: with the steps of 3.5% that a
+// logarithm of a narrower range has, far recall lost as much as to all the codes.
+inline constexpr float kScaleSteps = 256;
 
-inline float from_scale_byte(uint8_t byte) {
-  return std::bit_cast<float>(kLeastScaleBits + byte * kScaleStepBits);
+constexpr float from_scale_byte(uint8_t byte) {
+  return static_cast<float>(byte) / (kScaleSteps - static_cast<float>(byte));
 }
 
-// The nearest byte to a scale that is not negative.
+// The nearest byte to a finite scale that is not negative.
 inline uint8_t to_scale_byte(float scale) {
-  const uint32_t above = std::max(std::bit_cast<uint32_t>(scale), kLeastScaleBits) - kLeastScaleBits;
-  return static_cast<uint8_t>(std::min<uint32_t>((above + kScaleStepBits / 2) / kScaleStepBits, 255));
+  return static_cast<uint8_t>(std::min(kScaleSteps * (scale / (1 + scale)) + 0.5F, 255.0F));
 }
 
 // An orthonormal Walsh-Hadamard transform of each band. It is its own inverse.
@@ -124,7 +123,7 @@ class BandEncoder {
   // At the widest width. The scale is rounded first, so that the codes make up for its error.
   void encode_widest(BandedRow& row) const {
     row.scale = to_scale_byte(plain_scale());
-    const float gain = 2 / from_scale_byte(row.scale);
+    const float gain = row.scale > 0 ? 2 / from_scale_byte(row.scale) : 0;
     for (size_t band = 0; band < bands(); ++band) {
       put_codes(band, kWidestBand, look_up(band, kWidestBand, gain), row);
     }

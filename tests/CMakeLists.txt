@@ -60,7 +60,8 @@ endif()
 add_subdirectory(metal)
 add_subdirectory(xdna)
 
-thimble_test(codecs codecs/formats_test.cpp codecs/numeric_test.cpp codecs/turboquant_test.cpp)
+thimble_test(codecs
+  codecs/bands_test.cpp codecs/formats_test.cpp codecs/numeric_test.cpp codecs/turboquant_test.cpp)
 thimble_test(backends backends/kernels_test.cpp)
 thimble_test(arithmetic runtime/arithmetic_test.cpp runtime/golden_test.cpp runtime/threads_test.cpp)
 thimble_test(runtime
@@ -95,7 +96,8 @@ thimble_test(prefix
   runtime/checkpoint_test.cpp
   runtime/file_storage_test.cpp
   runtime/prefix_damage_test.cpp
-  runtime/prefix_save_test.cpp)
+  runtime/prefix_save_test.cpp
+  runtime/recent_window_test.cpp)
 target_link_options(prefix_tests PRIVATE LINKER:--wrap=pwrite64,--wrap=fsync,--wrap=rename)
 
 # Each release's program, with the headers that it was written against and with today's. The first

@@ -48,6 +48,8 @@ struct Book {
 struct Tables {
   Book books[7];  // by width, from 2 to 6
   float stretches[5];
+  Book band_books[7];  // by width, from 1 to 6
+  float band_stretches[3];
   float weight_levels[16];
 };
 
@@ -56,6 +58,7 @@ struct LayerArguments {
   uint32_t heads, kv_heads;
   uint32_t table_stride;  // places from one KV head to the next
   uint32_t parts;         // of the context, as the last token sees it
+  uint32_t own_end;       // where a banded layer's last part, its recent window, starts
   uint32_t signs[2][8];   // of the rotation's rounds: a bit for each channel, set for -1
 };
 

@@ -9,11 +9,16 @@ namespace {
 
 constexpr uint32_t kFloatBytes = sizeof(float);
 
+static_assert(sizeof(TileBands) == 4 * sizeof(uint32_t) && RecentWindow::kBlocks == 2 && kWidestBand == 6, "as common.metal has them");
 static_assert(kSimdLanes == kTileTokens, "a lane scores a row of a tile");
 static_assert(kGroupTokens * kPanelRows <= kGroupSimds * kSimdLanes, "a thread writes a product");
 
 Binding advanced(Binding binding, size_t floats) {
   return {binding.buffer, binding.offset + floats * kFloatBytes};
+}
+
+uint32_t parts_up_to(const LayerCodec& codec, uint32_t end) {
+  return ceil_div(codec.own_tiles_end(end), kPartRows) + (codec.format.is_banded() ? 1 : 0);
 }
 
 LayerArguments layer_arguments(const Workspace& workspace, const LayerCodec& codec,
@@ -23,7 +28,8 @@ LayerArguments layer_arguments(const Workspace& workspace, const LayerCodec& cod
                               workspace.needs().heads,
                               workspace.needs().kv_heads,
                               workspace.blocks(),
-                              ceil_div(positions.end, kPartRows),
+                              parts_up_to(codec, positions.end),
+                              codec.own_tiles_end(positions.end),
                               {}};
   for (size_t round = 0; round < turboquant::Rotation::kRounds; ++round) {
     const std::span<const int8_t> signs = codec.rotation->signs(round);
@@ -44,8 +50,22 @@ Binding Commands::bind_bytes(std::span<const std::byte> bytes) {
   return binding.value_or(Binding{});
 }
 
-Commands::Conditioned Commands::bind_conditioning(const Conditioning& conditioning) {
-  return {bind(conditioning.mean), bind(conditioning.first), bind(conditioning.gain)};
+Commands::Conditioned Commands::bind_conditioning(const LayerCodec& codec, Side side) {
+  const Conditioning& c = side == Side::kKey ? codec.keys : codec.values;
+  if (!codec.format.is_banded()) return {bind(c.mean), bind(c.first), bind(c.gain), bind({}), bind({})};
+  return {bind(c.mean), bind(c.first), bind(c.band_gain), bind_bytes(std::as_bytes(c.order)),
+          bind(c.band_harm)};
+}
+
+// The encoder writes to it, so a copy would not do.
+Binding Commands::bind_recent(const LayerCodec& codec) {
+  if (!codec.format.is_banded()) return bind({});
+  const std::byte* end = codec.recent.tile(codec.format.head_size, workspace_.needs().kv_heads, 0);
+  const auto binding = workspace_.bind_in_place({codec.recent.tiles, end});
+  if (!binding && status_.ok()) {
+    status_ = {DeviceFault::kUnsupported, "the recent window is not in the arena"};
+  }
+  return binding.value_or(Binding{});
 }
 
 Binding Commands::bind_block_phases(const LayerCodec& codec, Range positions) {
@@ -69,39 +89,50 @@ void Commands::run(Kernel kernel, const Variant& variant, std::array<uint32_t, 3
 
 void Commands::store(const TileAccess& tiles, Binding keys, Binding values) {
   const Workspace& w = workspace_;
-  const Conditioned k = bind_conditioning(tiles.codec.keys);
-  const Conditioned v = bind_conditioning(tiles.codec.values);
+  const Conditioned k = bind_conditioning(tiles.codec, Side::kKey);
+  const Conditioned v = bind_conditioning(tiles.codec, Side::kValue);
+  const LayerArguments arguments = layer_arguments(w, tiles.codec, tiles.positions);
+  const uint32_t code_bytes = kTileTokens * tiles.codec.format.head_size;
+  if (tiles.codec.format.is_banded()) {
+    return run(Kernel::kEncodeTiles, {tiles.codec.format}, {2, w.needs().kv_heads, 2}, arguments,
+        {w.at(Role::kTables), keys, values, k.mean, k.first, k.gain, k.order, k.harm, v.mean, v.first,
+         v.gain, v.order, v.harm, tiles.block_phases, tiles.places,
+         bind_bytes(std::as_bytes(tiles.codec.bands)), w.at(Role::kKv), bind_recent(tiles.codec),
+         w.at(Role::kNotFinite)},
+        {code_bytes});
+  }
   const uint32_t blocks =
       ceil_div(tiles.positions.end, kTileTokens) - tiles.positions.begin / kTileTokens;
-  run(Kernel::kEncodeTiles, {tiles.codec.format}, {blocks, w.needs().kv_heads, 2},
-      layer_arguments(w, tiles.codec, tiles.positions),
+  run(Kernel::kEncodeTiles, {tiles.codec.format}, {blocks, w.needs().kv_heads, 2}, arguments,
       {w.at(Role::kTables), keys, values, k.mean, k.first, k.gain, v.mean, v.first, v.gain,
        tiles.block_phases, tiles.places, w.at(Role::kKv), w.at(Role::kNotFinite)},
-      {kTileTokens * tiles.codec.format.head_size});
+      {code_bytes});
 }
 
 void Commands::attend(const TileAccess& tiles, Binding queries) {
   const Workspace& w = workspace_;
   const DeviceNeeds& needs = w.needs();
   const Variant variant = {tiles.codec.format};
-  const Conditioned k = bind_conditioning(tiles.codec.keys);
-  const Conditioned v = bind_conditioning(tiles.codec.values);
-  const uint32_t step = w.tokens_at_once(ceil_div(tiles.positions.end, kPartRows));
+  const Conditioned k = bind_conditioning(tiles.codec, Side::kKey);
+  const Conditioned v = bind_conditioning(tiles.codec, Side::kValue);
+  const Binding bands = bind_bytes(std::as_bytes(tiles.codec.bands));
+  const Binding recent = bind_recent(tiles.codec);
+  const uint32_t step = w.tokens_at_once(parts_up_to(tiles.codec, tiles.positions.end));
   for (uint32_t begin = tiles.positions.begin; begin < tiles.positions.end; begin += step) {
     const LayerArguments arguments =
         layer_arguments(w, tiles.codec, {begin, std::min(begin + step, tiles.positions.end)});
     const size_t done = size_t{begin - tiles.positions.begin} * needs.heads * needs.head_size;
     const uint32_t sharing = arguments.tokens * (needs.heads / needs.kv_heads);
     run(Kernel::kPrepareQueries, variant, {needs.heads, arguments.tokens, 1}, arguments,
-        {advanced(queries, done), k.mean, k.first, k.gain, w.at(Role::kPrepared)});
+        {advanced(queries, done), k.mean, k.first, k.gain, k.order, w.at(Role::kPrepared)});
     run(Kernel::kAttendParts, variant,
         {arguments.parts, ceil_div(sharing, kGroupQueries), needs.kv_heads}, arguments,
         {w.at(Role::kTables), w.at(Role::kPrepared), tiles.block_phases, tiles.places,
-         w.at(Role::kKv), tiles.elsewhere, w.at(Role::kPartials)},
+         w.at(Role::kKv), tiles.elsewhere, bands, recent, w.at(Role::kPartials)},
         {2 * kBookLevels * kFloatBytes,
          std::min(sharing, kGroupQueries) * kPartRows * kFloatBytes});
     run(Kernel::kMergeParts, variant, {needs.heads, arguments.tokens, 1}, arguments,
-        {w.at(Role::kPartials), v.mean, v.first, v.gain, advanced(w.at(Role::kAttended), done)});
+        {w.at(Role::kPartials), v.mean, v.first, v.gain, v.order, advanced(w.at(Role::kAttended), done)});
   }
 }
 

@@ -40,11 +40,12 @@ class Commands {
 
  private:
   struct Conditioned {
-    Binding mean, first, gain;
+    Binding mean, first, gain, order, harm;
   };
 
   Binding bind_bytes(std::span<const std::byte> bytes);
-  Conditioned bind_conditioning(const Conditioning& conditioning);
+  Conditioned bind_conditioning(const LayerCodec& codec, Side side);
+  Binding bind_recent(const LayerCodec& codec);
 
   template <typename Arguments>
   void run(Kernel kernel, const Variant& variant, std::array<uint32_t, 3> groups,

@@ -18,8 +18,9 @@ constant constexpr uint kTileRows = 32;
 constant constexpr uint kSlabLanes = 16;  // also the words in a line
 constant constexpr uint kSlabQuads = 8;
 constant constexpr uint kHalfBits = 16;
+constant constexpr uint kBandedBits = 17;
 
-inline uint low_plane_bits(uint bits) { return bits == 8 ? 8u : (bits >= 4 ? 4u : 2u); }
+inline uint low_plane_bits(uint bits) { return bits == 8 ? 8u : (bits >= 4 ? 4u : min(bits, 2u)); }
 
 inline uint plane_fields(device const uint* plane, uint bits, uint lane, uint quad) {
   const uint bit = quad * bits;
@@ -41,6 +42,48 @@ inline uint key_side_words() {
   return kHeadSize * kKeyBits + (kKeyBits == kHalfBits ? 0u : kScaleWords);
 }
 
+// The widths of one side's bands, four bits to each.
+struct Bands {
+  uint first_eight, others;
+};
+
+struct HeadBands {
+  Bands keys, values;
+};
+
+inline uint band_count() { return kHeadSize / kSlabLanes; }
+
+inline uint band_width(Bands widths, uint band) {
+  return ((band < 8 ? widths.first_eight : widths.others) >> (band % 8 * 4)) & 15u;
+}
+
+// `all` has four words for each KV head. In the recent window every band has 6 bits.
+inline HeadBands bands_of(device const uint* all, uint head, bool is_recent) {
+  if (is_recent) return {{0x66666666u, 0x66666666u}, {0x66666666u, 0x66666666u}};
+  return {{all[4 * head], all[4 * head + 1]}, {all[4 * head + 2], all[4 * head + 3]}};
+}
+
+// Where a band's slab starts in its tile.
+inline uint band_slab_words(HeadBands widths, bool is_key, uint band) {
+  uint lines = 1;
+  for (uint i = 0; i < band_count(); ++i) {
+    if (!is_key || i < band) lines += band_width(widths.keys, i);
+    if (!is_key && i < band) lines += band_width(widths.values, i);
+  }
+  return lines * kSlabLanes;
+}
+
+// Where a block's tile starts in a layer's recent window, in words.
+inline uint recent_place(uint head, uint block) {
+  return (2 * head + block % 2) * (1 + 2 * 6 * band_count()) * kSlabLanes;
+}
+
+inline uint band_scale_place(bool is_key, uint row) {
+  return row % kSlabLanes * 4 + (is_key ? 0u : 2u) + row / kSlabLanes;
+}
+
+inline float band_scale(uint byte) { return float(byte) / float(256u - byte); }
+
 // A lane's slice of a vector. Pair i is the channel 32 i + lane, and the one half a head later:
 // the two that RoPE turns together.
 struct Slice {
@@ -49,13 +92,16 @@ struct Slice {
 
 inline uint pair_count() { return kHeadSize / (2 * kSimdLanes); }
 
+inline uint first_place(uint i, uint lane) { return i * kSimdLanes + lane; }
+inline uint second_place(uint i, uint lane) { return kHeadSize / 2 + i * kSimdLanes + lane; }
+
 inline float2 load_pair(device const float* from, uint i, uint lane) {
-  return float2(from[i * kSimdLanes + lane], from[kHeadSize / 2 + i * kSimdLanes + lane]);
+  return float2(from[first_place(i, lane)], from[second_place(i, lane)]);
 }
 
 inline void store_pair(device float* to, uint i, uint lane, float2 pair) {
-  to[i * kSimdLanes + lane] = pair.x;
-  to[kHeadSize / 2 + i * kSimdLanes + lane] = pair.y;
+  to[first_place(i, lane)] = pair.x;
+  to[second_place(i, lane)] = pair.y;
 }
 
 // `phase` is a cosine and a sine.
@@ -69,14 +115,24 @@ inline float squared_length(thread const Slice& v) {
   return simd_sum(sum);
 }
 
-// Strides below 32 cross lanes, and the rest stay in a lane's registers.
-inline void hadamard(thread Slice& v, uint lane) {
-  for (uint stride = 1; stride < kSimdLanes; stride *= 2) {
+// A Walsh-Hadamard transform of each run of this many lanes, not normalised.
+inline void mix_lanes(thread Slice& v, uint lanes, uint lane) {
+  for (uint stride = 1; stride < lanes; stride *= 2) {
     for (uint i = 0; i < pair_count(); ++i) {
       const float2 other = simd_shuffle_xor(v.pairs[i], ushort(stride));
       v.pairs[i] = (lane & stride) != 0 ? other - v.pairs[i] : v.pairs[i] + other;
     }
   }
+}
+
+inline void mix_bands(thread Slice& v, uint lane) {
+  mix_lanes(v, kSlabLanes, lane);
+  for (uint i = 0; i < pair_count(); ++i) v.pairs[i] = v.pairs[i] * 0.25f;
+}
+
+// Strides below 32 cross lanes, and the rest stay in a lane's registers.
+inline void hadamard(thread Slice& v, uint lane) {
+  mix_lanes(v, kSimdLanes, lane);
   for (uint stride = 1; stride < pair_count(); stride *= 2) {
     for (uint i = 0; i < pair_count(); ++i) {
       if ((i & stride) != 0) continue;

@@ -2,6 +2,8 @@
 //
 // Rows of a tile share bytes, so a threadgroup owns one side of one tile. Its SIMD groups quantize
 // a row each into threadgroup memory, and then each thread assembles whole words of the slabs.
+#pragma once
+
 #include "common.metal"
 
 // The rows [begin, end) of a tile.
@@ -9,15 +11,19 @@ struct RowRange {
   uint begin, end;
 };
 
-inline uint nearest_code(constant Tables& tables, uint bits, float value, float gain) {
-  if (bits == 8) return uint(int(rint(value * gain))) & 0xFFu;
+inline uint code_in(constant Book& book, uint bits, float value, float gain) {
   const uint sign_bit = 1u << (bits - 1);
-  const uint twice = uint(fabs(value) * gain);
+  const uint twice = uint(fmin(fabs(value) * gain, 255.0f));
   uint index = 0;
   for (uint bit = sign_bit / 2; bit > 0; bit /= 2) {
-    if (twice >= tables.books[bits].midpoints[index | bit]) index |= bit;
+    if (twice >= book.midpoints[index | bit]) index |= bit;
   }
   return value < 0.0f ? index | sign_bit : index;
+}
+
+inline uint nearest_code(constant Tables& tables, uint bits, float value, float gain) {
+  if (bits == 8) return uint(int(rint(value * gain))) & 0xFFu;
+  return code_in(tables.books[bits], bits, value, gain);
 }
 
 inline float nearest_level(constant Tables& tables, uint bits, float value, float gain) {
@@ -81,11 +87,10 @@ inline ushort to_bfloat(float value) {
   return ushort((bits + 0x7FFFu + ((bits >> 16) & 1u)) >> 16);
 }
 
-// Puts the codes of `rows`, which are [row][channel], into one word of a side's slabs.
-inline void pack_word(device uint* slabs, uint word, uint bits, bool is_key, RowRange rows,
-                      threadgroup const uchar* codes) {
-  const uint slab = word / (bits * kSlabLanes);
-  const uint line = word / kSlabLanes % bits;
+// Puts the codes of `rows`, which are [row][channel], into one word of a side's slab.
+inline void pack_word(device uint* words, uint slab, uint word, uint bits, bool is_key,
+                      RowRange rows, threadgroup const uchar* codes) {
+  const uint line = word / kSlabLanes;
   const uint lane = word % kSlabLanes;
   const uint low = low_plane_bits(bits);
   const uint dropped = line < low ? 0u : low;
@@ -96,14 +101,18 @@ inline void pack_word(device uint* slabs, uint word, uint bits, bool is_key, Row
   uint fields = 0;
   for (uint field = 0; field < 32 / width; ++field) {
     const uint at = (line - dropped) * (32 / width) + field;  // the slab's term
-    const uint row = is_key ? slab / depth * kSlabLanes + lane : at;
-    const uint channel = is_key ? slab % depth * 32 + at : slab * kSlabLanes + lane;
+    uint row = is_key ? slab / depth * kSlabLanes + lane : at;
+    uint channel = is_key ? slab % depth * 32 + at : slab * kSlabLanes + lane;
+    if (is_key && kKeyBits == kBandedBits) {
+      row = at / kSlabLanes * kSlabLanes + lane;
+      channel = slab * kSlabLanes + at % kSlabLanes;
+    }
     if (row < rows.begin || row >= rows.end) continue;
     const uint shift = field % 4 * 8 + field / 4 * width;
     mask |= field_mask << shift;
     fields |= ((uint(codes[row * kHeadSize + channel]) >> dropped) & field_mask) << shift;
   }
-  if (mask != 0) slabs[word] = (slabs[word] & ~mask) | fields;
+  if (mask != 0) words[word] = (words[word] & ~mask) | fields;
 }
 
 // False if a channel is too large for a half, or not a number.
@@ -179,6 +188,9 @@ kernel void encode_tiles(constant LayerArguments& args [[buffer(0)]],
   threadgroup_barrier(mem_flags::mem_threadgroup);
   for (uint word = simd_index * kSimdLanes + lane; word < kHeadSize * bits;
        word += kGroupSimds * kSimdLanes) {
-    pack_word(side + kScaleWords, word, bits, is_key, rows, codes);
+    const uint slab_words = bits * kSlabLanes;
+    const uint slab = word / slab_words;
+    pack_word(side + kScaleWords + slab * slab_words, slab, word % slab_words, bits, is_key, rows,
+              codes);
   }
 }

@@ -8,11 +8,11 @@ namespace {
 PipelineRequest request_for(Kernel kernel, const Variant& variant) {
   const uint32_t size = variant.format.head_size;
   const Widths widths = variant.format.widths;
-  // Two kernels ask only whether a side is quantized.
-  const auto kind = [](uint32_t bits) { return bits == kF16Bits ? bits : 8; };
+  // Two kernels ask only whether a side is f16, banded or neither.
+  const auto kind = [](uint32_t bits) { return bits == kF16Bits || bits == kBandedBits ? bits : 8; };
   switch (kernel) {
     case Kernel::kEncodeTiles:
-      return {"encode_tiles", {size, widths.key, widths.value}, kGroupSimds * kSimdLanes};
+      return {variant.format.is_banded() ? "encode_bands" : "encode_tiles", {size, widths.key, widths.value}, kGroupSimds * kSimdLanes};
     case Kernel::kPrepareQueries: return {"prepare_queries", {size, kind(widths.key)}, kSimdLanes};
     case Kernel::kAttendParts:
       return {"attend_parts", {size, widths.key, widths.value}, kPartTiles * kSimdLanes};
@@ -27,8 +27,6 @@ PipelineRequest request_for(Kernel kernel, const Variant& variant) {
   return {"turn_heads", {size}, kSimdLanes};
 }
 
-bool is_width(unsigned bits) { return bits == kF16Bits || turboquant::codebook(bits) != nullptr; }
-
 }  // namespace
 
 DeviceStatus Pipelines::reserve(const DeviceNeeds& needs) {
@@ -39,8 +37,8 @@ DeviceStatus Pipelines::reserve(const DeviceNeeds& needs) {
   };
   for (const Widths widths : needs.widths) {
     if (widths == kNoWidths) continue;
-    if (!is_width(widths.key) || !is_width(widths.value)) {
-      return {DeviceFault::kUnsupported, "the Metal kernels take 2 to 6, 8 or 16 bits"};
+    if (!TileFormat::largest(needs.head_size, widths).is_valid()) {
+      return {DeviceFault::kUnsupported, "the Metal kernels take bands, or 2 to 6, 8 or 16 bits"};
     }
     for (const Kernel kernel : {Kernel::kEncodeTiles, Kernel::kPrepareQueries, Kernel::kAttendParts,
                                 Kernel::kMergeParts}) {

@@ -48,8 +48,8 @@ class Pipelines {
 
   static constexpr size_t kSides = turboquant::kWidths.size() + 1;
   Device& device_;
-  // Two for each pair of widths, two for each type of weights, and six others.
-  std::array<Pipeline, 2 * kSides * kSides + 2 * kWeightTypes.size() + 6> made_{};
+  // Two for each pair of widths, two for each type of weights, four for bands, and six others.
+  std::array<Pipeline, 2 * kSides * kSides + 2 * kWeightTypes.size() + 4 + 6> made_{};
   size_t count_ = 0;
 };
 

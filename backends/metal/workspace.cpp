@@ -22,6 +22,9 @@ constexpr DeviceStatus kTooLarge = {DeviceFault::kUnsupported,
 constexpr DeviceStatus kStrayTile = {DeviceFault::kUnsupported,
                                      "a tile is misaligned, or not in memory that the GPU can use"};
 
+// A recent window is one more.
+uint32_t most_parts(const DeviceNeeds& needs) { return ceil_div(needs.context, kPartRows) + 1; }
+
 uint64_t bytes_of(Role role, const DeviceNeeds& needs) {
   const uint64_t blocks = ceil_div(needs.context, kTileTokens);
   const uint64_t queries = uint64_t{needs.heads} * needs.head_size;
@@ -36,13 +39,13 @@ uint64_t bytes_of(Role role, const DeviceNeeds& needs) {
     case Role::kModelPlaces:
       return decoder * needs.layers * needs.kv_heads * blocks * sizeof(uint32_t);
     case Role::kNotFinite: return sizeof(uint32_t);
-    case Role::kStaging:  // a call's vectors, six of conditioning, and the blocks' phases
+    case Role::kStaging:  // a call's vectors, eight of conditioning and bands, and the blocks' phases
       return row * std::max(queries, 2 * keys) +
-             (6 * keys + blocks * needs.head_size) * sizeof(float);
+             (8 * keys + blocks * needs.head_size) * sizeof(float);
     case Role::kTileCopies: {
       size_t tile = 0;
       for (const Widths widths : needs.widths) {
-        tile = std::max(tile, TileFormat{needs.head_size, widths}.bytes());
+        tile = std::max(tile, TileFormat::largest(needs.head_size, widths).bytes());
       }
       return needs.kv_heads * blocks * tile;
     }
@@ -53,7 +56,7 @@ uint64_t bytes_of(Role role, const DeviceNeeds& needs) {
     case Role::kValues: return decoder * row * keys;
     case Role::kPrepared: return row * needs.heads * (2 * needs.head_size + kTrailer);
     case Role::kPartials:
-      return uint64_t{std::min(needs.batch, kPartialTokens)} * ceil_div(needs.context, kPartRows) *
+      return uint64_t{std::min(needs.batch, kPartialTokens)} * most_parts(needs) *
              needs.heads * (needs.head_size + kTrailer) * sizeof(float);
     case Role::kAttended: return row * queries;
     case Role::kGate: return decoder * row * needs.ffn_size;
@@ -72,17 +75,23 @@ uint64_t allocated_bytes(Role role, const DeviceNeeds& needs) {
 
 Role next(Role role) { return static_cast<Role>(static_cast<unsigned>(role) + 1); }
 
+void copy_book(const turboquant::Codebook& from, std::span<Book> books) {
+  Book& book = books[from.bits];
+  book.unit = from.unit;
+  for (unsigned code = 0; code < 1U << from.bits; ++code) {
+    book.levels[code] = static_cast<float>(from.level(code));
+  }
+  std::copy(from.midpoints.begin(), from.midpoints.end(), book.midpoints);
+}
+
 Tables make_tables() {
   Tables tables{};
   for (unsigned bits = 2; bits < std::size(tables.books); ++bits) {
-    const turboquant::Codebook& from = *turboquant::codebook(bits);
-    Book& book = tables.books[bits];
-    book.unit = from.unit;
-    for (unsigned code = 0; code < 1U << bits; ++code) {
-      book.levels[code] = static_cast<float>(from.level(code));
-    }
-    std::copy(from.midpoints.begin(), from.midpoints.end(), book.midpoints);
+    copy_book(*turboquant::codebook(bits), tables.books);
   }
+  for (const turboquant::Codebook& book : kBandBooks) copy_book(book, tables.band_books);
+  static_assert(sizeof tables.band_stretches == sizeof BandEncoder::kStretches);
+  std::ranges::copy(BandEncoder::kStretches, tables.band_stretches);
   static_assert(sizeof tables.stretches == sizeof turboquant::kStretches);
   std::copy(turboquant::kStretches.begin(), turboquant::kStretches.end(), tables.stretches);
   std::copy(kTableLevels.begin(), kTableLevels.end(), tables.weight_levels);
@@ -149,7 +158,7 @@ void Workspace::wipe() const {
 }
 
 uint32_t Workspace::tokens_at_once(uint32_t parts) const {
-  return std::min(needs_.batch, kPartialTokens) * ceil_div(needs_.context, kPartRows) / parts;
+  return std::min(needs_.batch, kPartialTokens) * most_parts(needs_) / parts;
 }
 
 std::optional<size_t> Workspace::offset_in(Role role, const std::byte* data, size_t bytes,
@@ -161,14 +170,19 @@ std::optional<size_t> Workspace::offset_in(Role role, const std::byte* data, siz
   return offset;
 }
 
-std::optional<Binding> Workspace::bind(std::span<const std::byte> bytes) {
-  // A kernel does not read what is absent, but something has to be bound.
-  if (bytes.empty()) return at(Role::kStaging);
+std::optional<Binding> Workspace::bind_in_place(std::span<const std::byte> bytes) const {
   for (const Role role : {Role::kArena, Role::kWeights}) {
     if (const auto offset = offset_in(role, bytes.data(), bytes.size(), sizeof(float))) {
       return at(role, *offset);
     }
   }
+  return {};
+}
+
+std::optional<Binding> Workspace::bind(std::span<const std::byte> bytes) {
+  // A kernel does not read what is absent, but something has to be bound.
+  if (bytes.empty()) return at(Role::kStaging);
+  if (const auto binding = bind_in_place(bytes)) return binding;
   const Buffer& staging = buffer(Role::kStaging);
   const size_t offset = staged_;
   if (bytes.size() > staging.bytes - offset) return {};
@@ -184,10 +198,10 @@ std::optional<uint32_t> Workspace::place_in(Role role, const std::byte* tile, si
 }
 
 DeviceStatus Workspace::place_layer(const AttentionJob& job, Range blocks, bool copy) {
-  const size_t bytes = job.codec.format.bytes();
   auto* places = reinterpret_cast<uint32_t*>(buffer(Role::kLayerPlaces).data);
   std::byte* spare = buffer(Role::kTileCopies).data;
   for (uint32_t head = 0; head < job.kv_heads; ++head) {
+    const size_t bytes = job.codec.format_of(head).bytes();
     for (uint32_t block = blocks.begin; block < blocks.end; ++block) {
       const std::byte* tile = job.tile(head, block);
       auto place = place_in(Role::kKv, tile, bytes);

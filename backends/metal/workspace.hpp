@@ -62,8 +62,9 @@ class Workspace {
   [[nodiscard]] Binding at(Role role, size_t offset = 0) const {
     return {buffer(role).handle, offset};
   }
-  // In place if the bytes are in the weights or the arena, and otherwise a copy that lasts until
-  // `restart_staging`. Nothing if that does not fit.
+  // Nothing unless the bytes are in the weights or the arena.
+  [[nodiscard]] std::optional<Binding> bind_in_place(std::span<const std::byte> bytes) const;
+  // That, or else a copy that lasts until `restart_staging`. Nothing if the copy does not fit.
   std::optional<Binding> bind(std::span<const std::byte> bytes);
   void restart_staging() { staged_ = 0; }
 

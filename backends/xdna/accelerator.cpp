@@ -20,8 +20,8 @@ struct Plan {
 };
 
 bool has_kernel(uint32_t head_size, Widths widths) {
-  return turboquant::is_supported_size(head_size) && turboquant::codebook(widths.key) != nullptr &&
-         turboquant::codebook(widths.value) != nullptr;
+  return widths.key != kF16Bits && widths.value != kF16Bits &&
+         TileFormat::largest(head_size, widths).is_valid();
 }
 
 uint64_t whole_pages(uint64_t bytes) {
@@ -33,11 +33,13 @@ Plan plan(const DeviceNeeds& needs) {
   for (const Widths widths : needs.widths) {
     if (!has_kernel(needs.head_size, widths)) continue;
     plan.largest_tile =
-        std::max<uint64_t>(plan.largest_tile, TileFormat{needs.head_size, widths}.bytes());
+        std::max<uint64_t>(plan.largest_tile, TileFormat::largest(needs.head_size, widths).bytes());
   }
   if (plan.largest_tile > 0 && needs.kv_heads > 0) {
+    const bool has_recent = std::ranges::count(needs.widths, kBandedWidths) > 0;
+    const uint32_t parts = Attention::parts(needs.context) + (has_recent ? 1 : 0);
     const auto tasks_for = [&](uint32_t tokens) {
-      return uint64_t{needs.kv_heads} * Attention::parts(needs.context) *
+      return uint64_t{needs.kv_heads} * parts *
              Attention::groups(needs.head_size, needs.heads / needs.kv_heads, tokens);
     };
     plan.tasks = round_up<uint64_t>(
@@ -126,7 +128,8 @@ class Xdna final : public Accelerator {
   DeviceStatus check(const AttentionJob& job) const {
     if (space_.tasks == 0) return {DeviceFault::kFailed, "the NPU has no memory reserved"};
     const TileFormat& format = job.codec.format;
-    if (!has_kernel(format.head_size, format.widths) || format.bytes() > largest_tile_ ||
+    if (!has_kernel(format.head_size, format.widths) ||
+        TileFormat::largest(format.head_size, format.widths).bytes() > largest_tile_ ||
         job.heads != needs_.heads || job.kv_heads != needs_.kv_heads ||
         job.positions.begin >= job.positions.end || job.positions.end > needs_.context) {
       return {DeviceFault::kUnsupported, "a layer is not of the shape that the NPU was set up for"};
@@ -137,7 +140,7 @@ class Xdna final : public Accelerator {
   std::span<std::byte> open_tile(const AttentionJob& job, uint32_t head, uint32_t block) const {
     const std::span<std::byte> kv = space_.kv.bytes;
     const uint64_t offset = uapi::address_of(job.tile(head, block)) - uapi::address_of(kv.data());
-    const size_t bytes = job.codec.format.bytes();
+    const size_t bytes = job.codec.format_of(head).bytes();
     if (offset > kv.size() || bytes > kv.size() - offset) return {};
     return kv.subspan(static_cast<size_t>(offset), bytes);
   }

@@ -11,9 +11,18 @@ static_assert(kTileRows == kTileTokens && kMaxHeadSize == turboquant::kMaxSize &
 constexpr uint32_t kTaskRows = kTaskTiles * kTileRows;
 constexpr DeviceStatus kNotFinite = {DeviceFault::kNonFinite, "attention is not finite"};
 
-void copy_magnitudes(unsigned bits, int8_t* to) {
-  const turboquant::Codebook& book = *turboquant::codebook(bits);
-  std::memcpy(to, book.magnitudes.data(), book.magnitudes.size());
+void copy_magnitudes(const TileFormat& format, std::span<int8_t, 64> to) {
+  if (format.is_banded()) {
+    for (const turboquant::Codebook& book : kBandBooks) {
+      const size_t count = size_t{1} << (book.bits - 1U);
+      std::memcpy(&to[count], book.magnitudes.data(), count);
+    }
+    return;
+  }
+  for (const Side side : {Side::kKey, Side::kValue}) {
+    const auto& magnitudes = turboquant::codebook(format.widths.of(side))->magnitudes;
+    std::memcpy(&to[side == Side::kKey ? 0 : to.size() / 2], magnitudes.data(), magnitudes.size());
+  }
 }
 
 }  // namespace
@@ -28,7 +37,7 @@ Attention::Attention(Driver& driver, const Workspace& space, const AttentionJob&
       size_(job.codec.format.head_size),
       group_size_(job.heads / job.kv_heads),
       blocks_(ceil_div(job.positions.end, kTileTokens)),
-      tile_bytes_(static_cast<uint32_t>(job.codec.format.bytes())) {}
+      largest_tile_(static_cast<uint32_t>(TileFormat::largest(size_, job.codec.format.widths).bytes())) {}
 
 uint32_t Attention::queries_of(const Task& task) const {
   return std::min(task_queries(size_), job_.positions.size() * group_size_ - task.first_query);
@@ -38,8 +47,16 @@ uint32_t Attention::visible(uint32_t query) const {
   return job_.positions.begin + query / group_size_ + 1;
 }
 
-uint32_t Attention::visible_to_last(const Task& task) const {
-  return visible(task.first_query + queries_of(task) - 1);
+// As far as its last query sees.
+Range Attention::positions_of(const Task& task) const {
+  const uint32_t end = visible(task.first_query + queries_of(task) - 1);
+  const uint32_t own_end = job_.codec.own_tiles_end(end);
+  const uint32_t begin = task.part * kTaskRows;
+  return begin < own_end ? Range{begin, std::min(begin + kTaskRows, own_end)} : Range{own_end, end};
+}
+
+bool Attention::is_last_part(const Task& task) const {
+  return positions_of(task).end == visible(task.first_query + queries_of(task) - 1);
 }
 
 size_t Attention::row_offset(const Task& task, uint32_t member) const {
@@ -50,9 +67,22 @@ size_t Attention::row_offset(const Task& task, uint32_t member) const {
 }
 
 Attention::Task Attention::after(Task task) const {
-  if (++task.part < parts(visible_to_last(task))) return task;
+  if (!is_last_part(task)) return {task.head, task.first_query, task.part + 1};
   const uint32_t next = task.first_query + queries_of(task);
   return next < job_.positions.size() * group_size_ ? Task{task.head, next} : Task{task.head + 1};
+}
+
+bool Attention::is_recent(uint32_t block) const {
+  return block * kTileTokens >= job_.codec.own_tiles_end(job_.positions.end);
+}
+
+TileFormat Attention::format_at(uint32_t head, uint32_t block) const {
+  return is_recent(block) ? TileFormat::widest_bands(size_) : job_.codec.format_of(head);
+}
+
+std::span<const std::byte> Attention::tile_at(uint32_t head, uint32_t block) const {
+  return {is_recent(block) ? job_.codec.recent.tile(size_, head, block) : job_.tile(head, block),
+          format_at(head, block).bytes()};
 }
 
 bool Attention::is_in_kv(const std::byte* tile) const {
@@ -61,18 +91,18 @@ bool Attention::is_in_kv(const std::byte* tile) const {
 
 uint32_t Attention::staging_offset(uint32_t head, uint32_t block) const {
   return static_cast<uint32_t>(Workspace::staging_offset(space_.tasks)) +
-         (head * blocks_ + block) * tile_bytes_;
+         (head * blocks_ + block) * largest_tile_;
 }
 
-// The device cannot see a mapped file. Its tiles are copied for every layer of every step, since
-// keeping them all would cost the memory that mapping the file saves.
+// The device sees neither the recent window nor a mapped file. A file's tiles are copied for every
+// layer of every step, since keeping them all would cost the memory that mapping the file saves.
 DeviceStatus Attention::stage_tiles() {
   for (uint32_t head = 0; head < job_.kv_heads; ++head) {
     for (uint32_t block = 0; block < blocks_; ++block) {
-      const std::byte* tile = job_.tile(head, block);
-      if (is_in_kv(tile)) continue;
-      const auto copy = space_.work.bytes.subspan(staging_offset(head, block), tile_bytes_);
-      std::copy_n(tile, copy.size(), copy.begin());
+      const auto tile = tile_at(head, block);
+      if (is_in_kv(tile.data())) continue;
+      const auto copy = space_.work.bytes.subspan(staging_offset(head, block), tile.size());
+      std::ranges::copy(tile, copy.begin());
       if (auto status = driver_.flush(space_.work, copy); !status.ok()) return status;
     }
   }
@@ -81,26 +111,28 @@ DeviceStatus Attention::stage_tiles() {
 
 DeviceStatus Attention::add(const Task& task, Dispatch& dispatch) const {
   const LayerCodec& codec = job_.codec;
-  const uint32_t first = task.part * kTaskTiles;
-  const uint32_t tiles = std::min(kTaskTiles, ceil_div(visible_to_last(task), kTileTokens) - first);
+  const Range positions = positions_of(task);
+  const uint32_t first = positions.begin / kTileTokens;
+  const uint32_t tiles = ceil_div(positions.size(), kTileTokens);
   std::array<Transfer, kTaskTiles> transfers{};
   for (uint32_t i = 0; i < tiles; ++i) {
-    const std::byte* tile = job_.tile(task.head, first + i);
+    const auto tile = tile_at(task.head, first + i);
+    const auto bytes = static_cast<uint32_t>(tile.size());
     transfers[i] =
-        is_in_kv(tile)
-            ? Transfer{Argument::kKv, static_cast<uint32_t>(tile - space_.kv.bytes.data()),
-                       tile_bytes_}
-            : Transfer{Argument::kWork, staging_offset(task.head, first + i), tile_bytes_};
+        is_in_kv(tile.data())
+            ? Transfer{Argument::kKv, static_cast<uint32_t>(tile.data() - space_.kv.bytes.data()), bytes}
+            : Transfer{Argument::kWork, staging_offset(task.head, first + i), bytes};
   }
 
+  const TileFormat format = format_at(task.head, first);
   TaskHead& head = dispatch.head();
   head.shape = {.head_size = size_,
-                .key_bits = codec.format.widths.key,
-                .value_bits = codec.format.widths.value,
+                .key_bits = format.widths.key,
+                .value_bits = format.widths.value,
                 .queries = queries_of(task),
-                .tiles = tiles};
-  copy_magnitudes(head.shape.key_bits, head.key_magnitudes);
-  copy_magnitudes(head.shape.value_bits, head.value_magnitudes);
+                .tiles = tiles,
+                .bands = format.bands};
+  copy_magnitudes(format, head.magnitudes);
   std::array<float, kMaxHeadSize> values{};
   std::array<float, kMaxHeadSize> centre{};
   std::array<int8_t, kMaxHeadSize> codes{};
@@ -113,7 +145,7 @@ DeviceStatus Attention::add(const Task& task, Dispatch& dispatch) const {
       head.offsets[i][n] = dot({query.centre, size_}, {codec.phases(first + i), size_});
       finite = finite && is_finite(head.offsets[i][n]);
     }
-    head.visible[n] = static_cast<int32_t>(visible(task.first_query + n) - task.part * kTaskRows);
+    head.visible[n] = static_cast<int32_t>(visible(task.first_query + n) - positions.begin);
     head.scales[n] = query.scale;
     head.first_offsets[n] = task.part == 0 ? query.first_offset : head.offsets[0][n];
     finite = finite && is_finite(query.scale) && is_finite(query.first_offset);
@@ -122,11 +154,12 @@ DeviceStatus Attention::add(const Task& task, Dispatch& dispatch) const {
 }
 
 DeviceStatus Attention::merge(const Task& task, std::span<const Result, kRows> results) {
-  const bool is_last = task.part + 1 == parts(visible_to_last(task));
+  const Range positions = positions_of(task);
   for (uint32_t n = 0; n < queries_of(task); ++n) {
     const std::span sums(out_ + row_offset(task, n), size_);
     for (uint32_t row = 0; row < kRows; ++row) {
-      if (task.part * kTaskRows + row * kTileRows >= visible(task.first_query + n)) break;
+      const uint32_t end = std::min(positions.end, visible(task.first_query + n));
+      if (positions.begin + row * kTileRows >= end) break;
       const Result& result = results[row];
       const Partial partial = {
           result.max[n],
@@ -136,7 +169,7 @@ DeviceStatus Attention::merge(const Task& task, std::span<const Result, kRows> r
       merge_segment(task.part == 0 && row == 0, partial, result.sums + size_t{n} * size_,
                     totals_[n], sums);
     }
-    if (!is_last) continue;
+    if (!is_last_part(task)) continue;
     std::array<float, kMaxHeadSize> merged{};
     std::copy(sums.begin(), sums.end(), merged.begin());
     job_.codec.finish(task.head, totals_[n], true, merged.data(), sums.data());

@@ -6,7 +6,7 @@
 namespace thimble::core::xdna {
 
 // Queries of one KV head are numbered token by token, and go in groups. Each group has a task for
-// every kTaskTiles tiles that its last query sees. The cuts are at fixed positions, so a query's
+// every kTaskTiles tiles that its last query sees, and one for any recent window. The cuts are at fixed positions, so a query's
 // result does not depend on the batch.
 class Attention {
  public:
@@ -32,9 +32,13 @@ class Attention {
 
   [[nodiscard]] uint32_t queries_of(const Task& task) const;
   [[nodiscard]] uint32_t visible(uint32_t query) const;
-  [[nodiscard]] uint32_t visible_to_last(const Task& task) const;
+  [[nodiscard]] Range positions_of(const Task& task) const;
+  [[nodiscard]] bool is_last_part(const Task& task) const;
   [[nodiscard]] size_t row_offset(const Task& task, uint32_t member) const;
   [[nodiscard]] Task after(Task task) const;
+  [[nodiscard]] bool is_recent(uint32_t block) const;
+  [[nodiscard]] TileFormat format_at(uint32_t head, uint32_t block) const;
+  [[nodiscard]] std::span<const std::byte> tile_at(uint32_t head, uint32_t block) const;
   [[nodiscard]] bool is_in_kv(const std::byte* tile) const;
   [[nodiscard]] uint32_t staging_offset(uint32_t head, uint32_t block) const;
 
@@ -47,7 +51,7 @@ class Attention {
   const AttentionJob& job_;
   const float* queries_;
   float* out_;  // holds a query's sums until its last task
-  uint32_t size_, group_size_, blocks_, tile_bytes_;
+  uint32_t size_, group_size_, blocks_, largest_tile_;
   std::array<Partial, kTaskQueries> totals_{};
 };
 

@@ -8,7 +8,7 @@ namespace thimble::core::xdna {
 
 // The buffers of a pool. `work` is laid out as
 //
-//   | a head for each task | each column's results | tiles that were in a file |
+//   | a head for each task | each column's results | copies of tiles that the device cannot see |
 struct Workspace {
   // With room for the padding that makes a task whole packets.
   static constexpr uint32_t kHeadBytes = sizeof(TaskHead) + kPacketBytes;

@@ -26,7 +26,7 @@ void generate_through(const Simulated& simulator, uint32_t prompt_tokens) {
   tokens.resize(std::min<size_t>(tokens.size(), prompt_tokens - question.size()));
   tokens.insert(tokens.end(), question.begin(), question.end());
 
-  const Options options = options_for(prompt_tokens + kGenerated, "tq4");
+  const Options options = options_for(prompt_tokens + kGenerated, "auto");
   const HostedSession hosted(model, on_device(device_of(simulator.make), options));
   std::vector<float> rows(hosted.plan.batch * vocabulary);
   Request request = greedy(kGenerated);
@@ -50,7 +50,7 @@ void generate_through(const Simulated& simulator, uint32_t prompt_tokens) {
 TEST_CASE("a real model generates through each simulator, about as near to f16 as on the CPU") {
   for (const Simulated& simulator : kSimulators) {
     SUBCASE(simulator.name) {
-      generate_through(simulator, 32 * static_cast<uint32_t>(test_scale()) + 4);
+      generate_through(simulator, 32 * static_cast<uint32_t>(test_scale()) + 36);
     }
   }
 }

@@ -32,6 +32,10 @@ std::vector<tools::AttentionCase> attention_cases(bool with_f16) {
     c.batch = 1 + below(c.group > 4 ? 8 : 40, random);
     c.reused = i % 3 == 0 ? 0 : below(c.length, random);
   }
+  // Every other case is run with bands as well.
+  for (size_t i = 0, plain = cases.size(); i < plain; i += 2) {
+    cases.emplace_back(tools::AttentionCase(cases[i])).widths = core::kBandedWidths;
+  }
   return cases;
 }
 
@@ -90,7 +94,7 @@ TEST_CASE("every family's logits on a device are about as near to f16 as the CPU
 TEST_CASE("a device reuses its own prefix file, and neither it nor the CPU takes another's") {
   core::Random random(3);
   const auto prompt = random_tokens(70, random);
-  for (const ModelSpec& spec : {ModelSpec{}, spec_with(core::LayerKind::kWindow)}) {
+  for (const ModelSpec& spec : {ModelSpec{}, spec_with(core::LayerKind::kWindow), with_bands()}) {
     const auto model = seeded_model(spec);
     std::vector<std::unique_ptr<posix::Device>> devices(1);  // the first is the CPU
     for (const Simulated& simulator : kSimulators) devices.push_back(device_of(simulator.make));
@@ -98,10 +102,10 @@ TEST_CASE("a device reuses its own prefix file, and neither it nor the CPU takes
     files.reserve(devices.size());
     for (const auto& device : devices) {
       files.push_back(
-          prefix_of(*model, on_device(device, options_for(96)), std::span(prompt).first(66)));
+          prefix_of(*model, on_device(device, options_for(96, "auto")), std::span(prompt).first(66)));
     }
     for (size_t user = 0; user < devices.size(); ++user) {
-      const HostedSession hosted(*model, on_device(devices[user], options_for(96)));
+      const HostedSession hosted(*model, on_device(devices[user], options_for(96, "auto")));
       const std::string name = hosted.stats().backend;
       CAPTURE(name);
       CHECK(name.ends_with("-simulator") == (user > 0));
@@ -124,14 +128,16 @@ TEST_CASE("a device reuses its own prefix file, and neither it nor the CPU takes
 
 TEST_CASE(
     "on a device too, sessions that share passes or take tokens back give a cold run's bits") {
-  // Metal runs the whole of the first model, and only the full attention of the second.
-  for (const ModelSpec& spec : {ModelSpec(), spec_with(core::LayerKind::kDelta)}) {
+  // Of a hybrid, Metal runs only the full attention.
+  const ModelSpec hybrid = spec_with(core::LayerKind::kDelta);
+  for (const ModelSpec& spec : {ModelSpec(), hybrid, with_bands(), with_bands(hybrid)}) {
     const auto model = seeded_model(spec);
     for (const Simulated& simulator : kSimulators) {
       CAPTURE(std::string(simulator.name));
       const auto device = device_of(simulator.make);
-      Options options = on_device(device, options_for(64));
+      Options options = on_device(device, options_for(64, "auto"));
       options.sessions = 2;
+      options.checkpoints = 5;
       const HostedSession hosted(*model, options);
       Session other;
       check(other.open(hosted.pool));
@@ -155,6 +161,22 @@ TEST_CASE(
             run_cold(*model, options, first).last.logits_hash);
       CHECK(finish(other).last.logits_hash == run_cold(*model, options, second).last.logits_hash);
     }
+  }
+}
+
+TEST_CASE("with bands, a device is as near to f16 as the CPU is, also past a resume point" *
+          doctest::skip(is_quick_run())) {
+  const auto model = seeded_model(with_bands());
+  core::Random random(6);
+  const auto tokens = random_tokens(core::kResumeTokens + 70, random);
+  const auto exact = all_logits(*model, options_for(600, "f16"), tokens);
+  const auto kl = [&](const Options& options) {
+    return mean_kl(exact, all_logits(*model, options, tokens), model->info().vocabulary);
+  };
+  const Options options = options_for(600, "auto", 50);
+  for (const Simulated& simulator : kSimulators) {
+    CAPTURE(std::string(simulator.name));
+    CHECK(kl(on_device(device_of(simulator.make), options)) <= kl_limit(kl(options)));
   }
 }
 

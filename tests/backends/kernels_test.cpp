@@ -71,6 +71,13 @@ struct AttentionCase {
   }
 
   void fill(Bytes& tile, Side side, int kind, Random& random) const {
+    if (segment.format.is_banded()) {
+      for (std::byte& byte : tile) byte = code_byte(kind, random);
+      for (std::byte& scale : std::span(tile).first(kLineBytes)) {
+        scale = static_cast<std::byte>(kind < 3 ? 5 : 3 + below(8, random));
+      }
+      return;
+    }
     const unsigned bits = segment.format.widths.of(side);
     const auto part = std::span(tile).subspan(segment.format.offset(side), side_bytes(size, bits));
     for (std::byte& byte : part) byte = code_byte(kind, random);
@@ -290,12 +297,16 @@ TEST_CASE("rotating and encoding agree, and a value that is not finite leaves th
   }
 }
 
-TEST_CASE("attention agrees for every width, head size and ragged length, and on extreme codes") {
+TEST_CASE("attention agrees for every width or bands, head size and ragged length, and on extreme codes") {
   Random random(4);
-  for (int round = 0; round < 7 * 5 * 3 * test_scale(); ++round) {
-    const TileFormat format{pick(kHeadSizes, random),
+  for (int round = 0; round < 7 * 5 * 4 * test_scale(); ++round) {
+    TileFormat format{pick(kHeadSizes, random),
                             {kAllWidths[static_cast<size_t>(round % 7)],
                              kAllWidths[static_cast<size_t>((round + round / 35) % 7)]}};
+    if (round / 35 % 4 == 3) {
+      format = TileFormat::widest_bands(format.head_size);
+      if (round % 7 > 0) format.bands = random_bands(format.head_size, random);
+    }
     const uint32_t visible = pick(std::array{1U, 30U, 32U, 33U, 100U, 253U, 256U, 900U}, random);
     const AttentionCase test(format, 1 + below(kMaxQueries, random), visible, round % 5, random);
     CAPTURE(round);

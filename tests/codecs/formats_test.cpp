@@ -7,7 +7,33 @@
 namespace thimble::core {
 namespace {
 
-// A decoder written from docs/kv-format.md alone, sharing nothing with the codec but its levels.
+// These decoders are written from docs/kv-format.md alone, and share only levels with the codec.
+unsigned code_as_documented(const std::byte* slab, size_t bits, size_t lane, size_t term) {
+  const auto field = [&](size_t start, size_t w) {
+    const size_t bit = term / 4 * w;
+    const std::byte byte = slab[start + 64 * (bit / 8) + 4 * lane + term % 4];
+    return std::to_integer<unsigned>(byte) >> bit % 8 & ((1U << w) - 1);
+  };
+  const size_t low = std::array<size_t, 9>{0, 1, 2, 2, 4, 4, 4, 0, 8}[bits];
+  return field(0, low) | (bits > low ? field(64 * low, bits - low) << low : 0);
+}
+
+// `widths` are those of the keys' bands, and then of the values'.
+float decode_band_as_documented(const std::vector<std::byte>& tile, std::span<const unsigned> widths,
+                                Side side, size_t row, size_t channel) {
+  const bool is_key = side == Side::kKey;
+  const size_t slab = channel / 16 + (is_key ? 0 : widths.size() / 2);
+  size_t start = 64;
+  for (const size_t earlier : widths.first(slab)) start += 64 * earlier;
+  const unsigned code =
+      code_as_documented(&tile[start], widths[slab], is_key ? row % 16 : channel % 16,
+                         is_key ? 16 * (row / 16) + channel % 16 : row);
+  const unsigned sign = 1U << (widths[slab] - 1);
+  const int level = band_book(widths[slab]).magnitudes[code % sign] * (code >= sign ? -1 : 1);
+  const auto byte = std::to_integer<int>(tile[4 * (row % 16) + row / 16 + (is_key ? 0 : 2)]);
+  return static_cast<float>(byte) / static_cast<float>(256 - byte) * static_cast<float>(level);
+}
+
 float decode_as_documented(const std::vector<std::byte>& tile, size_t d, Widths widths, Side side,
                            size_t row, size_t channel) {
   const auto side_size = [&](size_t bits) { return bits == 16 ? 64 * d : 64 + 4 * d * bits; };
@@ -19,13 +45,7 @@ float decode_as_documented(const std::vector<std::byte>& tile, size_t d, Widths 
   const size_t slab = side == Side::kKey ? row / 16 * (d / 32) + channel / 32 : channel / 16;
   const size_t lane = side == Side::kKey ? row % 16 : channel % 16;
   const size_t term = side == Side::kKey ? channel % 32 : row;
-  const auto field = [&](size_t start, size_t w) {
-    const size_t bit = term / 4 * w;
-    const std::byte byte = at[64 + 64 * bits * slab + start + 64 * (bit / 8) + 4 * lane + term % 4];
-    return std::to_integer<unsigned>(byte) >> bit % 8 & ((1U << w) - 1);
-  };
-  const size_t low = std::array<size_t, 9>{0, 0, 2, 2, 4, 4, 4, 0, 8}[bits];
-  const unsigned code = field(0, low) | (bits > low ? field(64 * low, bits - low) << low : 0);
+  const unsigned code = code_as_documented(at + 64 + 64 * bits * slab, bits, lane, term);
   const unsigned sign = 1U << (bits - 1);
   const int level = bits == 8 ? static_cast<int8_t>(code)
                               : turboquant::codebook(widths.of(side))->magnitudes[code % sign] *
@@ -60,6 +80,43 @@ TEST_CASE("rows written in any order are where the docs say, and clearing them l
         const auto expected =
             static_cast<float>(book.level(rows[row][i % d])) * static_cast<float>(row + 1);
         wrong += decode_as_documented(tile, d, format.widths, side, row, i % d) == expected ? 0 : 1;
+      }
+    }
+    CHECK(wrong == 0);
+    clear_rows(format, 0, tile.data());
+    CHECK(tile == std::vector<std::byte>(tile.size()));
+  }
+}
+
+TEST_CASE("so are the rows of a banded tile") {
+  Random random(4);
+  for (int round = 0; round < 12; ++round) {
+    const uint32_t d = testing::pick(std::array{64U, 128U, 256U}, random);
+    const TileFormat format{d, kBandedWidths, testing::random_bands(d, random)};
+    std::vector<unsigned> widths;
+    for (const BandWidths side : {format.bands.key, format.bands.value}) {
+      for (size_t band = 0; band < d / 16; ++band) widths.push_back(side.of(band));
+    }
+    std::vector<std::byte> tile(format.bytes(), std::byte{0xFF});
+    std::array<BandedRow, size_t{2} * kTileTokens> rows{};
+    const auto side_of = [](size_t i) { return i < kTileTokens ? Side::kKey : Side::kValue; };
+    for (size_t n = 0; n < rows.size(); ++n) {
+      const size_t i = n * 13 % rows.size();
+      rows[i].scale = static_cast<uint8_t>(random.next());
+      for (size_t c = 0; c < d; ++c) {
+        rows[i].codes[c] = static_cast<uint8_t>(testing::below(1U << format.bands.of(side_of(i)).of(c / 16), random));
+      }
+      write_bands(format, side_of(i), i % kTileTokens, rows[i], tile.data());
+    }
+    int wrong = 0;
+    std::vector<float> read(d);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      read_row(format, side_of(i), i % kTileTokens, tile.data(), read);
+      for (size_t c = 0; c < d; ++c) {
+        const int level = band_book(format.bands.of(side_of(i)).of(c / 16)).level(rows[i].codes[c]);
+        const float expected = from_scale_byte(rows[i].scale) * static_cast<float>(level);
+        const float found = decode_band_as_documented(tile, widths, side_of(i), i % kTileTokens, c);
+        wrong += found == expected && read[c] == expected ? 0 : 1;
       }
     }
     CHECK(wrong == 0);

@@ -77,6 +77,7 @@ namespace metal {
 inline uint min(uint a, uint b) { return a < b ? a : b; }
 inline uint max(uint a, uint b) { return a < b ? b : a; }
 inline float fmax(float a, float b) { return std::fmax(a, b); }
+inline float fmin(float a, float b) { return std::fmin(a, b); }
 inline float fabs(float x) { return std::fabs(x); }
 inline float rint(float x) { return std::rint(x); }
 inline float sqrt(float x) { return std::sqrt(x); }

@@ -68,13 +68,33 @@ TEST_CASE("logits are the same bits for any backend, threads, batch and capacity
   }
 }
 
+TEST_CASE("so they are with bands, past a resume point and a window's end" *
+          doctest::test_suite("threads")) {
+  core::Random random(3);
+  for (const ModelSpec& spec : {with_bands(), with_bands(mixed_spec())}) {
+    const auto model = seeded_model(spec);
+    const auto tokens = random_tokens(spec.shape.window > 0 ? 300 : 590, random);
+    Options reference = options_for(600, "auto");
+    reference.backend = "scalar";
+    const std::vector<float> expected = all_logits(*model, reference, tokens);
+    for (const uint32_t batch : {1U, 7U, 256U}) {
+      const tools::Threads threads(1 + batch % 4);
+      Options options = threads.options();
+      options.context = 600 + batch;
+      options.batch = batch;
+      options.backend = pick(runnable_backends(), random);
+      CHECK(same_bits(all_logits(*model, options, tokens), expected));
+    }
+  }
+}
+
 TEST_CASE("every backend and width gives scalar's whole generation") {
-  const auto model = seeded_model();
+  const auto model = seeded_model(with_bands());
   const std::vector<Token> prompt = {1, 2, 3, 4, 5};
-  Request request = greedy(40);
+  Request request = greedy(70);
   request.temperature = 1;
-  for (const char* kv : {"tq2", "tq3", "tq4", "tq5", "tq6", "tq8", "f16"}) {
-    Options options = options_for(64, kv);
+  for (const char* kv : {"tq2", "tq3", "tq4", "tq5", "tq6", "tq8", "f16", "3"}) {
+    Options options = options_for(96, kv);
     options.backend = "scalar";
     const Outcome expected = run_cold(*model, options, prompt, request);
     for (const char* backend : runnable_backends()) {

@@ -35,6 +35,9 @@ constexpr Golden kGolden[] = {
      core::LayerKind::kDelta},
     {"tq4", "", core::WeightType::kQ8, 64, "49a245cfa2a893f1 79d9b1548d67e078",
      core::LayerKind::kConvolution},
+    {"3.5", "", core::WeightType::kQ8, 64, "X1"},
+    {"4.5", "last=tq3", core::WeightType::kQ8, 256, "X2"},
+    {"6", "", core::WeightType::kQ8, 128, "X3", core::LayerKind::kWindow},
 };
 
 class FlushToZero {
@@ -70,6 +73,7 @@ class FlushToZero {
 std::unique_ptr<HostedModel> golden_model(const Golden& golden) {
   ModelSpec spec =
       golden.kind == core::LayerKind::kAttention ? ModelSpec() : spec_with(golden.kind);
+  if (std::isdigit(golden.kv[0]) != 0) spec = with_bands(spec);
   spec.shape.sizes = core::in_every_layer({1, golden.head_size, 32});
   spec.features = {
       .qkv_bias = !spec.shape.gated_attention, .output_bias = true, .head_norms = true};

@@ -1,5 +1,7 @@
 #include <doctest/doctest.h>
 
+#include <map>
+
 #include "runtime/kv/kv_setting.hpp"
 #include "tests/support/runs.hpp"
 
@@ -12,12 +14,19 @@ std::unique_ptr<tools::Draft> four_layers() {
   return seeded_draft(spec);
 }
 
+core::KvWidths parsed(const HostedModel& model, const char* setting) {
+  core::KvWidths widths;
+  check(core::parse_kv_setting(model.inside(), setting, "", widths));
+  return widths;
+}
+
 std::string widths_of(const HostedModel& model, const char* setting, const char* layers = "") {
-  core::KvFormat format;
-  if (!core::parse_kv_setting(model.inside(), setting, layers, format).ok()) return "refused";
+  core::KvWidths widths;
+  if (!core::parse_kv_setting(model.inside(), setting, layers, widths).ok()) return "refused";
   std::string text;
-  for (const core::Widths w : format.widths())
+  for (const core::Widths w : std::span(widths.layers).first(model.info().layers)) {
     text += tools::join(int{w.key}, '/', int{w.value}, ' ');
+  }
   return text;
 }
 
@@ -57,23 +66,65 @@ TEST_CASE("bits a value count the scales, and a budget is used and never passed"
 
 TEST_CASE("a budget's widths do as little harm as any others of that size") {
   core::Random random(1);
-  core::Shape shape = ModelSpec().shape;
-  shape.layers = 2;
-  for (int round = 0; round < 20; ++round) {
-    core::Sensitivities sensitivities{};
-    for (size_t i = 0; i < 4; ++i) sensitivities[i / 2][i % 2] = std::exp(normal(random));
-    core::LayerWidths chosen{};
-    check(core::allocate_widths(shape, sensitivities, 3.5, chosen));
+  for (int round = 0; round < 10; ++round) {
+    const auto draft = seeded_draft();
+    for (const auto& layer : draft->model.layers) {
+      layer->keys->sensitivity = std::exp(normal(random));
+      layer->values->sensitivity = std::exp(normal(random));
+    }
+    const auto model = open_bytes(write_model(*draft));
     float least = 1e9F;
     for (unsigned n = 0; n < 625; ++n) {
       const auto bits = [&](unsigned place) { return static_cast<uint8_t>(2 + n / place % 5); };
       if (bits(1) + bits(5) + bits(25) + bits(125) > 13) continue;
-      least = std::min(least, core::predicted_harm(
-                                  sensitivities, std::array<core::Widths, 2>{
-                                                     {{bits(1), bits(5)}, {bits(25), bits(125)}}}));
+      const core::KvWidths other{{{{bits(1), bits(5)}, {bits(25), bits(125)}}}};
+      least = std::min(least, other.predicted_harm(model->inside()));
     }
-    CHECK(core::predicted_harm(sensitivities, std::span(chosen).first(2)) <= least * 1.00001F);
+    CHECK(parsed(*model, "3.5").predicted_harm(model->inside()) <= least * 1.00001F);
   }
+}
+
+TEST_CASE("with band tables, budgets and auto are banded, and named widths keep their meaning") {
+  ModelSpec spec = with_bands();
+  spec.shape.layers = 4;
+  const auto model = seeded_model(spec);
+  CHECK(widths_of(*model, "auto") == "17/17 17/17 17/17 17/17 ");
+  CHECK(widths_of(*model, "3.5", "last=tq8") == "17/17 17/17 17/17 8/8 ");
+  CHECK(widths_of(*model, "tq4") == "4/4 4/4 4/4 4/4 ");
+  CHECK(widths_of(*model, "6.25") == "6/6 6/6 6/6 6/6 ");
+  for (const char* bad : {"1.4", "tq17", "k17v17"}) CHECK(widths_of(*model, bad) == "refused");
+}
+
+TEST_CASE("a banded budget counts every byte of the blocks and of one recent window") {
+  const auto model = seeded_model(with_bands());
+  const uint32_t context = model->info().trained_context;
+  const double values = 2.0 * 2 * 64 * context;
+  for (int tenths = 16; tenths <= 62; ++tenths) {
+    const std::string budget = tools::join(tenths / 10, '.', tenths % 10);
+    Options options = options_for(context, budget.c_str());
+    options.checkpoints = THIMBLE_NO_CHECKPOINTS;
+    const Plan plan = model->plan(options);
+    CHECK(plan.kv_bits_per_value == 8 * static_cast<double>(plan.kv_bytes + plan.state_bytes) / values);
+    CHECK(plan.kv_bits_per_value <= tenths / 10.0);
+    // Seeded bands often have the same harm, and then are widened together.
+    CHECK(plan.kv_bits_per_value > tenths / 10.0 - 0.3);
+  }
+}
+
+TEST_CASE("a band is never narrower than one of less harm") {
+  const auto model = seeded_model(with_bands());
+  const core::KvWidths widths = parsed(*model, "3.5");
+  std::map<float, unsigned> by_harm;
+  for (uint32_t index = 0; index < 2; ++index) {
+    const core::Layer layer = model->inside().layer(index);
+    const core::TileBands bands = widths.tile(layer, 0).bands;
+    for (size_t band = 0; band < 4; ++band) {
+      by_harm[layer.keys.band_harm[band]] = bands.key.of(band);
+      by_harm[layer.values.band_harm[band]] = bands.value.of(band);
+    }
+  }
+  CHECK(std::ranges::is_sorted(by_harm, {}, [](const auto& band) { return band.second; }));
+  CHECK(by_harm.begin()->second + 3 <= by_harm.rbegin()->second);
 }
 
 TEST_CASE(
@@ -83,16 +134,15 @@ TEST_CASE(
   CHECK(plain->plan(options_for(32, "tq2")).kv_kl < 0);
   for (const auto& [name, kl] : {std::pair("auto", 0.02F), std::pair("tq6", 0.004F),
                                  std::pair("tq8", 0.001F), std::pair("tq3", 0.2F)}) {
-    core::KvFormat format;
-    check(core::parse_kv_setting(plain->inside(), name, "", format));
+    const core::KvWidths widths = parsed(*plain, name);
     auto& stored =
         *draft->model.measurements.emplace_back(std::make_unique<schema::MeasurementT>());
     stored.setting = name;
-    stored.bits = static_cast<float>(format.bits_per_value());
-    stored.harm = core::predicted_harm(core::sensitivities_of(plain->inside()), format.widths());
+    stored.bits = static_cast<float>(widths.bits_per_value(plain->inside(), 32));
+    stored.harm = widths.predicted_harm(plain->inside());
     stored.kl = kl;
   }
-  const auto model = open_bytes(write_model(*draft));
+  auto model = open_bytes(write_model(*draft));
   const auto warning = [&](const char* kv) {
     std::string heard;
     Options options = options_for(32, kv);
@@ -108,6 +158,10 @@ TEST_CASE(
   CHECK(warning("tq4").find("estimated") != std::string::npos);
   CHECK(warning("tq2").find("estimated") != std::string::npos);
   for (const char* harmless : {"auto", "tq6", "k6v8", "f16"}) CHECK(warning(harmless).empty());
+
+  draft->model.measurements[1]->recall_kl = 0.3F;
+  model = open_bytes(write_model(*draft));
+  CHECK(warning("tq6").ends_with("is 0.300 on far recall. A safe setting is tq8"));
 }
 
 }  // namespace thimble::testing

@@ -6,6 +6,7 @@
 #include "runtime/base/container.hpp"
 #include "tests/support/runs.hpp"
 #include "tools/import/hf_model.hpp"
+#include "tools/pack/kv_settings.hpp"
 #include "tools/pack/model_writer.hpp"
 
 namespace thimble::testing {
@@ -66,6 +67,12 @@ TEST_CASE("metadata that contradicts itself is refused, though its checksum is r
                                    [](auto& m) { m.layers[0]->up->type = 7; },
                                    [](auto& m) { m.layers[0]->keys->gain.pop_back(); },
                                    [](auto& m) { m.layers[0]->values->auto_bits = 7; },
+                                   [](auto& m) { m.layers[0]->keys->order[1] = 0; },
+ [](auto& m) { m.layers[0]->keys->order[1] = 200; },
+ [](auto& m) { m.layers[1]->values->order.clear(); },
+ [](auto& m) { m.layers[0]->values->band_gain.pop_back(); },
+ [](auto& m) { m.layers[1]->keys->band_harm[0] = 0; },
+ [](auto& m) { m.auto_budget = -1; },
                                    [](auto& m) { m.kv_heads = 0; },
                                    [](auto& m) { m.head_size = 96; },
                                    [](auto& m) { m.rope_frequencies[3] = std::nanf(""); },
@@ -77,6 +84,7 @@ TEST_CASE("metadata that contradicts itself is refused, though its checksum is r
   const TempFolder folder;
   for (const Edit& edit : edits) {
     const auto draft = tools::import_hf_model(fixture_path("llama"));
+    tools::make_room_for_bands(*draft);
     tools::ModelWriter writer(*draft, core::WeightType::kF16, folder / "model");
     edit(draft->model);
     CHECK_THROWS_WITH_AS(std::ignore = writer.open(), doctest::Contains("the packed model"),

@@ -6,6 +6,7 @@
 
 #include "tests/support/flash.hpp"
 #include "tools/import/hf_model.hpp"
+#include "tools/pack/kv_settings.hpp"
 
 namespace {
 
@@ -51,12 +52,14 @@ TEST_CASE("the counter sees an allocation") {
 
 TEST_CASE("nothing is allocated from opening a model to the last token, a save and a hit") {
   for (const std::string architecture : kArchitectures) {
-    const std::vector<std::byte> file =
-        write_model(*tools::import_hf_model(fixture_path(architecture)));
+    const auto draft = tools::import_hf_model(fixture_path(architecture));
+    tools::make_room_for_bands(*draft);
+    const std::vector<std::byte> file = write_model(*draft);
     const tools::Threads threads(2);
     Options options = threads.options();
     options.context = 400;
     options.kv = "3.5";
+    options.checkpoints = 3;
     posix::Mapping arena;
     check(arena.map_arena(4U << 20U, false));
     SimulatedFlash flash(1U << 20U, 4096, 256);

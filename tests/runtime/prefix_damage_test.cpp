@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "codecs/checksum.hpp"
+#include "runtime/kv/kv_widths.hpp"
 #include "tests/support/storage.hpp"
 
 namespace thimble::testing {
@@ -179,10 +180,11 @@ TEST_CASE(
                 THIMBLE_REFUSAL_OTHER_KV_FORMAT);
 
   const core::Model& inside = scene.model->inside();
-  core::LayerWidths widths;
-  widths.fill({2, 2});
+  core::KvWidths widths;
+  widths.layers.fill({2, 2});
+  core::Layout no_bands;
   const auto head = core::PrefixHead::make(
-      {inside.identity, core::kArithmeticId + 1, 1, 64, {inside.shape, widths}}, 3, 0);
+      {inside.identity, core::kArithmeticId + 1, 1, 64, widths.format(inside, core::LayerKind::kAttention, no_bands)}, 3, 0);
   std::ranges::copy(head.bytes(), scene.file.begin());
   check_refused(scene.file, THIMBLE_REFUSAL_OTHER_ARITHMETIC);
 }

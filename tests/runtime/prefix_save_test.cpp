@@ -108,12 +108,14 @@ TEST_CASE("storage that fails at any call is an error that keeps the old file") 
 }
 
 TEST_CASE("on flash, a power cut at every erase and program leaves the old file or the new one") {
-  const auto model = seeded_model();
+  const auto model = seeded_model(with_bands());
   core::Random random(5);
-  const Options options = options_for(64, "tq2");
+  Options options = options_for(64, "tq2");
+  SUBCASE("plain tiles") {}
+  SUBCASE("banded tiles, and a recent window") { options.kv = "2.5"; }
   for (const auto& [erase_bytes, page_bytes] :
        {std::pair(4096U, 256U), std::pair(1024U, 1024U), std::pair(8192U, 128U)}) {
-    SimulatedFlash flash(16384 + 100, erase_bytes, page_bytes);
+    SimulatedFlash flash(49152 + 100, erase_bytes, page_bytes);
     std::vector<std::byte> old;
     for (int generation = 0; generation < 3; ++generation) {
       const auto prompt = random_tokens(generation == 1 ? 20 : 50, random);

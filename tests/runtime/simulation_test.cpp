@@ -9,7 +9,7 @@
 namespace thimble::testing {
 namespace {
 
-constexpr uint32_t kContext = 140;
+constexpr uint32_t kRoom = 140;  // after the lead
 constexpr size_t kVocabulary = 100;
 
 struct Visitor {
@@ -24,8 +24,9 @@ struct Visitor {
 
 class Simulation {
  public:
-  Simulation(const HostedModel& model, uint64_t seed)
-      : model_(model), random_(seed), options_(choose_options(random_)), hosted_(model, options_) {
+  // Every prompt starts with the same `lead` tokens.
+  Simulation(const HostedModel& model, uint32_t lead, uint64_t seed)
+      : model_(model), random_(seed), lead_(random_tokens(lead, random_)), options_(choose_options()), hosted_(model, options_) {
     hosted_.session.close();
     for (Visitor& visitor : visitors_) check(visitor.session.open(hosted_.pool));
     for (std::vector<Token>& piece : pieces_) piece = random_tokens(core::kBlockTokens, random_);
@@ -67,12 +68,15 @@ class Simulation {
   }
 
  private:
-  static Options choose_options(core::Random& random) {
-    Options options = options_for(kContext, pick(std::array{"tq4", "k5v2", "f16"}, random));
-    options.batch = 5 + below(60, random);
+  Options choose_options() {
+    const auto lead = static_cast<uint32_t>(lead_.size());
+    const bool has_bands = model_.inside().has_bands(core::LayerKind::kAttention);
+    const auto settings = has_bands ? std::array{"auto", "2.9", "5"} : std::array{"tq4", "k5v2", "f16"};
+    Options options = options_for(lead + kRoom, pick(settings, random_));
+    options.batch = 5 + below(60, random_);
     options.sessions = 3;
-    options.cache_tokens = 32 * (9 + below(10, random));
-    options.checkpoints = pick(std::array{THIMBLE_NO_CHECKPOINTS, 1U, 4U, 9U}, random);
+    options.cache_tokens = 2 * lead + 32 * (9 + below(10, random_));
+    options.checkpoints = pick(std::array{THIMBLE_NO_CHECKPOINTS, 1U, 4U, 9U}, random_);
     return options;
   }
 
@@ -86,6 +90,7 @@ class Simulation {
     }
     prompt.resize(prompt.size() - below(32, random_));
     if (below(3, random_) == 0) prompt[below(prompt.size(), random_)] = below(kVocabulary, random_);
+    prompt.insert(prompt.begin(), lead_.begin(), lead_.end());
     return prompt;
   }
 
@@ -105,7 +110,7 @@ class Simulation {
   }
 
   void append(Visitor& visitor) {
-    if (visitor.proposed > 0 || visitor.session.tokens().size() + 3 > kContext) return;
+    if (visitor.proposed > 0 || visitor.session.tokens().size() + 3 > options_.context) return;
     settle(visitor);
     make_request(visitor);
     check(visitor.session.append(random_tokens(1 + below(3, random_), random_), visitor.request));
@@ -115,7 +120,7 @@ class Simulation {
   // Some proposals are long enough to cross a block's end, and to overwrite a window's ring.
   void propose_some(Visitor& visitor) {
     const uint32_t count = 1 + below(below(4, random_) == 0 ? 70 : 8, random_);
-    if (visitor.proposed > 0 || visitor.session.tokens().size() + count > kContext) return;
+    if (visitor.proposed > 0 || visitor.session.tokens().size() + count > options_.context) return;
     settle(visitor);
     make_request(visitor);
     visitor.request.max_tokens = 0;
@@ -179,7 +184,7 @@ class Simulation {
   void compare(Visitor& visitor) {
     if (visitor.rows.empty()) return;
     const size_t count = visitor.rows.size() / kVocabulary;
-    const auto cold = all_logits(model_, options_for(kContext, options_.kv),
+    const auto cold = all_logits(model_, options_for(options_.context, options_.kv),
                                  visitor.session.tokens().first(visitor.first_row + count));
     REQUIRE(same_bits(visitor.rows, std::span(cold).last(visitor.rows.size())));
     counts_["rows compared"] += count;
@@ -241,12 +246,15 @@ class Simulation {
   }
 
   void pin(const Visitor& visitor) {
-    if (hosted_.stats().blocks_pinned > 3 || hosted_.stats().file_blocks > 12) hosted_.pool.unpin();
+    const size_t lead = lead_.size() / core::kBlockTokens;
+    const PoolStats stats = hosted_.stats();
+    if (stats.blocks_pinned > lead + 3 || stats.file_blocks > lead + 12) hosted_.pool.unpin();
     counts_["pins"] += visitor.session.pin().ok() ? 1U : 0U;
   }
 
   const HostedModel& model_;
   core::Random random_;
+  std::vector<Token> lead_;
   Options options_;
   MemoryStorage storage_;
   HostedSession hosted_;
@@ -256,12 +264,12 @@ class Simulation {
   std::map<std::string, uint64_t> counts_;
 };
 
-void simulate(const ModelSpec& spec, int seeds) {
+void simulate(const ModelSpec& spec, int seeds, uint32_t lead = 0) {
   const auto model = seeded_model(spec);
   std::map<std::string, uint64_t> totals;
   for (int seed = 0; seed < seeds * test_scale(); ++seed) {
     CAPTURE(seed);
-    Simulation simulation(*model, static_cast<uint64_t>(seed));
+    Simulation simulation(*model, lead, static_cast<uint64_t>(seed));
     for (int step = 0; step < 2000; ++step) simulation.step();
     simulation.end(totals);
   }
@@ -285,6 +293,15 @@ TEST_CASE(
 
 TEST_CASE("so it does with windows and recurrent state") {
   for (const core::LayerKind kind : kStatefulKinds) simulate(spec_with(kind), kSanitized ? 1 : 5);
+}
+
+TEST_CASE("so it does with bands and their recent window, in every kind of model") {
+  simulate(with_bands(), kSanitized ? 1 : 5);
+  simulate(with_bands(mixed_spec()), kSanitized ? 1 : 5);
+}
+
+TEST_CASE("so it does around a resume point" * doctest::skip(is_quick_run())) {
+  simulate(with_bands(), kSanitized ? 1 : 5, core::kResumeTokens - 2 * core::kBlockTokens);
 }
 
 TEST_CASE("so it does with layers of several kinds and sizes") {

@@ -11,7 +11,7 @@ using Tokens = std::vector<Token>;
 constexpr uint32_t kRoom = 256;
 
 std::vector<ModelSpec> every_kind() {
-  std::vector<ModelSpec> specs = {{}, mixed_spec()};
+  std::vector<ModelSpec> specs = {{}, mixed_spec(), with_bands(), with_bands(mixed_spec())};
   for (const core::LayerKind kind : kStatefulKinds) specs.push_back(spec_with(kind));
   return specs;
 }
@@ -32,7 +32,7 @@ TEST_CASE("tokens that are taken back leave no trace, in a reply or in the bytes
       // The proposal starts within a block, and is longer than a window's ring.
       Tokens text = random_tokens(50, random);
       const Tokens proposal = random_tokens(100, random);
-      Options options = options_for(kRoom);
+      Options options = options_for(kRoom, "auto");
       options.checkpoints = 1;
       const HostedSession hosted(*model, options);
       hosted.prefill(text);
@@ -66,7 +66,8 @@ TEST_CASE("nothing that is only proposed can be found by another session, pinned
   core::Random random(2);
   for (const ModelSpec& spec : every_kind()) {
     const auto model = seeded_model(spec);
-    Options options = options_for(kRoom);
+    Options options = options_for(kRoom, "auto");
+    options.checkpoints = 5;
     options.sessions = 2;
     const HostedSession hosted(*model, options);
     hosted.prefill(random_tokens(32, random));

@@ -22,6 +22,7 @@ using tools::seeded_draft;
 using tools::seeded_model;
 using tools::spec_with;
 using tools::TempFolder;
+using tools::with_bands;
 using tools::write_model;
 
 // Replaces a file of any kind.

@@ -8,12 +8,13 @@
 #include <vector>
 
 #include "backends/backend.hpp"
-#include "tools/selftest/normal.hpp"
+#include "tools/selftest/seeded_bands.hpp"
 
 namespace thimble::testing {
 
 using tools::normal;
 using tools::normals;
+using tools::random_bands;
 
 inline uint32_t below(size_t limit, core::Random& random) {
   return static_cast<uint32_t>(random.next() % limit);

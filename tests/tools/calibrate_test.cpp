@@ -1,5 +1,6 @@
 #include <doctest/doctest.h>
 
+#include "runtime/kv/kv_quality.hpp"
 #include "runtime/kv/kv_setting.hpp"
 #include "tests/support/runs.hpp"
 #include "tools/eval/kl.hpp"
@@ -74,18 +75,48 @@ TEST_CASE("channel gains undo outlier channels of keys") {
   CHECK(scaled < 0.1 * kl_of(*calibrated_model(*outlier_draft(), options), "k4v16"));
 }
 
-TEST_CASE("auto gives its bits to the sensitive side, within its budget") {
+TEST_CASE("a budget gives its bits to the sensitive side") {
   ModelSpec spec;
   spec.features.head_norms = true;
   const auto draft = seeded_draft(spec);
   for (float& weight : draft->model.layers[1]->query_norm)
     weight *= 0.05F;  // so its keys hardly matter
   const auto model = calibrated_model(*draft, f16_weights());
-  CHECK(model->inside().layer(1).keys.auto_bits + 2 <= model->inside().layer(0).keys.auto_bits);
-  const Plan plan = model->plan(options_for(32, "auto"));
-  CHECK(plan.kv_bits_per_value <= core::kAutoBits);
-  CHECK(plan.kv_kl_measured);
-  CHECK(kl_of(*model, "auto") < 0.7 * kl_of(*model, "tq5"));
+  core::KvWidths widths;
+  check(core::parse_kv_setting(model->inside(), "4.25", "", widths));
+  const auto key_bits = [&](uint32_t layer) {
+    return widths.tile(model->inside().layer(layer), 0).bands.key.total() / 4.0;
+  };
+  CHECK(key_bits(1) + 2 <= key_bits(0));
+  CHECK(kl_of(*model, "4.25", 1024) < 0.7 * kl_of(*model, "tq4", 1024));
+}
+
+TEST_CASE("auto is safe on other text with Qwen's key offsets, and a harder model gets more bits" *
+          doctest::skip(is_quick_run())) {
+  std::vector<double> bits;
+  for (const float sharpness : {1.0F, 4.0F}) {
+    const auto draft = tools::import_hf_model(fixture_path("qwen2"));
+    const uint32_t size = draft->shape.sizes[0].head_size;
+    for (const uint32_t channel : {size / 2 - 2, size / 2 - 1, size - 2, size - 1}) {
+      draft->model.layers[0]->key_bias[channel] = 300;
+    }
+    for (const auto& layer : draft->model.layers) {
+      for (float& weight : layer->attention_norm) weight *= std::sqrt(sharpness);
+    }
+    const auto model = calibrated_model(*draft, f16_weights());
+    const std::vector<Token> text =
+        model->tokenize(tools::read_text(fixture_path("prose.txt"), tools::LineEnds::kUnix));
+    const std::array chunks = {tools::cut_chunk(*model, text, 0, 512)};
+    const auto result = tools::measure_kl(*model, Options(), std::array{tools::KvSetting{"auto", ""}}, chunks)[0];
+    const Plan plan = model->plan(options_for(512, "auto"));
+    MESSAGE(plan.kv_bits_per_value, " bits: KL ", result.kl_mean, ", on recall ", result.recall_kl, ", planned ", plan.kv_kl);
+    CHECK(plan.kv_kl_measured);
+    CHECK(plan.kv_kl <= static_cast<double>(core::kSafeKl));
+    CHECK(result.kl_mean <= 0.01);
+    CHECK(result.recall_kl <= 0.015);
+    bits.push_back(plan.kv_bits_per_value);
+  }
+  CHECK(bits[0] + 0.5 < bits[1]);
 }
 
 TEST_CASE("the same input packs to the same bytes with any threads, and other text to others" *

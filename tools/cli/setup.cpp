@@ -60,6 +60,10 @@ Setup::Setup(const RuntimeFlags& flags, Verify verify)
     if (!status.ok()) throw UsageError(explain(status));
   }
   options_ = settings_[0].applied_to(options_);
+  // A short context plans no saved recent window, and a pin is of little use without one.
+  if (flags.pins && !flags.checkpoints && model_->plan(options_).checkpoints == 0) {
+    options_.checkpoints = 1;
+  }
   if (arena_bytes_ != 0) fit_memory();
 }
 

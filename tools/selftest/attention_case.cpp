@@ -7,8 +7,8 @@
 
 #include "backends/vector_ops.hpp"
 #include "runtime/forward/device.hpp"
-#include "tools/selftest/normal.hpp"
 #include "tools/selftest/processor.hpp"
+#include "tools/selftest/seeded_bands.hpp"
 #include "tools/util/failure.hpp"
 
 namespace thimble::tools {
@@ -25,17 +25,25 @@ struct SeededSide {
       : mean(normals(size_t{c.kv_heads} * c.head_size, random, 0.3F)),
         first(normals(mean.size(), random, 0.5F)),
         gain(mean.size()),
-        rows(normals(mean.size() * c.length, random)) {
+        rows(normals(mean.size() * c.length, random)),
+        bands(c.kv_heads, c.head_size, random) {
     for (float& value : gain) value = static_cast<float>(0.7 + 0.6 * random.uniform());
   }
 
-  [[nodiscard]] core::Conditioning conditioning() const { return {mean, first, gain}; }
+  [[nodiscard]] core::Conditioning conditioning() const {
+    return {mean, first, gain, bands.gain, bands.order, bands.harm};
+  }
   [[nodiscard]] std::span<const float> at(core::Range positions) const {
     return std::span(rows).subspan(positions.begin * mean.size(), positions.size() * mean.size());
   }
 
   std::vector<float> mean, first, gain, rows;
+  SeededBandTables bands;
 };
+
+size_t recent_bytes(uint32_t kv_heads, uint32_t head_size) {
+  return size_t{kv_heads} * core::RecentWindow::kBlocks * core::TileFormat::widest_bands(head_size).bytes();
+}
 
 // What the runtime has in its arena.
 struct Buffers {
@@ -46,9 +54,11 @@ struct Buffers {
     keys = layout.take<float>(kv_floats);
     values = layout.take<float>(kv_floats);
     out = layout.take<float>(kv_floats * c.group);
+    recent = layout.take<std::byte>(recent_bytes(c.kv_heads, c.head_size));
   }
 
   std::span<float> phases, queries, keys, values, out;
+  std::span<std::byte> recent;
 };
 
 struct Tiles {
@@ -94,46 +104,58 @@ void write_rows(const core::AttentionJob& job, const SeededSide& keys, const See
 
 // The same rows as the job's, at other widths or the same, in memory of their own.
 struct ScalarTiles {
-  ScalarTiles(core::AttentionJob job, core::Widths widths, const SeededSide& keys,
+  ScalarTiles(core::AttentionJob job, const core::LayerCodec& wanted, const SeededSide& keys,
               const SeededSide& values, uint32_t length)
-      : format{job.codec.format.head_size, widths},
-        bytes(format.bytes() * job.kv_heads * core::ceil_div(length, kTileTokens)),
-        tiles{format.bytes(), 0, core::ceil_div(length, kTileTokens), nullptr, bytes.data()} {
-    job.codec.format = format;
+      : codec(wanted), recent(recent_bytes(job.kv_heads, codec.format.head_size)) {
+    const size_t tile_bytes = core::TileFormat::largest(codec.format.head_size, codec.format.widths).bytes();
+    const uint32_t blocks = core::ceil_div(length, kTileTokens);
+    bytes.resize(tile_bytes * job.kv_heads * blocks);
+    tiles = {tile_bytes, 0, blocks, nullptr, bytes.data()};
+    codec.recent.tiles = recent.data();
+    job.codec = codec;
     write_rows(job, keys, values, length, tiles);
   }
 
-  core::TileFormat format;
-  std::vector<std::byte> bytes;
-  Tiles tiles;
+  core::LayerCodec codec;
+  std::vector<std::byte> recent, bytes;
+  Tiles tiles{};
 };
 
-// Eight bits stand for the rotated vector itself.
+// Eight bits, or the widest bands, stand for the rotated vector itself.
 Comparison compare_tiles(const core::AttentionJob& job, const SeededSide& keys,
                          const SeededSide& values, uint32_t length) {
-  const core::TileFormat& format = job.codec.format;
-  const auto finest = [](uint8_t bits) { return std::max<uint8_t>(bits, 8); };
-  const ScalarTiles same(job, format.widths, keys, values, length);
-  const ScalarTiles fine(job, {finest(format.widths.key), finest(format.widths.value)}, keys,
-                         values, length);
+  const uint32_t size = job.codec.format.head_size;
+  const core::TileFormat widest = core::TileFormat::widest_bands(size);
+  const std::vector widest_heads(job.codec.bands.size(), widest.bands);
+  core::LayerCodec finest = job.codec;
+  core::Widths& widths = finest.format.widths;
+  widths = {std::max<uint8_t>(widths.key, 8), std::max<uint8_t>(widths.value, 8)};
+  finest.bands = widest_heads;
+  const ScalarTiles same(job, job.codec, keys, values, length);
+  const ScalarTiles fine(job, finest, keys, values, length);
+
   Comparison result{.same_bits = true};
-  std::vector<float> truth(format.head_size);
-  std::vector<float> stored(format.head_size);
+  std::vector<float> truth(size);
+  std::vector<float> stored(size);
   for (uint32_t row = 0; row < length * job.kv_heads; ++row) {
     const uint32_t head = row / length;
     const uint32_t block = row % length / kTileTokens;
     const uint32_t place = row % length % kTileTokens;
-    const std::byte* theirs = job.tile(head, block);
-    const std::byte* ours = same.tiles.at(head, block);
-    if (place == 0) result.same_bits &= std::equal(ours, ours + format.bytes(), theirs);
-    for (const core::Side side : {core::Side::kKey, core::Side::kValue}) {
-      core::read_row(fine.format, side, place, fine.tiles.at(head, block), truth);
-      const auto error_of = [&](const std::byte* tile) {
-        core::read_row(format, side, place, tile, stored);
-        return deviation(truth, stored, truth.size()).overall;
-      };
-      result.encoding = std::max(result.encoding, error_of(theirs) - error_of(ours));
-    }
+    const auto compare = [&](const core::TileFormat& format, const std::byte* theirs,
+                             const std::byte* ours) {
+      if (place == 0) result.same_bits &= std::equal(ours, ours + format.bytes(), theirs);
+      for (const core::Side side : {core::Side::kKey, core::Side::kValue}) {
+        core::read_row(finest.format_of(head), side, place, fine.tiles.at(head, block), truth);
+        const auto error_of = [&](const std::byte* tile) {
+          core::read_row(format, side, place, tile, stored);
+          return deviation(truth, stored, truth.size()).overall;
+        };
+        result.encoding = std::max(result.encoding, error_of(theirs) - error_of(ours));
+      }
+    };
+    compare(job.codec.format_of(head), job.tile(head, block), same.tiles.at(head, block));
+    if (block * kTileTokens < job.codec.own_tiles_end(length)) continue;
+    compare(widest, job.codec.recent.tile(size, head, block), same.codec.recent.tile(size, head, block));
   }
   return result;
 }
@@ -141,7 +163,9 @@ Comparison compare_tiles(const core::AttentionJob& job, const SeededSide& keys,
 }  // namespace
 
 std::string AttentionCase::name() const {
-  return join('k', int{widths.key}, 'v', int{widths.value}, ", ", kv_heads, " x ", group,
+  const std::string format =
+      widths == core::kBandedWidths ? "bands" : join('k', int{widths.key}, 'v', int{widths.value});
+  return join(format, ", ", kv_heads, " x ", group,
               " heads of ", head_size, ", ", length, " tokens (", reused, " reused), batch ",
               batch);
 }
@@ -154,7 +178,9 @@ core::Status compare_with_scalar(core::Accelerator& device, const AttentionCase&
   const auto rotation = turboquant::Rotation::make(c.head_size, random.next());
   if (!rotation || c.reused >= c.length) return core::invalid("the case is not one of a model");
 
-  const core::TileFormat format{c.head_size, c.widths};
+  const core::TileFormat format = core::TileFormat::largest(c.head_size, c.widths);
+  std::vector<core::TileBands> bands(format.is_banded() ? c.kv_heads : 0);
+  for (core::TileBands& head : bands) head = random_bands(c.head_size, random);
   const uint32_t file_blocks = c.reused / kTileTokens;
   const uint32_t arena_blocks = core::ceil_div(c.length, kTileTokens) - file_blocks;
   const std::array widths = {core::kNoWidths, c.widths};
@@ -179,6 +205,7 @@ core::Status compare_with_scalar(core::Accelerator& device, const AttentionCase&
   fill_phases(c.head_size, buffers.phases);
   const auto kv = memory.kv.first(static_cast<size_t>(needs.kv_bytes));
   std::ranges::fill(kv, std::byte{0});
+  std::ranges::fill(buffers.recent, std::byte{0});
 
   // A file is promised no more than 8-byte alignment.
   std::vector<std::byte> file(8 + format.bytes() * c.kv_heads * file_blocks);
@@ -187,7 +214,7 @@ core::Status compare_with_scalar(core::Accelerator& device, const AttentionCase&
                          needs.heads,
                          c.kv_heads,
                          {core::find_backend("scalar"), &*rotation, format, keys.conditioning(),
-                          values.conditioning(), buffers.phases.data()},
+                          values.conditioning(), buffers.phases.data(), bands, {buffers.recent.data()}},
                          {c.reused, c.reused},
                          {&tiles, Tiles::find}};
   write_rows(job, keys, values, c.reused, tiles);
@@ -200,6 +227,11 @@ core::Status compare_with_scalar(core::Accelerator& device, const AttentionCase&
     const uint32_t begin = job.positions.end;
     job.positions = {begin,
                      begin < batches_end ? std::min(begin + c.batch, batches_end) : begin + 1};
+    if (format.is_banded()) {
+      const uint32_t block_start = begin / kTileTokens * kTileTokens;
+      job.positions.end = std::min(job.positions.end, block_start + kTileTokens);
+      job.codec.recent.start = block_start - std::min(block_start, kTileTokens);
+    }
     std::ranges::copy(keys.at(job.positions), buffers.keys.begin());
     std::ranges::copy(values.at(job.positions), buffers.values.begin());
     THIMBLE_TRY(core::to_status(device.store(job, buffers.keys.data(), buffers.values.data())));

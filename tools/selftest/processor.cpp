@@ -53,17 +53,24 @@ DeviceStatus ProcessorAttention::attend(const core::AttentionJob& job, const flo
     core::Query query =
         codec.prepare(head, queries + row * size, {values.data(), centre.data(), codes.data()});
     query.visible = job.positions.begin + static_cast<uint32_t>(row / job.heads) + 1;
-    const uint32_t tiles = core::ceil_div(query.visible, kTileTokens);
     core::Partial total{};
-    for (uint32_t first = 0; first < tiles; first += core::kSegmentTiles) {
-      core::Segment segment{codec.format, first * kTileTokens, {}, codec.phases(first)};
-      for (uint32_t i = 0; i < std::min(core::kSegmentTiles, tiles - first); ++i) {
-        segment.tiles[i] = job.tile(head, first + i);
-      }
+    const auto add = [&](const core::Segment& segment) {
       core::Partial partial{};
       codec.backend->attend(segment, {&query, 1}, scratch_, &partial, sums.data());
-      core::merge_segment(first == 0, partial, sums.data(), total, {totals.data(), size});
+      core::merge_segment(segment.first_position == 0, partial, sums.data(), total,
+                          {totals.data(), size});
+    };
+    const uint32_t own_end = codec.own_tiles_end(query.visible);
+    for (uint32_t start = 0; start < own_end; start += core::kSegmentTokens) {
+      const uint32_t first = start / kTileTokens;
+      core::Segment segment{codec.format_of(head), start, {}, codec.phases(first),
+                            std::min(core::kSegmentTokens, own_end - start)};
+      for (uint32_t i = 0; i * kTileTokens < segment.rows; ++i) {
+        segment.tiles[i] = job.tile(head, first + i);
+      }
+      add(segment);
     }
+    if (codec.format.is_banded()) add(codec.recent_segment(head));
     codec.finish(head, total, true, totals.data(), out + row * size);
   }
   return {};

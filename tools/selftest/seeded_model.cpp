@@ -5,7 +5,7 @@
 #include "codecs/checksum.hpp"
 #include "tools/import/families.hpp"
 #include "tools/pack/model_writer.hpp"
-#include "tools/selftest/normal.hpp"
+#include "tools/selftest/seeded_bands.hpp"
 
 namespace thimble::tools {
 
@@ -34,6 +34,12 @@ ModelSpec spec_with(core::LayerKind kind) {
   return spec;
 }
 
+ModelSpec with_bands(ModelSpec spec) {
+  spec.has_bands = true;
+  if (spec.shape.window > 0) spec.shape.window = 70;
+  return spec;
+}
+
 std::unique_ptr<Draft> seeded_draft(const ModelSpec& spec) {
   const Family& family =
       *std::ranges::find(families(), std::ranges::max(spec.shape.kinds), &Family::other_kind);
@@ -57,14 +63,22 @@ std::unique_ptr<Draft> seeded_draft(const ModelSpec& spec) {
       rope_frequencies(100, spec.shape.first_of(core::LayerKind::kWindow).head_size)};
   blueprint.features.gemma = family.features.gemma;
   auto draft = std::make_unique<Draft>(blueprint, source);
+  if (spec.has_bands) draft->model.auto_budget = 4;
   core::Random random(spec.seed);
-  for (const auto& layer : draft->model.layers) {
+  for (uint32_t index = 0; index < spec.shape.layers; ++index) {
+    const auto& layer = draft->model.layers[index];
     for (schema::ConditioningT* side : {layer->keys.get(), layer->values.get()}) {
       if (side == nullptr) continue;
       side->mean = normals(side->mean.size(), random, 0.3F);
       side->first = normals(side->first.size(), random, 0.3F);
       for (float& gain : side->gain) gain = static_cast<float>(0.7 + 0.6 * random.uniform());
       side->sensitivity = static_cast<float>(random.uniform());
+      if (!spec.has_bands) continue;
+      const core::LayerShape shape = spec.shape.layer(index);
+      SeededBandTables bands(shape.kv_heads, shape.head_size, random);
+      side->band_gain = std::move(bands.gain);
+      side->band_harm = std::move(bands.harm);
+      side->order = std::move(bands.order);
     }
   }
   return draft;

@@ -35,12 +35,16 @@ struct ModelSpec {
   core::WeightType weights = core::WeightType::kQ8;
   double rope_base = 10000;
   uint64_t seed = 1;
+  bool has_bands = false;
 };
 
 inline constexpr std::array kStatefulKinds = {core::LayerKind::kWindow, core::LayerKind::kDelta,
                                               core::LayerKind::kConvolution};
 // Two layers of this kind, around one of full attention.
 ModelSpec spec_with(core::LayerKind kind);
+
+// With band tables, which "auto" then uses, and with any window made wide enough for them.
+ModelSpec with_bands(ModelSpec spec = {});
 
 // Its conditioning is seeded too, so that every term of it is exercised.
 std::unique_ptr<Draft> seeded_draft(const ModelSpec& spec = {});

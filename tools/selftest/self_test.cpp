@@ -14,7 +14,7 @@ namespace thimble::tools {
 namespace {
 
 // Every width on both sides and every head size, with lengths that end inside a tile.
-constexpr std::array<AttentionCase, 9> kCases = {{{64, {2, 2}, 1, 2, 45, 32, 0},
+constexpr std::array<AttentionCase, 12> kCases = {{{64, {2, 2}, 1, 2, 45, 32, 0},
                                                   {64, {3, 3}, 3, 1, 300, 7, 70},
                                                   {128, {4, 4}, 2, 2, 67, 16, 32},
                                                   {64, {4, 4}, 4, 1, 1100, 4, 1000},
@@ -22,7 +22,10 @@ constexpr std::array<AttentionCase, 9> kCases = {{{64, {2, 2}, 1, 2, 45, 32, 0},
                                                   {256, {6, 5}, 4, 1, 70, 3, 41},
                                                   {256, {3, 6}, 1, 1, 3, 1, 0},
                                                   {64, {8, 8}, 8, 1, 97, 9, 5},
-                                                  {128, {16, 16}, 2, 1, 50, 8, 33}}};
+                                                  {128, {16, 16}, 2, 1, 50, 8, 33},
+{64, core::kBandedWidths, 3, 3, 330, 20, 70},
+{128, core::kBandedWidths, 2, 2, 45, 32, 0},
+{256, core::kBandedWidths, 4, 1, 100, 7, 41}}};
 
 std::vector<std::pair<std::string, ModelSpec>> tiny_models() {
   ModelSpec llama;
@@ -39,31 +42,34 @@ std::vector<std::pair<std::string, ModelSpec>> tiny_models() {
   return {{"attention, q8 weights", llama},
           {"biases and head norms, q4 weights", qwen},
           {"window layers, f16 weights", window},
-          {"recurrent layers, q6 weights", delta}};
+          {"recurrent layers, q6 weights", delta},
+          {"bands, q8 weights", with_bands(llama)}};
 }
 
-// The logits of a prompt, in two batches, and of three generated tokens that are fed back as given.
+// The logits of a prompt, in batches, and of three generated tokens that are fed back as given.
 std::vector<float> forward_pass(const HostedModel& model, const core::Backend& backend,
                                 thimble_device* device) {
-  constexpr uint32_t kPromptTokens = 37;
-  constexpr uint32_t kTokens = 40;
+  // With bands, it is long enough to leave the recent window.
+  const bool has_bands = model.inside().has_bands(core::LayerKind::kAttention);
+  const uint32_t prompt_tokens = has_bands ? 69 : 37;
+  const uint32_t length = prompt_tokens + 3;
   Options options;
-  options.context = kTokens;
-  options.kv = "tq8";
+  options.context = length;
+  options.kv = has_bands ? "6" : "tq8";
   options.device = device;
   const HostedSession hosted(model, options);
   core::unwrap(hosted.pool.get())->engine.machine.backend = &backend;
 
   const size_t vocabulary = model.info().vocabulary;
   core::Random random(1);
-  std::vector<Token> tokens(kTokens);
+  std::vector<Token> tokens(length);
   for (Token& token : tokens) token = static_cast<Token>(random.next() % vocabulary);
   std::vector<float> rows(hosted.plan.batch * vocabulary);
   Request request;
   request.logits = rows.data();
   request.logits_rows = hosted.plan.batch;
   std::vector<float> logits;
-  for (uint32_t begin = 0, end = kPromptTokens; end <= kTokens; begin = end++) {
+  for (uint32_t begin = 0, end = prompt_tokens; end <= length; begin = end++) {
     check(hosted.session.append(std::span(tokens).subspan(begin, end - begin), request));
     Step last;
     check(hosted.session.run(last, [&](const Step& step) {

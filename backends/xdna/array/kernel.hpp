@@ -25,6 +25,7 @@ struct CoreState {
   int8_t levels[kSlabLanes * kMaxHeadSize];  // decoded slabs, as right operands
   int32_t dots[kMatrixRows][kSlabLanes];
   float scores[kTaskQueries][kTileRows];
+  float key_scales[kTileRows], value_scales[kTileRows];
   int16_t share_rows[kMatrixRows][kTileRows];
   int16_t shares[kTaskQueries * kTileRows];  // at operand_place
   float share_scales[kTaskQueries];          // what one unit of a query's shares stands for
@@ -32,6 +33,16 @@ struct CoreState {
   int8_t tile[kMaxTileBytes];
 };
 static_assert(sizeof(CoreState) == kStateBytes);
+
+// A core cannot divide, so it looks a banded tile's scales up.
+inline constexpr auto kBandScales = [] {
+  std::array<float, 256> scales{};
+  for (size_t byte = 0; byte < scales.size(); ++byte) {
+    scales[byte] = from_scale_byte(static_cast<uint8_t>(byte));
+  }
+  return scales;
+}();
+static_assert(sizeof kBandScales == kTableBytes);
 
 template <typename V>
 class Kernel {
@@ -45,7 +56,7 @@ class Kernel {
     const TaskShape& shape = head_.shape;
     state_.row = row;
     state_.accepted = is_possible(shape) ? 1 : 0;
-    state_.tile_bytes = key_bytes() + coded_side_bytes(shape.head_size, shape.value_bits);
+    state_.tile_bytes = static_cast<uint32_t>(format().bytes());
     state_.lead_received = state_.tile_index = state_.tile_received = 0;
     for (uint32_t at = 0; at < sizeof(Result); at += kLineBytes) {
       V::store_bytes(bytes_of(result_) + at, V::bytes(0));
@@ -107,9 +118,12 @@ class Kernel {
   }
 
   static bool is_possible(const TaskShape& shape) {
+    if (shape.head_size != 64 && shape.head_size != 128 && shape.head_size != 256) return false;
     const auto is_width = [](uint32_t bits) { return bits >= 2 && bits <= 8 && bits != 7; };
-    return (shape.head_size == 64 || shape.head_size == 128 || shape.head_size == 256) &&
-           is_width(shape.key_bits) && is_width(shape.value_bits) &&
+    const size_t bands = shape.head_size / kBandChannels;
+    const bool has_bands = shape.key_bits == kBandedBits && shape.value_bits == kBandedBits &&
+                           shape.bands.key.is_valid(bands) && shape.bands.value.is_valid(bands);
+    return (has_bands || (is_width(shape.key_bits) && is_width(shape.value_bits))) &&
            shape.queries <= task_queries(shape.head_size) && shape.tiles <= kTaskTiles &&
            shape.lead_bytes % kLineBytes == 0 &&
            shape.lead_bytes >= offsetof(TaskHead, offsets) + shape.tiles * kLineBytes;
@@ -158,25 +172,34 @@ class Kernel {
     }
   }
 
+  // Some quads of consecutive slabs, counted from the first slab's first, and where they go.
+  struct Quads {
+    const int8_t* slabs;
+    uint32_t first, count;
+    int8_t* levels;
+  };
+
   template <unsigned Bits>
-  void decode_as(const int8_t* slabs, uint32_t count, const int8_t* magnitudes) {
-    for (uint32_t quad = 0; quad < count * kSlabQuads; ++quad) {
-      const int8_t* slab = slabs + quad / kSlabQuads * slab_bytes(Bits);
-      V::store_operands(state_.levels + quad * kLineBytes,
+  static void decode_as(const Quads& quads, const int8_t* magnitudes) {
+    for (uint32_t i = 0; i < quads.count; ++i) {
+      const uint32_t quad = quads.first + i;
+      const int8_t* slab = quads.slabs + quad / kSlabQuads * slab_bytes(Bits);
+      V::store_operands(quads.levels + i * kLineBytes,
                         decode_quad<Bits>(slab, magnitudes, quad % kSlabQuads));
     }
   }
 
   // Program memory is 16 KiB, so there is one copy of each tree.
-  [[gnu::noinline]] void decode(uint32_t bits, const int8_t* slabs, uint32_t count,
-                                const int8_t* magnitudes) {
+  [[gnu::noinline]] static void decode(uint32_t bits, const Quads& quads,
+                                       const int8_t* magnitudes) {
     switch (bits) {
-      case 2: return decode_as<2>(slabs, count, magnitudes);
-      case 3: return decode_as<3>(slabs, count, magnitudes);
-      case 4: return decode_as<4>(slabs, count, magnitudes);
-      case 5: return decode_as<5>(slabs, count, magnitudes);
-      case 6: return decode_as<6>(slabs, count, magnitudes);
-      default: return decode_as<8>(slabs, count, magnitudes);
+      case 1: return decode_as<1>(quads, magnitudes);
+      case 2: return decode_as<2>(quads, magnitudes);
+      case 3: return decode_as<3>(quads, magnitudes);
+      case 4: return decode_as<4>(quads, magnitudes);
+      case 5: return decode_as<5>(quads, magnitudes);
+      case 6: return decode_as<6>(quads, magnitudes);
+      default: return decode_as<8>(quads, magnitudes);
     }
   }
 
@@ -195,16 +218,55 @@ class Kernel {
   // Floats are multiplied in parts of bfloat16, which is a long sequence.
   [[gnu::noinline]] static Floats times(Floats a, Floats b) { return V::mul(a, b); }
 
-  uint32_t key_bytes() const {
-    return coded_side_bytes(head_.shape.head_size, head_.shape.key_bits);
+  TileFormat format() const {
+    const TaskShape& shape = head_.shape;
+    const Widths widths{static_cast<uint8_t>(shape.key_bits),
+                        static_cast<uint8_t>(shape.value_bits)};
+    return {shape.head_size, widths, shape.bands};
+  }
+  bool is_banded() const { return head_.shape.key_bits == kBandedBits; }
+  const int8_t* first_slab(Side side) const {
+    return state_.tile + format().offset(side) + (is_banded() ? 0 : kTileScaleBytes);
+  }
+  // Of a whole side, or of one of its bands.
+  uint32_t width(Side side, size_t band) const {
+    return is_banded() ? head_.shape.bands.of(side).of(band) : format().widths.of(side);
+  }
+  const int8_t* book(Side side, uint32_t bits) const {
+    if (is_banded()) return head_.magnitudes + (1U << (bits - 1));
+    return head_.magnitudes + (side == Side::kKey ? 0 : sizeof head_.magnitudes / 2);
   }
 
-  void score(size_t half) {
+  void read_scales(Side side, float* scales) const {
+    if (is_banded()) {
+      for (size_t row = 0; row < kTileRows; ++row) {
+        scales[row] = kBandScales[static_cast<uint8_t>(state_.tile[band_scale_place(side, row)])];
+      }
+      return;
+    }
+    for (size_t row = 0; row < kTileRows; row += kSlabLanes) {
+      V::store_floats(scales + row, V::load_bf16(state_.tile + format().offset(side) + row * 2));
+    }
+  }
+
+  // Of sixteen rows. A band's slab has four quads for them, and a plain slab is all theirs.
+  void decode_keys(uint32_t half) {
+    const uint32_t size = head_.shape.head_size;
+    const uint32_t channels = is_banded() ? kBandChannels : size;
+    const uint32_t quads = channels / 4;
+    const int8_t* slabs = first_slab(Side::kKey);
+    for (uint32_t part = 0; part * channels < size; ++part) {
+      const uint32_t bits = width(Side::kKey, part);
+      decode(bits, {slabs, half * quads, quads, state_.levels + part * quads * kLineBytes},
+             book(Side::kKey, bits));
+      slabs += slab_bytes(bits);
+    }
+  }
+
+  void score(uint32_t half) {
     const TaskShape& shape = head_.shape;
-    const uint32_t slabs = shape.head_size / kSlabTerms;
-    decode(shape.key_bits, state_.tile + kLineBytes + half * slabs * slab_bytes(shape.key_bits),
-           slabs, head_.key_magnitudes);
-    const Floats scales = V::load_bf16(state_.tile + half * kSlabLanes * 2);
+    decode_keys(half);
+    const Floats scales = V::load_floats(state_.key_scales + half * kSlabLanes);
     const auto first_row = V::first_lanes(state_.tile_index == 0 && half == 0 ? 1 : 0);
     for (uint32_t query = 0; query < shape.queries; ++query) {
       if (query % kMatrixRows == 0) {
@@ -244,7 +306,7 @@ class Kernel {
     Ints scaled[kHalves];
     for (size_t half = 0; half < kHalves; ++half) {
       const Floats shares = exp2(V::sub(scores[half], V::floats(max)));
-      const Floats scales = V::load_bf16(state_.tile + key_bytes() + half * kSlabLanes * 2);
+      const Floats scales = V::load_floats(state_.value_scales + half * kSlabLanes);
       total = V::add(total, V::as_floats(V::choose(seen[half], V::as_ints(shares), V::ints(0))));
       scaled[half] = V::choose(seen[half], V::as_ints(times(shares, scales)), V::ints(0));
     }
@@ -261,11 +323,9 @@ class Kernel {
     }
   }
 
+  // The slab has been decoded.
   void add_values(size_t slab) {
     const TaskShape& shape = head_.shape;
-    decode(shape.value_bits,
-           state_.tile + key_bytes() + kLineBytes + slab * slab_bytes(shape.value_bits), 1,
-           head_.value_magnitudes);
     for (uint32_t query = 0; query < shape.queries; ++query) {
       if (query % kMatrixRows == 0) {
         multiply(state_.shares + operand_place(kTileRows, query, 0), kTileRows);
@@ -278,7 +338,9 @@ class Kernel {
 
   void attend_tile() {
     const TaskShape& shape = head_.shape;
-    for (size_t half = 0; half < kHalves; ++half) score(half);
+    read_scales(Side::kKey, state_.key_scales);
+    read_scales(Side::kValue, state_.value_scales);
+    for (uint32_t half = 0; half < kHalves; ++half) score(half);
     for (uint32_t first = 0; first < shape.queries; first += kMatrixRows) {
       // Rows past the last query keep old shares, whose products are never read.
       for (uint32_t query = first; query < least(first + kMatrixRows, shape.queries); ++query) {
@@ -286,7 +348,13 @@ class Kernel {
       }
       V::interleave_rows(state_.share_rows[0], state_.shares + operand_place(kTileRows, first, 0));
     }
-    for (size_t slab = 0; slab < shape.head_size / kSlabLanes; ++slab) add_values(slab);
+    const int8_t* codes = first_slab(Side::kValue);
+    for (size_t slab = 0; slab < shape.head_size / kSlabLanes; ++slab) {
+      const uint32_t bits = width(Side::kValue, slab);
+      decode(bits, {codes, 0, kSlabQuads, state_.levels}, book(Side::kValue, bits));
+      add_values(slab);
+      codes += slab_bytes(bits);
+    }
   }
 
   CoreState& state_;

@@ -11,11 +11,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "codecs/kv_tile.hpp"
+
 namespace thimble::core::xdna {
 
 // Names the protocol and the kernel's arithmetic. Raise it with any change to either, so that older
 // images are refused.
-inline constexpr uint32_t kDesign = 0x54510001;
+inline constexpr uint32_t kDesign = 0x54510002;
 
 inline constexpr uint32_t kColumns = 4;
 inline constexpr uint32_t kRows = 4;
@@ -25,10 +27,11 @@ inline constexpr uint32_t kPacketBytes = 2048;
 inline constexpr uint32_t kPacketDepth = 8;
 inline constexpr uint32_t kResultBytes = 5312;
 inline constexpr uint32_t kResultDepth = 2;
-inline constexpr uint32_t kStateBytes = 30848;
+inline constexpr uint32_t kStateBytes = 31104;
 inline constexpr uint32_t kCountBytes = 64;
+inline constexpr uint32_t kTableBytes = 1024;  // of the kernel's constants
 static_assert(kStackBytes + kPacketDepth * kPacketBytes + kResultDepth * kResultBytes +
-                  kStateBytes + kCountBytes <=
+                  kStateBytes + kCountBytes + kTableBytes <=
               kCoreBytes);
 
 inline constexpr uint32_t kTaskTiles = 64;
@@ -58,11 +61,13 @@ struct alignas(64) TaskShape {
   uint32_t lead_bytes;
   uint32_t head_size, key_bits, value_bits;
   uint32_t queries, tiles;
+  TileBands bands;  // if both widths are kBandedBits
 };
 
 struct TaskHead {
   TaskShape shape;
-  int8_t key_magnitudes[32], value_magnitudes[32];
+  // The keys' book, and from 32 on the values'. For bands, that of b bits starts at 2^(b - 1).
+  int8_t magnitudes[64];
   int32_t visible[kTaskQueries];  // how many of the task's rows each query sees
   float scales[kTaskQueries];
   float first_offsets[kTaskQueries];  // in place of `offsets`, for the task's first row

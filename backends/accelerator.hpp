@@ -58,8 +58,8 @@ struct TileTable {
                            uint32_t block) = nullptr;
 };
 
-// A full-attention layer, at the positions that are being evaluated. If it is banded, they are of one
-// block, and its recent window is in DeviceMemory::arena.
+// A full-attention layer, at the positions that are being evaluated. If it is banded, they are of
+// one block, and its recent window is in DeviceMemory::arena.
 struct AttentionJob {
   uint32_t layer = 0;
   uint32_t heads = 0, kv_heads = 0;

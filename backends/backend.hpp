@@ -45,7 +45,8 @@ inline constexpr float kShareLimit = 127.0F;
 // The largest query code against keys of this width. It keeps the sums of byte products that
 // x86 forms within an int16 for any codes.
 constexpr float query_limit(unsigned key_bits) {
-  if (key_bits <= 4 || key_bits == kBandedBits) return 63;
+  if (key_bits == kBandedBits) return 80;
+  if (key_bits <= 4) return 63;
   if (key_bits == 5) return 85;
   return key_bits == 6 ? 75 : 127;
 }
@@ -71,7 +72,7 @@ struct Segment {
   TileFormat format;
   uint32_t first_position = 0;  // a multiple of kTileTokens
   std::array<const std::byte*, kSegmentTiles> tiles{};
-  const float* phases = nullptr;  // head_size floats for each tile
+  const float* phases = nullptr;   // head_size floats for each tile
   uint32_t rows = kSegmentTokens;  // later ones belong to another segment
 
   // A query sees the segment's rows [hidden, visible).

@@ -110,7 +110,8 @@ bool LayerCodec::write(Side side, uint32_t head, uint32_t position, const float*
     rotate(*this, c.order, conditioned);
     vector = conditioned.data();
   }
-  if (format.is_banded()) return write_both_copies(*this, side, head, position, {vector, size}, tile);
+  if (format.is_banded())
+    return write_both_copies(*this, side, head, position, {vector, size}, tile);
   return backend->encode(format, side, position % kTileTokens, {vector, size}, tile);
 }
 

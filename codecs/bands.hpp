@@ -5,8 +5,8 @@
 // Every width has the same number of levels per standard deviation. One rounded query therefore
 // serves all bands, and tiles of different widths add up in one sum.
 //
-// Rejected, as they gained nothing beyond noise: a full matrix for each head, error feedback, and a
-// wide copy of the first positions.
+// Rejected, as they gained nothing beyond noise: a full matrix for each head, error feedback, a
+// wide copy of the first positions, and levels that leave each narrow band unbiased.
 #pragma once
 
 #include <array>
@@ -24,7 +24,8 @@ inline constexpr unsigned kWidestBand = 6;
 // Levels per standard deviation. With any more, the 4-bit levels would not stay below 64.
 inline constexpr float kBandUnit = 24;
 
-// At each width from 1, the integers that leave the least error on a Gaussian.
+// At each width from 1, the integers that leave the least error on a Gaussian. The widest are
+// instead the best for a Gaussian vector whose largest value lies on the last, as in encode_widest.
 inline constexpr std::array<turboquant::Codebook, kWidestBand> kBandBooks = {
     turboquant::make_codebook(1, kBandUnit, 0.363419F, {19}),
     turboquant::make_codebook(2, kBandUnit, 0.117535F, {11, 36}),
@@ -32,9 +33,9 @@ inline constexpr std::array<turboquant::Codebook, kWidestBand> kBandBooks = {
     turboquant::make_codebook(4, kBandUnit, 0.009615F, {3, 9, 15, 22, 29, 38, 48, 63}),
     turboquant::make_codebook(5, kBandUnit, 0.002557F,
                               {2, 5, 8, 11, 14, 17, 21, 25, 29, 33, 38, 43, 49, 56, 65, 79}),
-    turboquant::make_codebook(6, kBandUnit, 0.000693F,
-                              {1,  2,  4,  6,  8,  10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30,
-                               32, 34, 36, 38, 40, 42, 45, 48, 51, 54, 58, 62, 67, 73, 81, 93}),
+    turboquant::make_codebook(6, kBandUnit, 0.000732F,
+                              {1,  3,  5,  7,  9,  11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31,
+                               33, 35, 37, 40, 43, 46, 49, 52, 55, 58, 62, 66, 70, 74, 79, 85}),
 };
 
 constexpr const turboquant::Codebook& band_book(unsigned bits) { return kBandBooks[bits - 1]; }
@@ -120,9 +121,11 @@ class BandEncoder {
   // Nothing else may be called unless this is true.
   [[nodiscard]] bool is_finite() const { return core::is_finite(energy_); }
 
-  // At the widest width. The scale is rounded first, so that the codes make up for its error.
+  // At the widest width. Putting the largest value on the last level leaves a third less error
+  // than scaling by the length. The scale is rounded first, so that the codes make up for its
+  // error.
   void encode_widest(BandedRow& row) const {
-    row.scale = to_scale_byte(plain_scale());
+    row.scale = to_scale_byte(max_abs(y_) / static_cast<float>(band_book(kWidestBand).largest()));
     const float gain = row.scale > 0 ? 2 / from_scale_byte(row.scale) : 0;
     for (size_t band = 0; band < bands(); ++band) {
       put_codes(band, kWidestBand, look_up(band, kWidestBand, gain), row);

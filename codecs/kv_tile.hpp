@@ -62,8 +62,8 @@ void visit_band_width(unsigned bits, Visit visit) {
 
 // The levels of a whole side of this width, or of a band.
 template <unsigned kBits, bool kBanded>
-inline constexpr const turboquant::Codebook& kBookOf =
-    kBanded ? band_book(kBits) : *turboquant::codebook(kBits);
+inline constexpr const turboquant::Codebook& kBookOf = kBanded ? band_book(kBits)
+                                                               : *turboquant::codebook(kBits);
 
 // The widths of a layer that has no tiles.
 inline constexpr Widths kNoWidths = {0, 0};

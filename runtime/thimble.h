@@ -180,10 +180,10 @@ typedef struct thimble_plan {
   uint64_t weights_bytes;  /* the model file: read in place, and not part of the arena */
   uint64_t device_bytes;   /* the device's own buffers, which are not part of it either */
   uint32_t context, batch, threads, sessions, cache_tokens, max_input_bytes;
-  uint32_t checkpoints; /* 0 if the model has no state */
-  char kv_warning[200]; /* empty, unless the setting harms this model; it names a safe one */
-  bool kv_kl_measured;  /* `pack` measured these very widths; otherwise kv_kl is interpolated */
-  double kv_kl;         /* expected KL divergence from an f16 cache; negative if unknown */
+  uint32_t checkpoints;     /* 0 if the model has no state */
+  char kv_warning[200];     /* empty, unless the setting harms this model; it names a safe one */
+  bool kv_kl_measured;      /* `pack` measured these very widths; otherwise kv_kl is interpolated */
+  double kv_kl;             /* expected KL divergence from an f16 cache; negative if unknown */
   double kv_bits_per_value; /* with the scales and one recent window, at this context */
   double kv_recall_kl;      /* as kv_kl, on passages that are repeated from far back */
 } thimble_plan;

@@ -9,8 +9,10 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 add_compile_options($<$<AND:$<CONFIG:Checked>,$<NOT:$<BOOL:${THIMBLE_FUZZ}>>>:-O0> ${count_edges})
 
 file(READ calibrate/corpus.txt corpus)
+file(READ calibrate/held_out.txt held_out)
 configure_file(calibrate/corpus.cpp.in ${PROJECT_BINARY_DIR}/generated/corpus.cpp @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS calibrate/corpus.txt)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
+  calibrate/corpus.txt calibrate/held_out.txt)
 
 add_library(thimble_tools STATIC
   ${PROJECT_BINARY_DIR}/generated/corpus.cpp

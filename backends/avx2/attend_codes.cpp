@@ -35,9 +35,9 @@ THIMBLE_AVX2_INLINE Ints decode_quad(const std::byte* half, size_t quad) {
     const Ints line = load32(half + high.offset);
     Ints magnitude = _mm256_shuffle_epi8(load_table(magnitudes), index);
     if (kBits == 6) {
-      magnitude = _mm256_blendv_epi8(
-          magnitude, _mm256_shuffle_epi8(load_table(magnitudes + 16), index),
-          _mm256_slli_epi16(line, static_cast<int>(7 - high.shift)));
+      magnitude =
+          _mm256_blendv_epi8(magnitude, _mm256_shuffle_epi8(load_table(magnitudes + 16), index),
+                             _mm256_slli_epi16(line, static_cast<int>(7 - high.shift)));
     }
     const Ints sign = _mm256_slli_epi16(line, static_cast<int>(12 - kBits - high.shift));
     const Ints level = _mm256_sign_epi8(magnitude, _mm256_or_si256(sign, splat_byte(1)));

@@ -58,8 +58,8 @@ struct BandFit {
   uint scale;
 };
 
-inline BandFit fit_widest(float plain_scale) {
-  const uint scale = scale_byte(plain_scale);
+inline BandFit fit_widest(constant Tables& tables, thread const Slice& y) {
+  const uint scale = scale_byte(largest_magnitude(y) / tables.band_books[6].levels[31]);
   return {scale > 0 ? 2.0f / band_scale(scale) : 0.0f, scale};
 }
 
@@ -153,7 +153,7 @@ kernel void encode_bands(constant LayerArguments& args [[buffer(0)]],
     const float plain_scale =
         fmax(sqrt(energy / float(kHeadSize)) / tables.band_books[1].unit, 1e-12f);
     const BandFit fit = is_recent
-                            ? fit_widest(plain_scale)
+                            ? fit_widest(tables, y)
                             : fit_bands(tables, widths, is_key, y, weights, plain_scale, lane);
     for (uint i = 0; i < pair_count(); ++i) {
       const uint a = first_place(i, lane);

@@ -9,7 +9,9 @@ namespace {
 
 constexpr uint32_t kFloatBytes = sizeof(float);
 
-static_assert(sizeof(TileBands) == 4 * sizeof(uint32_t) && RecentWindow::kBlocks == 2 && kWidestBand == 6, "as common.metal has them");
+static_assert(sizeof(TileBands) == 4 * sizeof(uint32_t) && RecentWindow::kBlocks == 2 &&
+                  kWidestBand == 6,
+              "as common.metal has them");
 static_assert(kSimdLanes == kTileTokens, "a lane scores a row of a tile");
 static_assert(kGroupTokens * kPanelRows <= kGroupSimds * kSimdLanes, "a thread writes a product");
 
@@ -52,7 +54,8 @@ Binding Commands::bind_bytes(std::span<const std::byte> bytes) {
 
 Commands::Conditioned Commands::bind_conditioning(const LayerCodec& codec, Side side) {
   const Conditioning& c = side == Side::kKey ? codec.keys : codec.values;
-  if (!codec.format.is_banded()) return {bind(c.mean), bind(c.first), bind(c.gain), bind({}), bind({})};
+  if (!codec.format.is_banded())
+    return {bind(c.mean), bind(c.first), bind(c.gain), bind({}), bind({})};
   return {bind(c.mean), bind(c.first), bind(c.band_gain), bind_bytes(std::as_bytes(c.order)),
           bind(c.band_harm)};
 }
@@ -95,11 +98,11 @@ void Commands::store(const TileAccess& tiles, Binding keys, Binding values) {
   const uint32_t code_bytes = kTileTokens * tiles.codec.format.head_size;
   if (tiles.codec.format.is_banded()) {
     return run(Kernel::kEncodeTiles, {tiles.codec.format}, {2, w.needs().kv_heads, 2}, arguments,
-        {w.at(Role::kTables), keys, values, k.mean, k.first, k.gain, k.order, k.harm, v.mean, v.first,
-         v.gain, v.order, v.harm, tiles.block_phases, tiles.places,
-         bind_bytes(std::as_bytes(tiles.codec.bands)), w.at(Role::kKv), bind_recent(tiles.codec),
-         w.at(Role::kNotFinite)},
-        {code_bytes});
+               {w.at(Role::kTables), keys, values, k.mean, k.first, k.gain, k.order, k.harm, v.mean,
+                v.first, v.gain, v.order, v.harm, tiles.block_phases, tiles.places,
+                bind_bytes(std::as_bytes(tiles.codec.bands)), w.at(Role::kKv),
+                bind_recent(tiles.codec), w.at(Role::kNotFinite)},
+               {code_bytes});
   }
   const uint32_t blocks =
       ceil_div(tiles.positions.end, kTileTokens) - tiles.positions.begin / kTileTokens;
@@ -132,7 +135,8 @@ void Commands::attend(const TileAccess& tiles, Binding queries) {
         {2 * kBookLevels * kFloatBytes,
          std::min(sharing, kGroupQueries) * kPartRows * kFloatBytes});
     run(Kernel::kMergeParts, variant, {needs.heads, arguments.tokens, 1}, arguments,
-        {w.at(Role::kPartials), v.mean, v.first, v.gain, v.order, advanced(w.at(Role::kAttended), done)});
+        {w.at(Role::kPartials), v.mean, v.first, v.gain, v.order,
+         advanced(w.at(Role::kAttended), done)});
   }
 }
 

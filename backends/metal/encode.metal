@@ -31,6 +31,14 @@ inline float nearest_level(constant Tables& tables, uint bits, float value, floa
   return tables.books[bits].levels[nearest_code(tables, bits, value, gain)];
 }
 
+inline float largest_magnitude(thread const Slice& y) {
+  float largest = 0.0f;
+  for (uint i = 0; i < pair_count(); ++i) {
+    largest = fmax(largest, fmax(fabs(y.pairs[i].x), fabs(y.pairs[i].y)));
+  }
+  return simd_max(largest);
+}
+
 // <y, c> and <c, c>, for the levels c that `gain` leads to.
 inline float2 fit_levels(constant Tables& tables, uint bits, thread const Slice& y, float gain) {
   float2 sums = float2(0.0f);
@@ -45,11 +53,7 @@ inline float2 fit_levels(constant Tables& tables, uint bits, thread const Slice&
 // The gain whose levels lie at the smallest angle to y, and <y, c> for them.
 inline float2 best_gain(constant Tables& tables, uint bits, thread const Slice& y, float y_dot_y) {
   if (bits == 8) {
-    float largest = 0.0f;
-    for (uint i = 0; i < pair_count(); ++i) {
-      largest = fmax(largest, fmax(fabs(y.pairs[i].x), fabs(y.pairs[i].y)));
-    }
-    const float gain = 127.0f / simd_max(largest);
+    const float gain = 127.0f / largest_magnitude(y);
     return float2(gain, fit_levels(tables, bits, y, gain).x);
   }
   const float unstretched = 2.0f * tables.books[bits].unit / sqrt(y_dot_y / float(kHeadSize));

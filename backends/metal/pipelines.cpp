@@ -9,10 +9,14 @@ PipelineRequest request_for(Kernel kernel, const Variant& variant) {
   const uint32_t size = variant.format.head_size;
   const Widths widths = variant.format.widths;
   // Two kernels ask only whether a side is f16, banded or neither.
-  const auto kind = [](uint32_t bits) { return bits == kF16Bits || bits == kBandedBits ? bits : 8; };
+  const auto kind = [](uint32_t bits) {
+    return bits == kF16Bits || bits == kBandedBits ? bits : 8;
+  };
   switch (kernel) {
     case Kernel::kEncodeTiles:
-      return {variant.format.is_banded() ? "encode_bands" : "encode_tiles", {size, widths.key, widths.value}, kGroupSimds * kSimdLanes};
+      return {variant.format.is_banded() ? "encode_bands" : "encode_tiles",
+              {size, widths.key, widths.value},
+              kGroupSimds * kSimdLanes};
     case Kernel::kPrepareQueries: return {"prepare_queries", {size, kind(widths.key)}, kSimdLanes};
     case Kernel::kAttendParts:
       return {"attend_parts", {size, widths.key, widths.value}, kPartTiles * kSimdLanes};

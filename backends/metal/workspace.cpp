@@ -39,7 +39,8 @@ uint64_t bytes_of(Role role, const DeviceNeeds& needs) {
     case Role::kModelPlaces:
       return decoder * needs.layers * needs.kv_heads * blocks * sizeof(uint32_t);
     case Role::kNotFinite: return sizeof(uint32_t);
-    case Role::kStaging:  // a call's vectors, eight of conditioning and bands, and the blocks' phases
+    case Role::kStaging:  // a call's vectors, eight of conditioning and bands, and the blocks'
+                          // phases
       return row * std::max(queries, 2 * keys) +
              (8 * keys + blocks * needs.head_size) * sizeof(float);
     case Role::kTileCopies: {
@@ -56,8 +57,8 @@ uint64_t bytes_of(Role role, const DeviceNeeds& needs) {
     case Role::kValues: return decoder * row * keys;
     case Role::kPrepared: return row * needs.heads * (2 * needs.head_size + kTrailer);
     case Role::kPartials:
-      return uint64_t{std::min(needs.batch, kPartialTokens)} * most_parts(needs) *
-             needs.heads * (needs.head_size + kTrailer) * sizeof(float);
+      return uint64_t{std::min(needs.batch, kPartialTokens)} * most_parts(needs) * needs.heads *
+             (needs.head_size + kTrailer) * sizeof(float);
     case Role::kAttended: return row * queries;
     case Role::kGate: return decoder * row * needs.ffn_size;
     case Role::kLogits:

@@ -147,8 +147,7 @@ void sum_codes(const AttendJob& job, size_t tile, float* sums) {
   for (size_t q = 0; q < job.queries.size(); ++q) {
     std::array<float, kTileTokens> scaled{};
     for (size_t row = 0; row < job.rows(q, tile); ++row) {
-      scaled[row] = job.scratch.scores[q][tile * kTileTokens + row] *
-                    values.scale(row);
+      scaled[row] = job.scratch.scores[q][tile * kTileTokens + row] * values.scale(row);
     }
     units[q] = quantize_symmetric(scaled, kShareLimit, shares[q]);
   }

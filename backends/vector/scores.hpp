@@ -43,7 +43,8 @@ THIMBLE_VECTOR_INLINE void load_scales(const AttendJob& job, size_t tile,
   for (size_t i = 0; i < kStripVectors; ++i) {
     const size_t place = band_scale_place(kSide, i * kWidth);
     const auto words = load_vector<UnsignedWords>(job.segment.tiles[tile] + place / 4 * 4);
-    const Floats bytes = to_floats(as<Words>(words >> static_cast<unsigned>(place % 4 * 8) & 0xFFU));
+    const Floats bytes =
+        to_floats(as<Words>(words >> static_cast<unsigned>(place % 4 * 8) & 0xFFU));
     scales[i] = bytes / (splat(kScaleSteps) - bytes);
   }
 }

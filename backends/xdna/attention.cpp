@@ -37,7 +37,8 @@ Attention::Attention(Driver& driver, const Workspace& space, const AttentionJob&
       size_(job.codec.format.head_size),
       group_size_(job.heads / job.kv_heads),
       blocks_(ceil_div(job.positions.end, kTileTokens)),
-      largest_tile_(static_cast<uint32_t>(TileFormat::largest(size_, job.codec.format.widths).bytes())) {}
+      largest_tile_(
+          static_cast<uint32_t>(TileFormat::largest(size_, job.codec.format.widths).bytes())) {}
 
 uint32_t Attention::queries_of(const Task& task) const {
   return std::min(task_queries(size_), job_.positions.size() * group_size_ - task.first_query);
@@ -120,7 +121,8 @@ DeviceStatus Attention::add(const Task& task, Dispatch& dispatch) const {
     const auto bytes = static_cast<uint32_t>(tile.size());
     transfers[i] =
         is_in_kv(tile.data())
-            ? Transfer{Argument::kKv, static_cast<uint32_t>(tile.data() - space_.kv.bytes.data()), bytes}
+            ? Transfer{Argument::kKv, static_cast<uint32_t>(tile.data() - space_.kv.bytes.data()),
+                       bytes}
             : Transfer{Argument::kWork, staging_offset(task.head, first + i), bytes};
   }
 

@@ -6,8 +6,8 @@
 namespace thimble::core::xdna {
 
 // Queries of one KV head are numbered token by token, and go in groups. Each group has a task for
-// every kTaskTiles tiles that its last query sees, and one for any recent window. The cuts are at fixed positions, so a query's
-// result does not depend on the batch.
+// every kTaskTiles tiles that its last query sees, and one for any recent window. The cuts are at
+// fixed positions, so a query's result does not depend on the batch.
 class Attention {
  public:
   static uint32_t groups(uint32_t head_size, uint32_t group_size, uint32_t tokens) {

@@ -33,7 +33,8 @@ bool is_of_kind(const FileKind& kind, std::span<const std::byte> file) {
 
 FileHeader make_header(const FileKind& kind, std::span<const std::byte> metadata,
                        uint64_t data_bytes, uint64_t features) {
-  FileHeader header{kind.magic, kind.version, static_cast<uint32_t>(metadata.size()), data_bytes, 0, {features}};
+  FileHeader header{kind.magic, kind.version, static_cast<uint32_t>(metadata.size()), data_bytes,
+                    0,          {features}};
   header.checksum = header_checksum(header, metadata);
   return header;
 }

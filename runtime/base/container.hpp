@@ -30,8 +30,10 @@ inline constexpr uint64_t kBandsFeature = 1U << 8U;
 
 inline constexpr FileKind kModelFile = {
     {'T', 'H', 'I', 'M', 'B', 'L', 'E', 'M'}, 1, "this is not a Thimble model file"};
-inline constexpr FileKind kPrefixFile = {
-    {'t', 'h', 'm', 'b', '-', 'p', 'f', 'x'}, 1, "this is not a Thimble prefix file", kBandsFeature};
+inline constexpr FileKind kPrefixFile = {{'t', 'h', 'm', 'b', '-', 'p', 'f', 'x'},
+                                         1,
+                                         "this is not a Thimble prefix file",
+                                         kBandsFeature};
 
 struct FileHeader {
   std::array<char, 8> magic;

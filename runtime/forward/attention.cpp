@@ -102,7 +102,8 @@ struct Attention::QueryGroup {
     const uint32_t per_head = ceil_div(queries_per_head(run), kMaxQueries);
     const uint32_t first = index % per_head * kMaxQueries;
     return {run,
-run.machine.shape(), codec,
+            run.machine.shape(),
+            codec,
             queries,
             index / per_head,
             {first, std::min(first + kMaxQueries, queries_per_head(run))}};
@@ -124,7 +125,8 @@ Attention::Attention(const Machine& machine, uint32_t context, Layout& layout)
     if (thread == 0) first_worker_ = memory;
     worker_bytes_ = static_cast<size_t>(layout.used() - start);
   }
-  const uint32_t segments = ceil_div(context, kSegmentTokens) + (machine.state.has_recent() ? 1 : 0);
+  const uint32_t segments =
+      ceil_div(context, kSegmentTokens) + (machine.state.has_recent() ? 1 : 0);
   const uint64_t partials = uint64_t{segments} * widest.heads;
   partials_ = layout.take<Partial>(partials);
   partial_sums_ = layout.take<float>(partials * widest.head_size);
@@ -162,7 +164,10 @@ Segment Attention::segment(const QueryGroup& group, uint32_t index) {
   if (start == end) return codec.recent_segment(group.head);
   const uint32_t first = start / kTileTokens;
   const TileSlot slot = run.format().slot(run.layer.index, group.head);
-  Segment segment{codec.format_of(group.head), start, {}, codec.phases(first),
+  Segment segment{codec.format_of(group.head),
+                  start,
+                  {},
+                  codec.phases(first),
                   std::min(kSegmentTokens, end - start)};
   for (uint32_t i = 0; i * kTileTokens < segment.rows; ++i) {
     segment.tiles[i] =

@@ -50,8 +50,8 @@ Status settle_device(const Machine& machine) {
 
 AttentionJob attention_job(const LayerRun& run) {
   const LayerShape& shape = run.layer.shape;
-  return {run.layer.index,    shape.heads,   shape.kv_heads,
-          run.codec(), run.positions, {&run, find_tile}};
+  return {run.layer.index, shape.heads,   shape.kv_heads,
+          run.codec(),     run.positions, {&run, find_tile}};
 }
 
 Status attend_on_device(const Machine& machine, const LayerRun& run, const float* queries,

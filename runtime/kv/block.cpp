@@ -6,7 +6,8 @@ namespace thimble::core {
 
 uint64_t CacheIdentity::fingerprint() const {
   const std::array<uint32_t, 3> numbers = {arithmetic, kv_heads, head_size};
-  return checksum(std::as_bytes(format.widths()), checksum_of(numbers, model ^ state_format ^ format.bands_hash()));
+  return checksum(std::as_bytes(format.widths()),
+                  checksum_of(numbers, model ^ state_format ^ format.bands_hash()));
 }
 
 uint64_t block_checksum(const CacheIdentity& identity, const BlockRecord& record,

@@ -4,8 +4,8 @@
 
 namespace thimble::core {
 
-BlockCache::BlockCache(const CacheIdentity& identity, const StateLayout& state_layout, const CacheSizes& sizes, std::byte* tiles,
-                       std::byte* states, Layout& layout)
+BlockCache::BlockCache(const CacheIdentity& identity, const StateLayout& state_layout,
+                       const CacheSizes& sizes, std::byte* tiles, std::byte* states, Layout& layout)
     : identity_(&identity),
       state_layout_(&state_layout),
       fingerprint_(identity.fingerprint()),
@@ -86,8 +86,8 @@ BlockCache::Match BlockCache::find(const Place& place, std::span<const Token> to
   return search(false, true, place, tokens);
 }
 
-BlockCache::Match BlockCache::find_checkpoint(const Place& place,
-                                              std::span<const Token> tokens, bool may_cut) const {
+BlockCache::Match BlockCache::find_checkpoint(const Place& place, std::span<const Token> tokens,
+                                              bool may_cut) const {
   return search(true, may_cut && state_layout_->is_only_recent(), place, tokens);
 }
 

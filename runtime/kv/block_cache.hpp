@@ -22,8 +22,8 @@ class BlockCache {
  public:
   BlockCache() = default;
   // The first two outlive the cache. Call `slots().reset()` before use.
-  BlockCache(const CacheIdentity& identity, const StateLayout& state_layout, const CacheSizes& sizes, std::byte* tiles,
-             std::byte* states, Layout& layout);
+  BlockCache(const CacheIdentity& identity, const StateLayout& state_layout,
+             const CacheSizes& sizes, std::byte* tiles, std::byte* states, Layout& layout);
 
   [[nodiscard]] const CacheIdentity& identity() const { return *identity_; }
   [[nodiscard]] const StateLayout& state_layout() const { return *state_layout_; }

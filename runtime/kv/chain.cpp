@@ -129,9 +129,9 @@ void Chain::commit(uint32_t end) {
 
 void Chain::take_back(uint32_t end) {
   THIMBLE_ASSERT(committed_ <= end);
-  // Later tokens in the block of the last one that is kept have overwritten nothing that the recent window needs.
-  const bool can_cut =
-      state_layout().is_only_recent() && position_ <= round_up(end, kBlockTokens);
+  // Later tokens in the block of the last one that is kept have overwritten nothing that the recent
+  // window needs.
+  const bool can_cut = state_layout().is_only_recent() && position_ <= round_up(end, kBlockTokens);
   if (end < position_ && is_stateful() && !can_cut) {
     if (!backup_) return rewind();
     std::swap(state_, backup_);
@@ -178,8 +178,8 @@ bool Chain::adopt_state(BlockRef checkpoint, bool keep) {
   const auto source = cache_->state(checkpoint);
   const bool is_ours = is_only_ours(checkpoint);
   if (keep || !is_ours) {
-    state_ = copy_state(source, is_ours ? in_arena(cache_->slots().allocate_state())
-                                        : allocate_own_state());
+    state_ = copy_state(
+        source, is_ours ? in_arena(cache_->slots().allocate_state()) : allocate_own_state());
   }
   // A pinned recent window is itself the last room that there is.
   const bool gives_way = state_layout().is_only_recent() && !checkpoint.in_file() &&

@@ -61,9 +61,9 @@ class Chain {
 
   // Keeps all before `end` for good, and seals the blocks that are full by then.
   void commit(uint32_t end);
-  // Keeps all before `end`, which is not below committed(), and undoes the rest. If the state cannot
-  // be cut short there, the chain goes back further: to committed() if it has a backup, and else
-  // to 0. The tokens from there to `end` then have to be evaluated again.
+  // Keeps all before `end`, which is not below committed(), and undoes the rest. If the state
+  // cannot be cut short there, the chain goes back further: to committed() if it has a backup, and
+  // else to 0. The tokens from there to `end` then have to be evaluated again.
   void take_back(uint32_t end);
 
   // ---- Sharing with the cache. These need all that was evaluated to be committed ----
@@ -95,7 +95,8 @@ class Chain {
   std::optional<BlockRef> allocate_block(std::optional<BlockRef> near) const;
   std::optional<BlockRef> copy_block(BlockRef source) const;
   std::optional<BlockRef> allocate_own_state() const;
-  std::optional<BlockRef> copy_state(std::span<const std::byte> source, std::optional<BlockRef> room) const;
+  std::optional<BlockRef> copy_state(std::span<const std::byte> source,
+                                     std::optional<BlockRef> room) const;
   void clear_rows_from(uint32_t row, BlockRef block) const;
   void seal(BlockRef block, uint32_t index) const;
   void seal_and_release(std::optional<BlockRef> copy) const;

@@ -68,7 +68,8 @@ class KvFormat {
     return each == 0 ? 0 : static_cast<uint32_t>(layer_slot(layer).bytes / each);
   }
   [[nodiscard]] TileSlot slot(uint32_t layer, uint32_t head) const {
-    if (!is_banded(layer)) return {offsets_[layer] + head * tile(layer).bytes(), tile(layer).bytes()};
+    if (!is_banded(layer))
+      return {offsets_[layer] + head * tile(layer).bytes(), tile(layer).bytes()};
     const size_t index = banded_before(layer) + head;
     return {band_offsets_[index], bands_[index].bytes()};
   }

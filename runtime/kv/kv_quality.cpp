@@ -13,7 +13,8 @@ std::string_view safe_setting(const Model& model) {
     const Measurement next = model.measurement(i);
     const float kl = KvQuality{next.kl, next.recall_kl}.worse_kl();
     if (next.setting == "auto" && kl <= kSafeKl) return next.setting;
-    const bool is_better = best_kl <= kSafeKl ? kl <= kSafeKl && next.bits < best.bits : kl < best_kl;
+    const bool is_better =
+        best_kl <= kSafeKl ? kl <= kSafeKl && next.bits < best.bits : kl < best_kl;
     if (!is_better) continue;
     best = next;
     best_kl = kl;
@@ -37,7 +38,8 @@ struct Neighbours {
 }  // namespace
 
 KvQuality assess(const Model& model, const KvWidths& widths) {
-  if (std::ranges::all_of(widths.layers, [](Widths w) { return w == Widths{} || w == kNoWidths; })) {
+  if (std::ranges::all_of(widths.layers,
+                          [](Widths w) { return w == Widths{} || w == kNoWidths; })) {
     return {0, 0, true};
   }
   const float harm = widths.predicted_harm(model);
@@ -52,7 +54,8 @@ KvQuality assess(const Model& model, const KvWidths& widths) {
     if (next.harm < harm && next.harm > below.harm) below = next;
     if (next.harm > harm && (above.harm == 0 || next.harm < above.harm)) above = next;
   }
-  return {nearest.estimate(harm, &Measurement::kl), nearest.estimate(harm, &Measurement::recall_kl)};
+  return {nearest.estimate(harm, &Measurement::kl),
+          nearest.estimate(harm, &Measurement::recall_kl)};
 }
 
 void write_warning(const Model& model, KvQuality quality, std::span<char> text) {

@@ -70,7 +70,8 @@ struct Cursor {
 
 Status read_base(const Model& model, std::string_view setting, KvWidths& widths) {
   if (setting == "auto") {
-    const auto budget = static_cast<double>(model.auto_budget());
+    // A float is not quite the number that was measured, which had two decimals at the most.
+    const double budget = static_cast<double>(round_to_int(model.auto_budget() * 100)) / 100.0;
     if (budget > 0) return spend_budget(model, budget, widths);
     for (uint32_t i = 0; i < model.shape.layers; ++i) {
       const Layer layer = model.layer(i);

@@ -25,7 +25,8 @@ FoundCheckpoint last_checkpoint(const Chain& chain, uint32_t limit, bool may_cut
       block = cache.find(place, wanted);
     }
     if (block.tokens == 0) break;
-    const BlockCache::Match state = cache.find_checkpoint(place, wanted.first(block.tokens), may_cut);
+    const BlockCache::Match state =
+        cache.find_checkpoint(place, wanted.first(block.tokens), may_cut);
     if (state.tokens > 0) {
       found.checkpoint = state.block;
       found.position = found.matched + state.tokens;
@@ -41,7 +42,8 @@ Reuse::Outcome Reuse::take_next(Chain& chain) {
   if (!chain.is_stateful()) return take_block(chain, limit_);
   if (!target_) {
     const FoundCheckpoint found = last_checkpoint(chain, ceiling_, true);
-    const uint32_t target = std::max(found.position, chain.state_layout().resume_point(found.matched));
+    const uint32_t target =
+        std::max(found.position, chain.state_layout().resume_point(found.matched));
     target_ = target;
     matched_ = std::max(matched_, found.matched);
     chain.release_from(target);

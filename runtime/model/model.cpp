@@ -24,7 +24,7 @@ Matrix to_matrix(const schema::Matrix* stored, std::span<const std::byte> data) 
 Calibration to_calibration(const schema::Conditioning* stored) {
   if (stored == nullptr) return {};
   return {{view(stored->mean()), view(stored->first()), view(stored->gain()),
- view(stored->band_gain()), view(stored->order()), view(stored->band_harm())},
+           view(stored->band_gain()), view(stored->order()), view(stored->band_harm())},
           stored->sensitivity(),
           stored->auto_bits()};
 }
@@ -294,9 +294,11 @@ uint32_t Model::measurement_count() const {
 Measurement Model::measurement(uint32_t index) const {
   const uint32_t plain = metadata_->measurements()->size();
   const bool is_banded = index >= plain;
-  const schema::Measurement& stored = is_banded ? *metadata_->band_measurements()->Get(index - plain)
-                                                : *metadata_->measurements()->Get(index);
-  return {view_text(stored.setting()), stored.bits(), stored.harm(), stored.kl(), stored.recall_kl(), is_banded};
+  const schema::Measurement& stored = is_banded
+                                          ? *metadata_->band_measurements()->Get(index - plain)
+                                          : *metadata_->measurements()->Get(index);
+  return {view_text(stored.setting()), stored.bits(), stored.harm(), stored.kl(),
+          stored.recall_kl(),          is_banded};
 }
 
 }  // namespace thimble::core

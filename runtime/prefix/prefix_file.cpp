@@ -98,7 +98,7 @@ Status PrefixFile::open(std::span<const std::byte> file) {
       view(stored.layer_kv_heads()),
       {reinterpret_cast<const StoredRecord*>(container.data.data()), static_cast<size_t>(count)},
       {container.data.data() + records_bytes(count), blocks, container.data.data() + states_at},
- container.data.subspan(static_cast<size_t>(bands_at))};
+      container.data.subspan(static_cast<size_t>(bands_at))};
   return {};
 }
 
@@ -114,7 +114,8 @@ thimble_refusal PrefixFile::compare(const CacheIdentity& identity) const {
     return THIMBLE_REFUSAL_OTHER_KV_FORMAT;
   }
   const auto our_bands = std::as_bytes(format.bands());
-  if (bands.size() < our_bands.size() || !std::ranges::equal(our_bands, bands.first(our_bands.size()))) {
+  if (bands.size() < our_bands.size() ||
+      !std::ranges::equal(our_bands, bands.first(our_bands.size()))) {
     return THIMBLE_REFUSAL_OTHER_KV_FORMAT;
   }
   return arithmetic == identity.arithmetic ? THIMBLE_REFUSAL_NONE
@@ -144,7 +145,7 @@ PrefixHead PrefixHead::make(const CacheIdentity& identity, uint32_t blocks, uint
       make_header(kPrefixFile, std::span(head.metadata).first(round_up(size, kFileAlignment)),
                   records_bytes(blocks + checkpoints) + blocks * table.block_bytes +
                       checkpoints * table.state_bytes + format.bands().size_bytes(),
- format.bands().empty() ? 0 : kBandsFeature);
+                  format.bands().empty() ? 0 : kBandsFeature);
   return head;
 }
 

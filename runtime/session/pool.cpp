@@ -26,8 +26,8 @@ void describe_model(const Model& model, const Settings& settings, Machine& machi
   machine.state = StateLayout(shape, identity.format, machine.window_format);
   identity.state_bytes = machine.state.bytes();
   if (shape.has(LayerKind::kWindow)) {
-    identity.state_format = checksum(std::as_bytes(machine.window_format.widths()),
-                                     machine.window_format.bands_hash());
+    identity.state_format =
+        checksum(std::as_bytes(machine.window_format.widths()), machine.window_format.bands_hash());
   }
 }
 
@@ -42,7 +42,8 @@ Pool::Pool(const Model& model, const Settings& settings, std::byte* kv, Layout& 
   describe_model(model, settings, engine.machine, engine.identity, layout);
   plan.state_bytes = settings.cache.states * engine.identity.state_bytes;
   std::byte* states = layout.take<std::byte>(plan.state_bytes).data();
-  engine.cache = BlockCache(engine.identity, engine.machine.state, settings.cache, kv, states, layout);
+  engine.cache =
+      BlockCache(engine.identity, engine.machine.state, settings.cache, kv, states, layout);
   engine.model_check = ModelCheck(model, engine.cache);
   engine.saver = PrefixSaver(engine.cache, engine.model_check, settings.cache.file_records, layout);
   plan.cache_bytes = bytes_since_mark() - plan.state_bytes;

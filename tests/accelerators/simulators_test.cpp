@@ -101,8 +101,8 @@ TEST_CASE("a device reuses its own prefix file, and neither it nor the CPU takes
     std::vector<std::vector<std::byte>> files;
     files.reserve(devices.size());
     for (const auto& device : devices) {
-      files.push_back(
-          prefix_of(*model, on_device(device, options_for(96, "auto")), std::span(prompt).first(66)));
+      files.push_back(prefix_of(*model, on_device(device, options_for(96, "auto")),
+                                std::span(prompt).first(66)));
     }
     for (size_t user = 0; user < devices.size(); ++user) {
       const HostedSession hosted(*model, on_device(devices[user], options_for(96, "auto")));

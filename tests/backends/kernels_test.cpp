@@ -297,12 +297,14 @@ TEST_CASE("rotating and encoding agree, and a value that is not finite leaves th
   }
 }
 
-TEST_CASE("attention agrees for every width or bands, head size and ragged length, and on extreme codes") {
+TEST_CASE(
+    "attention agrees for every width or bands, head size and ragged length, and on extreme "
+    "codes") {
   Random random(4);
   for (int round = 0; round < 7 * 5 * 4 * test_scale(); ++round) {
     TileFormat format{pick(kHeadSizes, random),
-                            {kAllWidths[static_cast<size_t>(round % 7)],
-                             kAllWidths[static_cast<size_t>((round + round / 35) % 7)]}};
+                      {kAllWidths[static_cast<size_t>(round % 7)],
+                       kAllWidths[static_cast<size_t>((round + round / 35) % 7)]}};
     if (round / 35 % 4 == 3) {
       format = TileFormat::widest_bands(format.head_size);
       if (round % 7 > 0) format.bands = random_bands(format.head_size, random);

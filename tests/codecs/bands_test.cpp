@@ -70,7 +70,8 @@ TEST_CASE("a key's product with itself is kept, and a value's length") {
 }
 
 // The first position is often next to nothing, and most attention goes to it.
-TEST_CASE("a vector that is next to nothing decodes to zero, and one that is not finite is refused") {
+TEST_CASE(
+    "a vector that is next to nothing decodes to zero, and one that is not finite is refused") {
   const BandWidths widest = BandWidths::all(4, kWidestBand);
   for (const float size : {0.0F, 1e-30F, 0.01F}) {
     const std::vector<float> y(64, size);

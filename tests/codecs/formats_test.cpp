@@ -19,8 +19,9 @@ unsigned code_as_documented(const std::byte* slab, size_t bits, size_t lane, siz
 }
 
 // `widths` are those of the keys' bands, and then of the values'.
-float decode_band_as_documented(const std::vector<std::byte>& tile, std::span<const unsigned> widths,
-                                Side side, size_t row, size_t channel) {
+float decode_band_as_documented(const std::vector<std::byte>& tile,
+                                std::span<const unsigned> widths, Side side, size_t row,
+                                size_t channel) {
   const bool is_key = side == Side::kKey;
   const size_t slab = channel / 16 + (is_key ? 0 : widths.size() / 2);
   size_t start = 64;
@@ -104,7 +105,8 @@ TEST_CASE("so are the rows of a banded tile") {
       const size_t i = n * 13 % rows.size();
       rows[i].scale = static_cast<uint8_t>(random.next());
       for (size_t c = 0; c < d; ++c) {
-        rows[i].codes[c] = static_cast<uint8_t>(testing::below(1U << format.bands.of(side_of(i)).of(c / 16), random));
+        rows[i].codes[c] = static_cast<uint8_t>(
+            testing::below(1U << format.bands.of(side_of(i)).of(c / 16), random));
       }
       write_bands(format, side_of(i), i % kTileTokens, rows[i], tile.data());
     }

@@ -19,10 +19,10 @@ namespace {
 const Library& shipped_library() {
   static const Library library = {
       kMetalSource,
-      {compiled<encode_tiles>("encode_tiles"), compiled<encode_bands>("encode_bands"), compiled<prepare_queries>("prepare_queries"),
-       compiled<attend_parts>("attend_parts"), compiled<merge_parts>("merge_parts"),
-       compiled<multiply_panels>("multiply_panels"), compiled<normalise_rows>("normalise_rows"),
-       compiled<turn_heads>("turn_heads")},
+      {compiled<encode_tiles>("encode_tiles"), compiled<encode_bands>("encode_bands"),
+       compiled<prepare_queries>("prepare_queries"), compiled<attend_parts>("attend_parts"),
+       compiled<merge_parts>("merge_parts"), compiled<multiply_panels>("multiply_panels"),
+       compiled<normalise_rows>("normalise_rows"), compiled<turn_heads>("turn_heads")},
       {{"kHeadSize", &kHeadSize},
        {"kKeyBits", &kKeyBits},
        {"kValueBits", &kValueBits},

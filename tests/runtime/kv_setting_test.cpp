@@ -104,7 +104,8 @@ TEST_CASE("a banded budget counts every byte of the blocks and of one recent win
     Options options = options_for(context, budget.c_str());
     options.checkpoints = THIMBLE_NO_CHECKPOINTS;
     const Plan plan = model->plan(options);
-    CHECK(plan.kv_bits_per_value == 8 * static_cast<double>(plan.kv_bytes + plan.state_bytes) / values);
+    CHECK(plan.kv_bits_per_value ==
+          8 * static_cast<double>(plan.kv_bytes + plan.state_bytes) / values);
     CHECK(plan.kv_bits_per_value <= tenths / 10.0);
     // Seeded bands often have the same harm, and then are widened together.
     CHECK(plan.kv_bits_per_value > tenths / 10.0 - 0.3);

@@ -183,8 +183,10 @@ TEST_CASE(
   core::KvWidths widths;
   widths.layers.fill({2, 2});
   core::Layout no_bands;
-  const auto head = core::PrefixHead::make(
-      {inside.identity, core::kArithmeticId + 1, 1, 64, widths.format(inside, core::LayerKind::kAttention, no_bands)}, 3, 0);
+  const auto head =
+      core::PrefixHead::make({inside.identity, core::kArithmeticId + 1, 1, 64,
+                              widths.format(inside, core::LayerKind::kAttention, no_bands)},
+                             3, 0);
   std::ranges::copy(head.bytes(), scene.file.begin());
   check_refused(scene.file, THIMBLE_REFUSAL_OTHER_ARITHMETIC);
 }

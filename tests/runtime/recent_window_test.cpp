@@ -64,7 +64,8 @@ TEST_CASE("a new question about a pinned or a saved document repeats at most 64 
     check(saved.pool.attach(file));
     // A question may cut the document's last words into other tokens.
     for (const size_t recut : {0U, 1U, 0U, 3U}) {
-      const auto question = scene.after({document.begin(), document.end() - static_cast<ptrdiff_t>(recut)}, 70);
+      const auto question =
+          scene.after({document.begin(), document.end() - static_cast<ptrdiff_t>(recut)}, 70);
       CHECK(scene.repeated(pinned, question, length) <= 64);
       CHECK(scene.repeated(saved, question, length) <= 64);
     }
@@ -137,7 +138,8 @@ TEST_CASE("no flipped bit in a banded file, block or recent window changes an ou
   for (int round = 0; round < (kSanitized ? 100 : 2000); ++round) {
     const HostedSession hosted(*scene.model, scene.options);
     const std::array<std::span<std::byte>, 5> targets = {
-        parts.tiles, parts.states, std::span(file).last(2 * sizeof(core::TileBands)), kv_memory(hosted), state_memory(hosted)};
+        parts.tiles, parts.states, std::span(file).last(2 * sizeof(core::TileBands)),
+        kv_memory(hosted), state_memory(hosted)};
     const auto target = static_cast<size_t>(round) % targets.size();
     const bool in_file = target < 3;
     if (!in_file) hosted.prefill(prefix);

@@ -26,7 +26,11 @@ class Simulation {
  public:
   // Every prompt starts with the same `lead` tokens.
   Simulation(const HostedModel& model, uint32_t lead, uint64_t seed)
-      : model_(model), random_(seed), lead_(random_tokens(lead, random_)), options_(choose_options()), hosted_(model, options_) {
+      : model_(model),
+        random_(seed),
+        lead_(random_tokens(lead, random_)),
+        options_(choose_options()),
+        hosted_(model, options_) {
     hosted_.session.close();
     for (Visitor& visitor : visitors_) check(visitor.session.open(hosted_.pool));
     for (std::vector<Token>& piece : pieces_) piece = random_tokens(core::kBlockTokens, random_);
@@ -71,7 +75,8 @@ class Simulation {
   Options choose_options() {
     const auto lead = static_cast<uint32_t>(lead_.size());
     const bool has_bands = model_.inside().has_bands(core::LayerKind::kAttention);
-    const auto settings = has_bands ? std::array{"auto", "2.9", "5"} : std::array{"tq4", "k5v2", "f16"};
+    const auto settings =
+        has_bands ? std::array{"auto", "2.9", "5"} : std::array{"tq4", "k5v2", "f16"};
     Options options = options_for(lead + kRoom, pick(settings, random_));
     options.batch = 5 + below(60, random_);
     options.sessions = 3;

@@ -107,9 +107,11 @@ TEST_CASE("auto is safe on other text with Qwen's key offsets, and a harder mode
     const std::vector<Token> text =
         model->tokenize(tools::read_text(fixture_path("prose.txt"), tools::LineEnds::kUnix));
     const std::array chunks = {tools::cut_chunk(*model, text, 0, 512)};
-    const auto result = tools::measure_kl(*model, Options(), std::array{tools::KvSetting{"auto", ""}}, chunks)[0];
+    const auto result =
+        tools::measure_kl(*model, Options(), std::array{tools::KvSetting{"auto", ""}}, chunks)[0];
     const Plan plan = model->plan(options_for(512, "auto"));
-    MESSAGE(plan.kv_bits_per_value, " bits: KL ", result.kl_mean, ", on recall ", result.recall_kl, ", planned ", plan.kv_kl);
+    MESSAGE(plan.kv_bits_per_value, " bits: KL ", result.kl_mean, ", on recall ", result.recall_kl,
+            ", planned ", plan.kv_kl);
     CHECK(plan.kv_kl_measured);
     CHECK(plan.kv_kl <= static_cast<double>(core::kSafeKl));
     CHECK(result.kl_mean <= 0.01);

@@ -16,8 +16,8 @@ using Doubles = std::vector<double>;
 constexpr size_t kFirstTokenSamples = 32;
 // Prose seldom makes a model look far back, so the heads that retrieve would seem idle without
 // texts to copy. These are how many there are, and how much they count together beside the prose.
-constexpr size_t kCopyTasks = 2;
-constexpr double kCopyWeight = 0.25;
+constexpr size_t kCopyTasks = 4;
+constexpr double kCopyWeight = 0.4;
 
 // Means and mean squares, channel by channel.
 class Moments {
@@ -48,7 +48,8 @@ struct LayerMoments {
         keys(s.kv_size()),
         values(s.kv_size()),
         first_keys(s.kv_size()),
-        first_values(s.kv_size()), harm(s.kv_size()) {}
+        first_values(s.kv_size()),
+        harm(s.kv_size()) {}
 
   Moments queries, keys, values;  // keys before RoPE; none of the three counts position 0
   Moments first_keys, first_values;
@@ -63,7 +64,8 @@ void gather(const core::Model& model, const LayerView& view, LayerMoments& momen
   for (uint32_t token = 1; token < view.positions.size(); ++token) {
     std::ranges::copy(view.rows.keys[token], key.begin());
     for (size_t at = 0; at < key.size(); at += size) {
-      undo_rope(model.rope_frequencies(view.layer.shape.kind), token, std::span(key).subspan(at, size));
+      undo_rope(model.rope_frequencies(view.layer.shape.kind), token,
+                std::span(key).subspan(at, size));
     }
     moments.keys.add(key);
     moments.queries.add(view.rows.queries[token]);
@@ -114,6 +116,8 @@ ChannelFigures fit_keys(const core::Model& model, const core::LayerShape& layer,
             (size_t{head} * layer.queries_per_kv_head() + q) * size + channel);
       }
     }
+    const auto terms = static_cast<double>(pair.size() * layer.queries_per_kv_head() * size);
+    figures.score_variance += figures.spread[i] * figures.use[i] / terms;
   }
   return figures;
 }
@@ -153,7 +157,8 @@ void fit_layer(const core::Model& model, uint32_t index, const LayerMoments& mom
                Remedies remedies, schema::LayerT& out) {
   const core::LayerShape shape = model.shape.layer(index);
   const Doubles use = value_use(model, index);
-  const auto fit_side = [&](const ChannelFigures& figures, uint32_t head, schema::ConditioningT& side) {
+  const auto fit_side = [&](const ChannelFigures& figures, uint32_t head,
+                            schema::ConditioningT& side) {
     if (head == 0) side.sensitivity = 0;
     if (remedies == Remedies::kAll) fit_gains(figures, head, side);
     if (!side.order.empty()) fit_bands(figures, head, side);
@@ -214,7 +219,8 @@ void fit_conditioning(const HostedModel& model, const Options& options,
   const ObservedModel observed(model, options, chunks[0].size());
   Progress progress("calibrating", (chunks.size() + kCopyTasks) * shape.attention_layers());
   const auto add_harm = [&](const LayerView& view, uint32_t first_query, double far, double all) {
-    moments[view.layer.index].harm.add(estimate_harm(observed.machine(), view, first_query), far, all);
+    moments[view.layer.index].harm.add(estimate_harm(observed.machine(), view, first_query), far,
+                                       all);
     progress.add(1);
   };
   const auto add_moments = [&](const LayerView& view) {

@@ -11,7 +11,7 @@ namespace {
 
 // How much near reads count in a band's harm. It guards the heads that calibration never saw look
 // far, and the recent window, which has the same gains.
-constexpr double kNearWeight = 0.01;
+constexpr double kNearWeight = 0.004;
 
 double mean_of(std::span<const double> values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
@@ -43,7 +43,10 @@ void fit_bands(const ChannelFigures& figures, uint32_t head, schema::Conditionin
   const size_t size = figures.spread.size();
   const std::vector<double> spread = floored(figures.spread);
   std::vector<double> harm = figures.far_harm;
-  for (size_t i = 0; i < size; ++i) harm[i] += kNearWeight * figures.all_harm[i];
+  // Harm is linear in the noise, but the softmax is not. Where scores vary widely, coarse keys make
+  // even a head that reads only nearby look far.
+  const double near_weight = std::min(kNearWeight * (1 + figures.score_variance), 1.0);
+  for (size_t i = 0; i < size; ++i) harm[i] += near_weight * figures.all_harm[i];
   harm = floored(harm);
 
   // With the best gain, this is a channel's spread, and also its harm for each unit of noise.
@@ -62,7 +65,8 @@ void fit_bands(const ChannelFigures& figures, uint32_t head, schema::Conditionin
     const double to_levels = static_cast<double>(core::kBandUnit) / std::sqrt(mean);
     for (const uint8_t channel : band) {
       const double gain = best_gain(spread[channel], harm[channel]) * to_levels;
-      out.band_gain[head * size + channel] = static_cast<float>(signs.next() >> 63U != 0 ? -gain : gain);
+      out.band_gain[head * size + channel] =
+          static_cast<float>(signs.next() >> 63U != 0 ? -gain : gain);
     }
   }
 }

@@ -13,6 +13,7 @@ struct ChannelFigures {
   std::vector<double> use;       // that of the queries, or of the output matrix's columns
   std::vector<double> far_harm;  // these two as in LayerHarm
   std::vector<double> all_harm;
+  double score_variance = 0;  // that the keys' spread gives a query's scores; 0 for values
 };
 
 // Each of these three fills in the part of `out` that belongs to the head.

@@ -33,7 +33,8 @@ Floats stream_weights(const core::Machine& machine, const LayerView& view) {
   Floats added = project(machine, output.matrix, {attended.begin(), attended.end()});
   Floats weights(view.positions.size(), 1);
   for (uint32_t token = 0; token < weights.size(); ++token) {
-    const auto row = std::span(added).subspan(size_t{token} * output.matrix.rows, output.matrix.rows);
+    const auto row =
+        std::span(added).subspan(size_t{token} * output.matrix.rows, output.matrix.rows);
     if (!output.norm.empty()) {
       const float epsilon = machine.model->norm_epsilon;
       weights[token] = 1 / (core::dot(row, row) / static_cast<float>(row.size()) + epsilon);
@@ -116,13 +117,16 @@ class HeadReads {
   HeadReads(const core::Shape& shape, const LayerView& view, const KvHead& kv,
             std::span<const float> columns)
       : kv_(kv),
-        window_(view.layer.shape.kind == core::LayerKind::kWindow ? shape.window : core::kMaxContext),
+        window_(view.layer.shape.kind == core::LayerKind::kWindow ? shape.window
+                                                                  : core::kMaxContext),
         has_resume_points_(shape.count(core::LayerKind::kAttention) == shape.layers),
         gram_(kv.values.size, kv.values.size),
         mapped_(kv.values.count(), kv.values.size),
         shares_(kv.values.count()) {
     const size_t size = kv.values.size;
-    const auto column = [&](size_t i) { return columns.subspan(i * shape.hidden_size, shape.hidden_size); };
+    const auto column = [&](size_t i) {
+      return columns.subspan(i * shape.hidden_size, shape.hidden_size);
+    };
     for (size_t i = 0; i < size; ++i) {
       for (size_t j = 0; j <= i; ++j) gram_[i][j] = gram_[j][i] = core::dot(column(i), column(j));
     }
@@ -148,14 +152,16 @@ class HeadReads {
       float farness = s < block * core::kTileTokens ? after_resume : 0;
       if (s < far_end) farness = 1;
       const auto squared = static_cast<double>(shares_[s]) * static_cast<double>(shares_[s]);
-      const std::array<float, 2> factors = {distance(s, outputs) * kv_.energies[0][s], kv_.energies[1][s]};
+      const std::array<float, 2> factors = {distance(s, outputs) * kv_.energies[0][s],
+                                            kv_.energies[1][s]};
       for (size_t side = 0; side < 2; ++side) {
         all[side] += squared * static_cast<double>(factors[side]);
         far[side] += squared * static_cast<double>(factors[side] * farness);
       }
     }
     for (size_t c = 0; c < query.size(); ++c) {
-      const std::array<float, 2> uses = {query[c] * query[c] / static_cast<float>(query.size()), gram_[c][c]};
+      const std::array<float, 2> uses = {query[c] * query[c] / static_cast<float>(query.size()),
+                                         gram_[c][c]};
       for (size_t side = 0; side < 2; ++side) {
         const double use = static_cast<double>(uses[side]) * static_cast<double>(weight);
         harm.far[side][c] += far[side] * use;
@@ -173,7 +179,8 @@ class HeadReads {
   void softmax(std::span<const float> query, core::Range seen) {
     const auto shares = std::span(shares_).subspan(seen.begin, seen.size());
     const float to_bits = core::kLog2E / std::sqrt(static_cast<float>(query.size()));
-    for (uint32_t s = seen.begin; s < seen.end; ++s) shares_[s] = core::dot(query, kv_.keys[s]) * to_bits;
+    for (uint32_t s = seen.begin; s < seen.end; ++s)
+      shares_[s] = core::dot(query, kv_.keys[s]) * to_bits;
     const float top = std::ranges::max(shares);
     for (float& share : shares) share = core::exp2(share - top);
     const float sum = std::accumulate(shares.begin(), shares.end(), 0.0F);

@@ -78,13 +78,14 @@ void eval_kl_command(const Flags& flags) {
   const Setup setup(flags.runtime);
   const auto chunks = read_chunks(flags, setup);
   const auto results = measure_kl(setup.model(), setup.options(), setup.settings(), chunks);
-  Table table = {
-      {"--kv-quant", "bits", "mean KL", "99% KL", "recall KL", "same top", "perplexity", "with f16", "change"}};
+  Table table = {{"--kv-quant", "bits", "mean KL", "99% KL", "recall KL", "same top", "perplexity",
+                  "with f16", "change"}};
   json::array also;
   for (const KlResult& r : results) {
     table.push_back(
-        {r.setting.name(), fixed(r.bits_per_value, 2), fixed(r.kl_mean, 5), fixed(r.kl_p99, 4), fixed(r.recall_kl, 5),
-         fixed(100 * r.top1_agreement, 1) + '%', fixed(r.ppl, 3), fixed(r.ppl_f16, 3),
+        {r.setting.name(), fixed(r.bits_per_value, 2), fixed(r.kl_mean, 5), fixed(r.kl_p99, 4),
+         fixed(r.recall_kl, 5), fixed(100 * r.top1_agreement, 1) + '%', fixed(r.ppl, 3),
+         fixed(r.ppl_f16, 3),
          join(std::showpos, std::fixed, std::setprecision(2), 100 * (r.ppl / r.ppl_f16 - 1), '%')});
     if (&r != results.data()) also.push_back(to_json(r));
   }

@@ -22,7 +22,8 @@ constexpr OutputKind kPlanOutput = {"header written by `thimble plan`",
 
 const char* verdict(const HostedModel& model, const Plan& plan) {
   const float kl =
-      core::KvQuality{static_cast<float>(plan.kv_kl), static_cast<float>(plan.kv_recall_kl)}.worse_kl();
+      core::KvQuality{static_cast<float>(plan.kv_kl), static_cast<float>(plan.kv_recall_kl)}
+          .worse_kl();
   // Such a model was measured on random tokens, which say little of any text.
   if (!model.info().has_tokenizer && kl > 0) return "unknown";
   if (kl > core::kHarmfulKl) return "harmful";
@@ -42,7 +43,8 @@ struct QualityReport {
       const Plan plan = model.plan(KvSetting{name, ""}.applied_to(options));
       table.push_back({name, fixed(plan.kv_bits_per_value, 2), byte_size(plan.kv_bytes),
                        byte_size(plan.arena_bytes), fixed(plan.kv_kl, 4),
-                       plan.kv_recall_kl < 0 ? "" : fixed(plan.kv_recall_kl, 4), verdict(model, plan)});
+                       plan.kv_recall_kl < 0 ? "" : fixed(plan.kv_recall_kl, 4),
+                       verdict(model, plan)});
       list.push_back({{"kv_quant", name},
                       {"kv_bits_per_value", plan.kv_bits_per_value},
                       {"kv_bytes", plan.kv_bytes},
@@ -163,7 +165,8 @@ void print_plan(const Setup& setup, const Plan& plan) {
             << " bits a value";
   if (plan.kv_kl >= 0) {
     std::cout << ", KL from f16 " << fixed(plan.kv_kl, 4);
-    if (plan.kv_recall_kl >= 0) std::cout << ", and " << fixed(plan.kv_recall_kl, 4) << " on far recall";
+    if (plan.kv_recall_kl >= 0)
+      std::cout << ", and " << fixed(plan.kv_recall_kl, 4) << " on far recall";
     std::cout << (plan.kv_kl_measured ? " (measured)" : " (estimated)");
   }
   Table table = {{"", "bytes", ""}};

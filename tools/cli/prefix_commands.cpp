@@ -48,12 +48,8 @@ class OpenedPrefix {
     core::LayerWidths widths{};
     for (size_t i = 0; i < shape.layers; ++i)
       widths[i] = {file_.widths[2 * i], file_.widths[2 * i + 1]};
-    identity_ = {file_.model,
-                 file_.arithmetic,
-                 file_.kv_heads,
-                 file_.head_size,
-                 read_format(shape, widths),
-                 file_.state_bytes,
+    identity_ = {file_.model,       file_.arithmetic,           file_.kv_heads,
+                 file_.head_size,   read_format(shape, widths), file_.state_bytes,
                  file_.state_format};
     if (file_.compare(identity_) != THIMBLE_REFUSAL_NONE)
       fail(path, ": its size contradicts its KV widths");
@@ -117,7 +113,8 @@ class OpenedPrefix {
     const auto make = [&](core::Layout& layout) {
       auto rest = file_.bands;
       const auto next_bands = [&](uint32_t, uint32_t) {
-        if (rest.size() < sizeof(core::TileBands)) fail(path_, ": it lacks the widths of its bands");
+        if (rest.size() < sizeof(core::TileBands))
+          fail(path_, ": it lacks the widths of its bands");
         const auto bands = core::load<core::TileBands>(rest.data());
         rest = rest.subspan(sizeof bands);
         return bands;

@@ -107,7 +107,8 @@ std::vector<KlResult> measure_kl(const HostedModel& model, Options options,
 
   constexpr size_t kRecallStride = 4;
   const size_t size = chunks[0].size();
-  Progress progress("measuring KL", (chunks.size() + core::ceil_div(chunks.size(), kRecallStride)) * (size - 1));
+  Progress progress("measuring KL",
+                    (chunks.size() + core::ceil_div(chunks.size(), kRecallStride)) * (size - 1));
   const auto score = [&](const std::vector<Token>& chunk, size_t first_scored) {
     reference.start(chunk, first_scored);
     for (Contender& contender : contenders) contender.start(chunk, first_scored);

@@ -28,7 +28,8 @@ inline std::vector<core::Token> recall_chunk(const core::Model& model,
   const size_t half = chunk.size() / 2;
   core::Random random(seed);
   for (size_t at = kPassageTokens; at < half; at += 2 * kPassageTokens) {
-    fill_with_random_tokens(model, random, std::span(chunk).subspan(at, std::min(kPassageTokens, half - at)));
+    fill_with_random_tokens(model, random,
+                            std::span(chunk).subspan(at, std::min(kPassageTokens, half - at)));
   }
   // The first token may be a BOS, and is not repeated.
   for (size_t i = half + 1; i < chunk.size(); ++i) chunk[i] = chunk[i - half];

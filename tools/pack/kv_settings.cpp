@@ -1,6 +1,7 @@
 #include "tools/pack/kv_settings.hpp"
 
 #include <cmath>
+#include <set>
 
 #include "runtime/kv/kv_quality.hpp"
 #include "runtime/kv/kv_setting.hpp"
@@ -14,15 +15,22 @@ namespace {
 // With fewer positions than this, the recent window would cost over 0.75 bits a value.
 constexpr uint32_t kLeastBandedPositions = 512;
 
-// The budgets that "auto" may stand for. The last is 8 bits everywhere.
-constexpr double kLeastAutoBudget = 2.5;
-constexpr double kAutoStep = 0.05;
-constexpr double kMostAutoBudget = 8.25;
+// Named widths have no recent window to hide behind, so a short text shows their harm.
+constexpr size_t kNamedWidthTokens = 768;
+
+// The budgets that "auto" may stand for, in tenths of a bit: finer steps would be lost in the noise
+// of a measurement. The last is 8 bits everywhere.
+constexpr int kLeastAutoTenths = 25;
+constexpr int kMostAutoTenths = 83;
 // For a model with no tokenizer, whose figures are of random tokens and so say little.
-constexpr double kUnmeasuredBudget = 5.3;
+constexpr int kUnmeasuredTenths = 53;
+
+std::string budget_name(int tenths) { return join(tenths / 10, '.', tenths % 10); }
 
 // So that the last bit of a libm's logarithm cannot change the file.
-float rounded(double kl) { return static_cast<float>(std::round(std::clamp(kl, 0.0, 1e3) * 1e6) / 1e6); }
+float rounded(double kl) {
+  return static_cast<float>(std::round(std::clamp(kl, 0.0, 1e3) * 1e6) / 1e6);
+}
 
 class KvChooser {
  public:
@@ -31,12 +39,13 @@ class KvChooser {
       : writer_(writer), draft_(draft), options_(options), held_out_(held_out) {}
 
   // All of these have a KV cache at once.
-  void measure(std::initializer_list<const char*> names) {
+  void measure(std::initializer_list<const char*> names, size_t most_tokens = SIZE_MAX) {
     const auto model = writer_.open();
     std::vector<KvSetting> settings;
     for (const char* name : names) settings.push_back({name, ""});
     std::vector<KlResult> worst(settings.size());
-    for (const std::vector<Token>& chunk : held_out_) {
+    for (std::vector<Token> chunk : held_out_) {
+      chunk.resize(std::min(chunk.size(), most_tokens));
       const std::vector<KlResult> results = measure_kl(*model, options_, settings, {&chunk, 1});
       for (size_t i = 0; i < worst.size(); ++i) {
         worst[i].kl_mean = std::max(worst[i].kl_mean, results[i].kl_mean);
@@ -46,43 +55,64 @@ class KvChooser {
     for (size_t i = 0; i < worst.size(); ++i) store(model->inside(), settings[i].kv, worst[i]);
   }
 
-  // The least budget from `least` on that the measurements so far make out to be safe.
-  [[nodiscard]] double least_safe_budget(double least) const {
-    const auto model = writer_.open();
-    for (auto steps = std::lround(least / kAutoStep);; ++steps) {
-      const double budget = static_cast<double>(steps) * kAutoStep;
-      if (budget >= kMostAutoBudget) return kMostAutoBudget;
-      if (is_safe(model->inside(), fixed(budget, 2))) return budget;
+  // Narrows in on a budget that measures safe, while the one below it does not.
+  int least_safe_tenths() {
+    int unsafe = kLeastAutoTenths - 1;
+    int safe = kMostAutoTenths;
+    for (int tries = 0; unsafe + 1 < safe; ++tries) {
+      // The measurements so far usually tell where to look. If they keep missing, it bisects.
+      int next = unsafe + 1;
+      while (next + 1 < safe && !is_safe(quality_of(next))) ++next;
+      if (tries >= 3) next = (unsafe + safe) / 2;
+      (is_safe(measured_quality_of(next)) ? safe : unsafe) = next;
     }
+    return safe;
   }
 
-  // Version 0.1.0 reads only `auto_bits`, so those are set too, to widths that are at least as safe.
-  void set_auto(double budget) {
+  // Of the budgets that were tried for it, only its own measurement is kept.
+  void set_auto(int tenths) {
+    const core::KvQuality quality = measured_quality_of(tenths);
+    for (auto* list : {&draft_.model.measurements, &draft_.model.band_measurements}) {
+      std::erase_if(*list,
+                    [&](const auto& measured) { return tried_.contains(measured->setting); });
+    }
+    draft_.model.auto_budget = static_cast<float>(tenths / 10.0);
     const auto model = writer_.open();
-    const core::Model& inside = model->inside();
-    draft_.model.auto_budget = static_cast<float>(budget);
+    store(model->inside(), "auto",
+          {.kl_mean = static_cast<double>(quality.kl),
+           .recall_kl = static_cast<double>(quality.recall_kl)});
+    set_plain_auto(model->inside(), tenths / 10.0);
+  }
+
+ private:
+  // Version 0.1.0 reads only `auto_bits`. Without bands it takes two bits more to be as safe.
+  void set_plain_auto(const core::Model& model, double budget) {
     core::LayerWidths widths{};
     for (const core::LayerKind kind : core::kAttendingKinds) {
-      check(core::allocate_widths(inside.shape, kind, core::sensitivities_of(inside), budget + 2, widths));
+      const double bits = budget + (model.has_bands(kind) ? 2 : 0);
+      check(core::allocate_widths(model.shape, kind, core::sensitivities_of(model), bits, widths));
     }
-    for (size_t i = 0; i < inside.shape.layers; ++i) {
-      if (!core::attends(inside.shape.kinds[i])) continue;
+    for (size_t i = 0; i < model.shape.layers; ++i) {
+      if (!core::attends(model.shape.kinds[i])) continue;
       draft_.model.layers[i]->keys->auto_bits = widths[i].key;
       draft_.model.layers[i]->values->auto_bits = widths[i].value;
     }
-    const auto is_auto = [](const auto& measured) { return measured->setting == "auto"; };
-    std::erase_if(draft_.model.measurements, is_auto);
-    std::erase_if(draft_.model.band_measurements, is_auto);
   }
 
-  [[nodiscard]] bool is_auto_safe() const { return is_safe(writer_.open()->inside(), "auto"); }
-
- private:
-  static bool is_safe(const core::Model& model, const std::string& setting) {
-    core::KvWidths widths;
-    if (!core::parse_kv_setting(model, setting, "", widths).ok()) return false;
-    const core::KvQuality quality = core::assess(model, widths);
+  static bool is_safe(const core::KvQuality& quality) {
     return quality.kl >= 0 && quality.worse_kl() <= core::kSafeKl;
+  }
+
+  [[nodiscard]] core::KvQuality quality_of(int tenths) const {
+    const auto model = writer_.open();
+    core::KvWidths widths;
+    check(core::parse_kv_setting(model->inside(), budget_name(tenths), "", widths));
+    return core::assess(model->inside(), widths);
+  }
+
+  core::KvQuality measured_quality_of(int tenths) {
+    if (!quality_of(tenths).measured) measure({tried_.insert(budget_name(tenths)).first->c_str()});
+    return quality_of(tenths);
   }
 
   void store(const core::Model& model, const std::string& setting, const KlResult& result) {
@@ -102,6 +132,7 @@ class KvChooser {
   Draft& draft_;
   const Options& options_;
   std::span<const std::vector<Token>> held_out_;
+  std::set<std::string> tried_;
 };
 
 }  // namespace
@@ -110,7 +141,8 @@ void make_room_for_bands(Draft& draft) {
   const core::Shape& shape = draft.shape;
   for (uint32_t i = 0; i < shape.layers; ++i) {
     const bool has_window = shape.kinds[i] == core::LayerKind::kWindow;
-    const uint32_t positions = std::min(shape.trained_context, has_window ? shape.window : core::kMaxContext);
+    const uint32_t positions =
+        std::min(shape.trained_context, has_window ? shape.window : core::kMaxContext);
     if (!core::attends(shape.kinds[i]) || positions < kLeastBandedPositions) continue;
     add_plain_bands(shape.sizes[i].head_size, *draft.model.layers[i]->keys);
     add_plain_bands(shape.sizes[i].head_size, *draft.model.layers[i]->values);
@@ -120,16 +152,9 @@ void make_room_for_bands(Draft& draft) {
 void choose_kv_settings(ModelWriter& writer, Draft& draft, const Options& options,
                         std::span<const std::vector<Token>> held_out) {
   KvChooser chooser(writer, draft, options, held_out);
-  chooser.measure({"tq8", "4.5", "3.5", "3.25", "2.75"});
-  double budget = draft.model.tokenizer ? chooser.least_safe_budget(kLeastAutoBudget) : kUnmeasuredBudget;
-  chooser.set_auto(budget);
-  chooser.measure({"auto", "tq6", "tq5", "tq4", "tq3", "tq2"});
-  // The estimate may have been too hopeful. Each further try takes a longer step.
-  for (double step = kAutoStep; draft.model.tokenizer && budget < kMostAutoBudget && !chooser.is_auto_safe(); step *= 2) {
-    budget = chooser.least_safe_budget(budget + step);
-    chooser.set_auto(budget);
-    chooser.measure({"auto"});
-  }
+  chooser.measure({"tq8", "tq6", "tq5", "tq4", "tq3", "tq2"}, kNamedWidthTokens);
+  chooser.measure({"4.5", "3.25", "2.75"});
+  chooser.set_auto(draft.model.tokenizer ? chooser.least_safe_tenths() : kUnmeasuredTenths);
 }
 
 }  // namespace thimble::tools

@@ -9,7 +9,6 @@ namespace {
 
 using Chunks = std::vector<std::vector<Token>>;
 
-// The last is held out, to measure the result on.
 constexpr size_t kChunks = 5;
 constexpr size_t kShortestChunk = 32;
 
@@ -39,6 +38,16 @@ Chunks choose_chunks(const HostedModel& model, const std::optional<std::string>&
   return chunks;
 }
 
+// A model with no tokenizer gets random tokens.
+std::vector<Token> held_out_chunk(const HostedModel& model, uint32_t most_tokens) {
+  std::vector<Token> tokens(most_tokens);
+  core::Random random(2);
+  for (Token& token : tokens) token = static_cast<Token>(random.next() % model.info().vocabulary);
+  if (model.info().has_tokenizer) tokens = model.tokenize(held_out_text());
+  const size_t size = std::min(most_tokens, std::max(model.info().trained_context, 4U));
+  return cut_chunk(model, tokens, 0, std::min(size, tokens.size()));
+}
+
 }  // namespace
 
 void pack(Draft& draft, const PackOptions& options, const Path& output) {
@@ -51,11 +60,11 @@ void pack(Draft& draft, const PackOptions& options, const Path& output) {
   running.backend = options.backend.c_str();
 
   Chunks fitting = choose_chunks(*writer.open(), options.calibration_text, options.chunk_tokens);
-  Chunks held_out = {fitting.back()};
-  fitting.pop_back();
-  // A text of the user's may be far easier than what the model will meet.
+  Chunks held_out = {held_out_chunk(*writer.open(), 2 * options.chunk_tokens)};
+  // A text of the user's may be far easier than what the model will meet, or far harder.
   if (options.calibration_text) {
-    held_out.push_back(choose_chunks(*writer.open(), std::nullopt, options.chunk_tokens).back());
+    held_out.push_back(fitting.back());
+    fitting.pop_back();
   }
 
   fit_conditioning(*writer.open(), running, fitting, options.remedies, draft.model);

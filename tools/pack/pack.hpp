@@ -20,8 +20,7 @@ struct PackOptions {
   std::string backend = "auto";
   // This callback may throw, to keep the file from being written.
   std::function<void()> before_commit;
-  // Packing evaluates 18 chunks and 32 single tokens, so under 19,000 tokens. A calibration text
-  // adds 12 chunks.
+  // Of calibration. The held-out text is twice as long.
   uint32_t chunk_tokens = 1024;
 };
 

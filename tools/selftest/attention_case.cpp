@@ -42,7 +42,8 @@ struct SeededSide {
 };
 
 size_t recent_bytes(uint32_t kv_heads, uint32_t head_size) {
-  return size_t{kv_heads} * core::RecentWindow::kBlocks * core::TileFormat::widest_bands(head_size).bytes();
+  return size_t{kv_heads} * core::RecentWindow::kBlocks *
+         core::TileFormat::widest_bands(head_size).bytes();
 }
 
 // What the runtime has in its arena.
@@ -107,7 +108,8 @@ struct ScalarTiles {
   ScalarTiles(core::AttentionJob job, const core::LayerCodec& wanted, const SeededSide& keys,
               const SeededSide& values, uint32_t length)
       : codec(wanted), recent(recent_bytes(job.kv_heads, codec.format.head_size)) {
-    const size_t tile_bytes = core::TileFormat::largest(codec.format.head_size, codec.format.widths).bytes();
+    const size_t tile_bytes =
+        core::TileFormat::largest(codec.format.head_size, codec.format.widths).bytes();
     const uint32_t blocks = core::ceil_div(length, kTileTokens);
     bytes.resize(tile_bytes * job.kv_heads * blocks);
     tiles = {tile_bytes, 0, blocks, nullptr, bytes.data()};
@@ -155,7 +157,8 @@ Comparison compare_tiles(const core::AttentionJob& job, const SeededSide& keys,
     };
     compare(job.codec.format_of(head), job.tile(head, block), same.tiles.at(head, block));
     if (block * kTileTokens < job.codec.own_tiles_end(length)) continue;
-    compare(widest, job.codec.recent.tile(size, head, block), same.codec.recent.tile(size, head, block));
+    compare(widest, job.codec.recent.tile(size, head, block),
+            same.codec.recent.tile(size, head, block));
   }
   return result;
 }
@@ -165,9 +168,8 @@ Comparison compare_tiles(const core::AttentionJob& job, const SeededSide& keys,
 std::string AttentionCase::name() const {
   const std::string format =
       widths == core::kBandedWidths ? "bands" : join('k', int{widths.key}, 'v', int{widths.value});
-  return join(format, ", ", kv_heads, " x ", group,
-              " heads of ", head_size, ", ", length, " tokens (", reused, " reused), batch ",
-              batch);
+  return join(format, ", ", kv_heads, " x ", group, " heads of ", head_size, ", ", length,
+              " tokens (", reused, " reused), batch ", batch);
 }
 
 core::Status compare_with_scalar(core::Accelerator& device, const AttentionCase& c,
@@ -213,8 +215,14 @@ core::Status compare_with_scalar(core::Accelerator& device, const AttentionCase&
   core::AttentionJob job{kLayer,
                          needs.heads,
                          c.kv_heads,
-                         {core::find_backend("scalar"), &*rotation, format, keys.conditioning(),
-                          values.conditioning(), buffers.phases.data(), bands, {buffers.recent.data()}},
+                         {core::find_backend("scalar"),
+                          &*rotation,
+                          format,
+                          keys.conditioning(),
+                          values.conditioning(),
+                          buffers.phases.data(),
+                          bands,
+                          {buffers.recent.data()}},
                          {c.reused, c.reused},
                          {&tiles, Tiles::find}};
   write_rows(job, keys, values, c.reused, tiles);

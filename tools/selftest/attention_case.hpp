@@ -13,7 +13,7 @@ namespace thimble::tools {
 struct AttentionCase {
   uint32_t head_size = 64;
   core::Widths widths;  // with kBandedWidths, each head has seeded bands
-  uint32_t group = 1;  // query heads for each KV head
+  uint32_t group = 1;   // query heads for each KV head
   uint32_t kv_heads = 1;
   uint32_t length = 1;
   uint32_t batch = 1;

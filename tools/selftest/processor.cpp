@@ -63,7 +63,10 @@ DeviceStatus ProcessorAttention::attend(const core::AttentionJob& job, const flo
     const uint32_t own_end = codec.own_tiles_end(query.visible);
     for (uint32_t start = 0; start < own_end; start += core::kSegmentTokens) {
       const uint32_t first = start / kTileTokens;
-      core::Segment segment{codec.format_of(head), start, {}, codec.phases(first),
+      core::Segment segment{codec.format_of(head),
+                            start,
+                            {},
+                            codec.phases(first),
                             std::min(core::kSegmentTokens, own_end - start)};
       for (uint32_t i = 0; i * kTileTokens < segment.rows; ++i) {
         segment.tiles[i] = job.tile(head, first + i);

@@ -22,7 +22,9 @@ inline core::TileBands random_bands(uint32_t head_size, core::Random& random) {
 // For one side of a layer whose channels have a spread of about 1.
 struct SeededBandTables {
   SeededBandTables(uint32_t kv_heads, uint32_t head_size, core::Random& random)
-      : gain(size_t{kv_heads} * head_size), harm(gain.size() / core::kBandChannels), order(gain.size()) {
+      : gain(size_t{kv_heads} * head_size),
+        harm(gain.size() / core::kBandChannels),
+        order(gain.size()) {
     for (float& value : gain) {
       const auto size = static_cast<float>(0.7 + 0.6 * random.uniform()) * core::kBandUnit;
       value = random.next() % 2 == 0 ? size : -size;

@@ -15,17 +15,17 @@ namespace {
 
 // Every width on both sides and every head size, with lengths that end inside a tile.
 constexpr std::array<AttentionCase, 12> kCases = {{{64, {2, 2}, 1, 2, 45, 32, 0},
-                                                  {64, {3, 3}, 3, 1, 300, 7, 70},
-                                                  {128, {4, 4}, 2, 2, 67, 16, 32},
-                                                  {64, {4, 4}, 4, 1, 1100, 4, 1000},
-                                                  {128, {5, 3}, 7, 1, 33, 5, 0},
-                                                  {256, {6, 5}, 4, 1, 70, 3, 41},
-                                                  {256, {3, 6}, 1, 1, 3, 1, 0},
-                                                  {64, {8, 8}, 8, 1, 97, 9, 5},
-                                                  {128, {16, 16}, 2, 1, 50, 8, 33},
-{64, core::kBandedWidths, 3, 3, 330, 20, 70},
-{128, core::kBandedWidths, 2, 2, 45, 32, 0},
-{256, core::kBandedWidths, 4, 1, 100, 7, 41}}};
+                                                   {64, {3, 3}, 3, 1, 300, 7, 70},
+                                                   {128, {4, 4}, 2, 2, 67, 16, 32},
+                                                   {64, {4, 4}, 4, 1, 1100, 4, 1000},
+                                                   {128, {5, 3}, 7, 1, 33, 5, 0},
+                                                   {256, {6, 5}, 4, 1, 70, 3, 41},
+                                                   {256, {3, 6}, 1, 1, 3, 1, 0},
+                                                   {64, {8, 8}, 8, 1, 97, 9, 5},
+                                                   {128, {16, 16}, 2, 1, 50, 8, 33},
+                                                   {64, core::kBandedWidths, 3, 3, 330, 20, 70},
+                                                   {128, core::kBandedWidths, 2, 2, 45, 32, 0},
+                                                   {256, core::kBandedWidths, 4, 1, 100, 7, 41}}};
 
 std::vector<std::pair<std::string, ModelSpec>> tiny_models() {
   ModelSpec llama;

@@ -92,16 +92,34 @@ inline void write_term(std::byte* slab, unsigned bits, size_t term,
   if (bits != low_plane_bits(bits)) write(high_field(bits, term / 4), low_plane_bits(bits));
 }
 
+// One plane of write_half_lane. Above one bit, half a lane fills whole words, so nothing is read.
+inline void write_half_plane(std::byte* plane, unsigned bits, size_t lane, size_t half,
+                             const std::array<uint32_t, kSlabQuads / 2>& quads, unsigned dropped) {
+  const auto part = [&](size_t quad, unsigned mask) {
+    return quads[quad] >> dropped & mask * 0x01010101U;
+  };
+  std::byte* words = plane + lane * 4;
+  if (bits == 8) {
+    for (size_t i = 0; i < quads.size(); ++i) store(words + (4 * half + i) * kLineBytes, quads[i]);
+  } else if (bits == 4) {
+    store(words + 2 * half * kLineBytes, part(0, 15) | part(1, 15) << 4U);
+    store(words + (2 * half + 1) * kLineBytes, part(2, 15) | part(3, 15) << 4U);
+  } else if (bits == 2) {
+    store(words + half * kLineBytes,
+          part(0, 3) | part(1, 3) << 2U | part(2, 3) << 4U | part(3, 3) << 6U);
+  } else if (bits == 1) {
+    const uint32_t nibbles = part(0, 1) | part(1, 1) << 1U | part(2, 1) << 2U | part(3, 1) << 3U;
+    merge_quad(plane, plane_field(0, 4, half), lane, nibbles, 0x01010101U);
+  }
+}
+
 // write_code for the first or the second half of one lane's terms.
 inline void write_half_lane(std::byte* slab, unsigned bits, size_t lane, size_t half,
                             const std::array<uint8_t, kSlabTerms / 2>& codes) {
-  const auto fours = std::bit_cast<std::array<uint32_t, kSlabQuads / 2>>(codes);
+  const auto quads = std::bit_cast<std::array<uint32_t, kSlabQuads / 2>>(codes);
   const unsigned low = low_plane_bits(bits);
-  for (size_t i = 0; i < fours.size(); ++i) {
-    const size_t quad = half * fours.size() + i;
-    merge_quad(slab, low_field(bits, quad), lane, fours[i], 0x01010101U);
-    if (bits != low) merge_quad(slab, high_field(bits, quad), lane, fours[i] >> low, 0x01010101U);
-  }
+  write_half_plane(slab, low, lane, half, quads, 0);
+  write_half_plane(slab + slab_bytes(low), bits - low, lane, half, quads, low);
 }
 
 }  // namespace thimble::core

@@ -130,7 +130,7 @@ struct BandFactors {
 };
 
 // Adds the products of some queries with one band of sixteen keys: eight in each half of a tile.
-template <bool kVnni, unsigned kBits, size_t kQueries>
+template <bool kVnni, unsigned kBits, bool kAdd, size_t kQueries>
 THIMBLE_AVX2_INLINE void add_band_products(const Quads& levels, const BandFactors* queries,
                                            float* out) {
   constexpr size_t kHalf = kSlabQuads / 2;
@@ -140,7 +140,7 @@ THIMBLE_AVX2_INLINE void add_band_products(const Quads& levels, const BandFactor
   const auto add = [](float* to, const Dots<kQueries>& dots) THIMBLE_AVX2 {
 #pragma GCC unroll 4
     for (size_t q = 0; q < kQueries; ++q, to += kSegmentTokens) {
-      store32(to, _mm256_add_epi32(dots.of[q], load32(to)));
+      store32(to, kAdd ? _mm256_add_epi32(dots.of[q], load32(to)) : dots.of[q]);
     }
   };
   add(out, dot_lanes<kVnni, kQueries, kGroup, 0, kHalf>(levels, queries));
@@ -148,7 +148,7 @@ THIMBLE_AVX2_INLINE void add_band_products(const Quads& levels, const BandFactor
 }
 
 // Takes one band through the whole segment. Its slab lies `offset` into each tile.
-template <bool kVnni, unsigned kBits>
+template <bool kVnni, unsigned kBits, bool kAdd>
 THIMBLE_AVX2 void multiply_key_band(const AttendJob& job, size_t band, size_t offset,
                                     Lookahead& next) {
   std::array<BandFactors, kMaxQueries> queries;
@@ -169,10 +169,10 @@ THIMBLE_AVX2 void multiply_key_band(const AttendJob& job, size_t band, size_t of
       float* out = scores + half * kLanes;
       size_t q = 0;
       for (; q + 3 <= count; q += 3, out += size_t{3} * kSegmentTokens) {
-        add_band_products<kVnni, kBits, 3>(levels, &queries[q], out);
+        add_band_products<kVnni, kBits, kAdd, 3>(levels, &queries[q], out);
       }
-      if (count - q == 2) add_band_products<kVnni, kBits, 2>(levels, &queries[q], out);
-      if (count - q == 1) add_band_products<kVnni, kBits, 1>(levels, &queries[q], out);
+      if (count - q == 2) add_band_products<kVnni, kBits, kAdd, 2>(levels, &queries[q], out);
+      if (count - q == 1) add_band_products<kVnni, kBits, kAdd, 1>(levels, &queries[q], out);
     }
   }
 }
@@ -237,6 +237,14 @@ THIMBLE_AVX2 void multiply_values(const AttendJob& job, Lookahead& next, float* 
   }
 }
 
+// Inlined beside six decoders, its sums would not stay in registers.
+template <bool kVnni, unsigned kWidest>
+[[gnu::noinline]] THIMBLE_AVX2 void add_value_bands(const AttendJob& job, size_t tile,
+                                                    ValueLevels& levels, Lookahead& next,
+                                                    float* out) {
+  add_values<kVnni, band_book(kWidest).largest()>(job, tile, levels, next, out);
+}
+
 template <bool kVnni>
 THIMBLE_AVX2 void multiply_value_bands(const AttendJob& job, Lookahead& next, float* sums) {
   const BandWidths widths = job.bands(Side::kValue);
@@ -255,9 +263,9 @@ THIMBLE_AVX2 void multiply_value_bands(const AttendJob& job, Lookahead& next, fl
       }
       float* out = sums + first * kBandChannels;
       if (widest <= 4) {
-        add_values<kVnni, band_book(4).largest()>(job, tile, levels, next, out);
+        add_value_bands<kVnni, 4>(job, tile, levels, next, out);
       } else {
-        add_values<kVnni, band_book(kWidestBand).largest()>(job, tile, levels, next, out);
+        add_value_bands<kVnni, kWidestBand>(job, tile, levels, next, out);
       }
     }
   }
@@ -268,15 +276,15 @@ THIMBLE_AVX2 void multiply_value_bands(const AttendJob& job, Lookahead& next, fl
 template <bool kVnni>
 void Products<kVnni>::score(const AttendJob& job, const Lanes* offsets, Lookahead& next) {
   if (job.is_banded()) {
-    start_products(job, true);
     for_each_band(job.segment.format, Side::kKey, [&](auto bits, size_t band, size_t offset) {
-      multiply_key_band<kVnni, bits.value>(job, band, offset, next);
+      if (band == 0) return multiply_key_band<kVnni, bits.value, false>(job, band, offset, next);
+      multiply_key_band<kVnni, bits.value, true>(job, band, offset, next);
     });
-    return scale_scores(job, offsets, 0);
+    return scale_scores(job, offsets, band_excesses(job));
   }
   visit_width(job.segment.format.widths.key, [&](auto bits) {
     multiply_all_keys<kVnni, bits.value>(job, next);
-    scale_scores(job, offsets, kKeyBias<bits.value>);
+    scale_scores(job, offsets, plain_excesses(job, kKeyBias<bits.value>));
   });
 }
 

@@ -164,18 +164,20 @@ THIMBLE_SIMD void multiply_value_band(const AttendJob& job, size_t tile, size_t 
 
 template <bool kDot>
 void Products<kDot>::score(const AttendJob& job, const Lanes* offsets, Lookahead& /*next*/) {
-  start_products(job, job.is_banded() && kPrefersUnsignedLevels);
+  for (size_t q = 0; q < job.queries.size(); ++q) {
+    std::fill_n(job.scratch.scores[q].begin(), job.tiles * kTileTokens, 0.0F);
+  }
   if (job.is_banded()) {
     for (size_t tile = 0; tile < job.tiles; ++tile) {
       for_each_band(job.segment.format, Side::kKey, [&](auto bits, size_t band, size_t offset) {
         multiply_key_band<kDot, bits.value>(job, tile, band, offset);
       });
     }
-    return scale_scores(job, offsets, 0);
+    return scale_scores(job, offsets, kPrefersUnsignedLevels ? band_excesses(job) : Excesses{});
   }
   visit_width(job.segment.format.widths.key, [&](auto bits) {
     for (size_t tile = 0; tile < job.tiles; ++tile) multiply_keys<kDot, bits.value>(job, tile);
-    scale_scores(job, offsets, CodeDecoder<bits.value, Side::kKey>::kBias);
+    scale_scores(job, offsets, plain_excesses(job, CodeDecoder<bits.value, Side::kKey>::kBias));
   });
 }
 

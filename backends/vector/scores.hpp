@@ -65,16 +65,21 @@ THIMBLE_VECTOR_INLINE int band_excess(const AttendJob& job, const Query& query) 
   return excess;
 }
 
-// Puts minus that excess, or else 0, in place of the scores, for the products to be added to.
-THIMBLE_VECTOR inline void start_products(const AttendJob& job, bool raises_bands) {
+// For each query, what raising the keys' levels has added to its products.
+using Excesses = std::array<int, kMaxQueries>;
+
+THIMBLE_VECTOR inline Excesses band_excesses(const AttendJob& job) {
+  Excesses excesses{};
+  for (size_t q = 0; q < job.queries.size(); ++q) excesses[q] = band_excess(job, job.queries[q]);
+  return excesses;
+}
+
+THIMBLE_VECTOR inline Excesses plain_excesses(const AttendJob& job, int bias) {
+  Excesses excesses{};
   for (size_t q = 0; q < job.queries.size(); ++q) {
-    const Words start = Words{} - (raises_bands ? band_excess(job, job.queries[q]) : 0);
-    float* scores = job.scratch.scores[q].data();
-    for (size_t row = 0; row < job.tiles * kTileTokens; row += kTileTokens) {
-#pragma GCC unroll 8
-      for (size_t i = 0; i < kStripVectors; ++i) store_vector(scores + row + i * kWidth, start);
-    }
+    excesses[q] = static_cast<int>(bias * job.queries[q].code_sum);
   }
+  return excesses;
 }
 
 // The scales of a tile's keys.
@@ -105,14 +110,14 @@ class KeyScales {
   bool has_first_;
 };
 
-// For a set that leaves its integer products in place of the scores, with the keys' levels raised
-// by `bias`.
-THIMBLE_VECTOR inline void scale_scores(const AttendJob& job, const Lanes* offsets, int bias) {
+// For a set that leaves its integer products in place of the scores.
+THIMBLE_VECTOR inline void scale_scores(const AttendJob& job, const Lanes* offsets,
+                                        const Excesses& excesses) {
   for (size_t tile = 0; tile < job.tiles; ++tile) {
     const KeyScales scales(job, tile);
     for (size_t q = 0; q < job.queries.size(); ++q) {
       const Query& query = job.queries[q];
-      const auto excess = static_cast<int>(bias * query.code_sum);
+      const int excess = excesses[q];
       float* scores = &job.scratch.scores[q][tile * kTileTokens];
       Words dots[kStripVectors];
 #pragma GCC unroll 8

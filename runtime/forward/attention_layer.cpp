@@ -95,7 +95,10 @@ bool AttentionLayer::prepare_and_store(const Part& part, Side side, uint32_t hea
   const bool writes = !is_offloaded(*machine_, part.run);
   const LayerCodec codec = part.run.codec();
   const uint32_t begin = part.run.positions.begin;
-  if (writes) codec.prefetch(side, head, begin, part.run.open_tile(head, begin));
+  // A thread usually goes on to the next head, whose memory can arrive meanwhile.
+  for (uint32_t next = head; writes && next < std::min(head + 2, layer.shape.kv_heads); ++next) {
+    codec.prefetch(side, next, begin, part.run.open_tile(next, begin));
+  }
   for (uint32_t row = part.first_row; row < part.end_row(); ++row) {
     prefetch_all(head_of(vectors[row], head));
   }

@@ -11,6 +11,7 @@
 #include "tests/metal/library.hpp"
 #include "tests/metal/simulator.hpp"
 #include "tests/support/seeded.hpp"
+#include "tools/selftest/attention_case.hpp"
 
 namespace thimble::testing {
 namespace {
@@ -187,14 +188,19 @@ std::string first_fault(const MetalControls& planted) {
   Layer layer({64, {4, 3}}, 2, 64, 8);
   Product product(core::WeightType::kQ4);
   layer.write_on_cpu(layer.memory.kv, {0, 36});
-  for (MetalControls* controls : {&layer.controls, &product.controls}) {
+  MetalControls banded{.both_orders = true};
+  for (MetalControls* controls : {&layer.controls, &product.controls, &banded}) {
     controls->dropped_barrier = planted.dropped_barrier;
     controls->tamper = planted.tamper;
   }
   DeviceStatus status = layer.store({56, 64});
   if (status.ok()) status = layer.attend({35, 36});
   if (status.ok()) status = product.run(1);
-  return status.detail;
+  if (!status.ok()) return status.detail;
+  tools::Comparison ignored;
+  const core::Status bands = tools::compare_with_scalar(
+      *metal_simulator(banded), {64, core::kBandedWidths, 1, 1, 10, 8}, ignored);
+  return bands.ok() ? "" : bands.detail;
 }
 
 }  // namespace
@@ -308,7 +314,7 @@ TEST_CASE("the simulator notices the loss of any one barrier of the shipped kern
     }
     text.remove_prefix(text.find('\n') + 1);
   }
-  CHECK(barriers == 6);
+  CHECK(barriers == 7);
 }
 
 TEST_CASE("the simulator notices a dispatch that is wrongly sized") {

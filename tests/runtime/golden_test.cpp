@@ -35,9 +35,10 @@ constexpr Golden kGolden[] = {
      core::LayerKind::kDelta},
     {"tq4", "", core::WeightType::kQ8, 64, "49a245cfa2a893f1 79d9b1548d67e078",
      core::LayerKind::kConvolution},
-    {"3.5", "", core::WeightType::kQ8, 64, "X1"},
-    {"4.5", "last=tq3", core::WeightType::kQ8, 256, "X2"},
-    {"6", "", core::WeightType::kQ8, 128, "X3", core::LayerKind::kWindow},
+    {"3.5", "", core::WeightType::kQ8, 64, "7bca4574ae32c10b 2e913bd55838dfdc"},
+    {"4.5", "last=tq3", core::WeightType::kQ8, 256, "d3135572720d2b6b ea6806a184bbcaa7"},
+    {"6", "", core::WeightType::kQ8, 128, "d828a03ebdea1ace 67761c3b5da203b0",
+     core::LayerKind::kWindow},
 };
 
 class FlushToZero {

@@ -91,7 +91,7 @@ TEST_CASE("window and full layers each keep to their own head size") {
 
 TEST_CASE("a model with layers of several sizes is calibrated, and keeps to a KV budget") {
   const auto model = calibrated_model(*seeded_draft(mixed_spec()), {});
-  const Plan plan = model->plan(options_for(64, "4.5"));
+  const Plan plan = model->plan(options_for(model->info().trained_context, "4.5"));
   CHECK(plan.kv_bits_per_value <= 4.5);
   CHECK(plan.kv_bits_per_value > 4);
   CHECK(model->plan(options_for(64, "auto")).kv_kl_measured);

@@ -157,7 +157,7 @@ TEST_CASE("no flipped bit in a banded file, block or recent window changes an ou
 TEST_CASE("a file with other bands is refused, in full and in window layers") {
   const auto model = seeded_model(with_bands(spec_with(core::LayerKind::kWindow)));
   for (const char* plain_layers : {"1=tq4", "0=tq4,2=tq4"}) {
-    Options options = options_for(64, "4");
+    Options options = options_for(64, "6");
     options.kv_layers = plain_layers;
     const std::vector<std::byte> file = prefix_of(*model, options, std::vector<Token>{1, 2, 3});
     check(HostedSession(*model, options).pool.attach(file));

@@ -76,11 +76,11 @@ class Simulation {
     const auto lead = static_cast<uint32_t>(lead_.size());
     const bool has_bands = model_.inside().has_bands(core::LayerKind::kAttention);
     const auto settings =
-        has_bands ? std::array{"auto", "2.9", "5"} : std::array{"tq4", "k5v2", "f16"};
+        has_bands ? std::array{"auto", "4.6", "5.2"} : std::array{"tq4", "k5v2", "f16"};
     Options options = options_for(lead + kRoom, pick(settings, random_));
     options.batch = 5 + below(60, random_);
     options.sessions = 3;
-    options.cache_tokens = 2 * lead + 32 * (9 + below(10, random_));
+    options.cache_tokens = lead + 32 * (9 + below(10, random_));
     options.checkpoints = pick(std::array{THIMBLE_NO_CHECKPOINTS, 1U, 4U, 9U}, random_);
     return options;
   }

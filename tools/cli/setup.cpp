@@ -75,7 +75,11 @@ void Setup::fit_memory() {
   const uint32_t usual = plan.checkpoints;
   // A pin cannot do without one.
   const uint32_t needed = flags_.pins ? 1 : 0;
-  const uint32_t fewest = flags_.checkpoints ? usual : needed;
+  // Saved recent windows alone cost little context, and spare each request up to 511 tokens.
+  const core::Shape& shape = model_->inside().shape;
+  const bool are_cheap =
+      flags_.context == 0 && shape.count(core::LayerKind::kAttention) == shape.layers;
+  const uint32_t fewest = flags_.checkpoints || are_cheap ? usual : needed;
   while (plan.arena_bytes > arena_bytes_ && plan.checkpoints > fewest) {
     options_.checkpoints = plan.checkpoints == 1 ? THIMBLE_NO_CHECKPOINTS : plan.checkpoints - 1;
     plan = model_->plan(options_);

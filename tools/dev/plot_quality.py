@@ -7,6 +7,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parents[2] / "docs"
+STYLES = ("o-", "^:", "s--")
 
 
 def read_points() -> dict[str, dict[str, list[tuple[float, float]]]]:
@@ -16,7 +17,9 @@ def read_points() -> dict[str, dict[str, list[tuple[float, float]]]]:
     points: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
     for row in list(table)[2:]:
         model, setting, bits, kl = (cell.strip() for cell in row.split("|")[1:5])
-        engine = "llama.cpp, rotated" if "llama.cpp" in setting else "Thimble"
+        engine = "Thimble, named widths" if "tq" in setting else "Thimble, auto and budgets"
+        if "llama.cpp" in setting:
+            engine = "llama.cpp, rotated"
         points[model][engine].append((float(bits), float(kl)))
     return points
 
@@ -26,7 +29,7 @@ def main() -> None:
     points = read_points()
     figure, axes = plt.subplots(1, len(points), figsize=(9, 3.6), sharey=True, layout="tight")
     for axis, (model, engines) in zip(axes, points.items(), strict=True):
-        for (engine, pairs), style in zip(sorted(engines.items()), ("o-", "s--"), strict=True):
+        for (engine, pairs), style in zip(sorted(engines.items()), STYLES, strict=True):
             axis.semilogy(*zip(*sorted(pairs), strict=True), style, label=engine)
         axis.set(title=model, xlabel="bits a value, scales included")
         axis.grid(alpha=0.3, which="both")

@@ -105,10 +105,8 @@ std::vector<KlResult> measure_kl(const HostedModel& model, Options options,
   for (const KvSetting& setting : settings)
     contenders.emplace_back(model, setting.applied_to(options));
 
-  constexpr size_t kRecallStride = 4;
   const size_t size = chunks[0].size();
-  Progress progress("measuring KL",
-                    (chunks.size() + core::ceil_div(chunks.size(), kRecallStride)) * (size - 1));
+  Progress progress("measuring KL", 2 * chunks.size() * (size - 1));
   const auto score = [&](const std::vector<Token>& chunk, size_t first_scored) {
     reference.start(chunk, first_scored);
     for (Contender& contender : contenders) contender.start(chunk, first_scored);
@@ -136,7 +134,7 @@ std::vector<KlResult> measure_kl(const HostedModel& model, Options options,
   for (size_t i = 0; i < settings.size(); ++i)
     results.push_back(summarise(settings[i], contenders[i]));
 
-  for (size_t index = 0; index < chunks.size(); index += kRecallStride) {
+  for (size_t index = 0; index < chunks.size(); ++index) {
     score(recall_chunk(model.inside(), chunks[index], index),
           std::min(size / 2 + kUnscoredRecallTokens, size - 2));
   }

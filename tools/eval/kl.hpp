@@ -48,7 +48,7 @@ struct KlResult {
 
 // The chunks are equally long, and have at least 4 tokens. `options` gives threads, batch and
 // backend. The f16 cache that they are compared with is never on a device. Far recall is
-// scored on a text that is made from every fourth chunk.
+// scored on a text that is made from each chunk.
 std::vector<KlResult> measure_kl(const HostedModel& model, Options options,
                                  std::span<const KvSetting> settings,
                                  std::span<const std::vector<Token>> chunks);

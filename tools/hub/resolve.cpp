@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it when the same source should be packed again, as after a fix to an importer.
-constexpr int kPackRevision = 2;
+constexpr int kPackRevision = 3;
 
 bool names_a_file(const std::string& name) {
   return fs::exists(name) ? !fs::is_directory(name)

@@ -63,7 +63,8 @@ std::unique_ptr<Draft> seeded_draft(const ModelSpec& spec) {
       rope_frequencies(100, spec.shape.first_of(core::LayerKind::kWindow).head_size)};
   blueprint.features.gemma = family.features.gemma;
   auto draft = std::make_unique<Draft>(blueprint, source);
-  if (spec.has_bands) draft->model.auto_budget = 4;
+  // Beside a short window, the recent one costs three bits.
+  if (spec.has_bands) draft->model.auto_budget = spec.shape.window > 0 ? 6 : 4;
   core::Random random(spec.seed);
   for (uint32_t index = 0; index < spec.shape.layers; ++index) {
     const auto& layer = draft->model.layers[index];

@@ -85,11 +85,14 @@ def bench(command: str, model: str, flags: str) -> Any:
     return json.loads(subprocess.check_output(arguments, stderr=subprocess.DEVNULL))
 
 
-def compare_benches(builds: tuple[str, str], model: str, flags: str, pairs: int) -> None:
-    results = take_turns([partial(bench, build, model, flags) for build in builds], pairs)
+def compare_benches(builds: list[tuple[str, str]], flags: str, pairs: int) -> None:
+    """Each build is a command and its model."""
+    results = take_turns([partial(bench, *build, flags) for build in builds], pairs)
     for phase in ("prefill", "decode"):
         before, after = ([each[f"{phase}_tps"] for each in build] for build in results)
         speed = statistics.median(before)
+        if speed == 0:  # the flags left this phase out
+            continue
         print(f"{phase}: {ratio(before, after)} of the speed, which was {speed:.0f} tokens a second")
         for operation in results[0][0][f"{phase}_ms_per_token"]:
             before, after = (
@@ -103,13 +106,14 @@ def main() -> None:
     parser.add_argument("before", help="one build's thimble")
     parser.add_argument("after", help="the other's")
     parser.add_argument("model", help="a .thimble file")
+    parser.add_argument("--old-model", help="with --bench: the same model, as BEFORE packed it")
     parser.add_argument("-n", "--tokens", type=int, default=32, help="to generate in a request")
     parser.add_argument("--pairs", type=int, default=300)
     parser.add_argument("--bench", metavar="FLAGS", help="compare `thimble bench FLAGS` instead")
     a = parser.parse_args()
     builds = (a.before, a.after)
     if a.bench is not None:
-        compare_benches(builds, a.model, a.bench, a.pairs)
+        compare_benches([(a.before, a.old_model or a.model), (a.after, a.model)], a.bench, a.pairs)
         return
     with serving(a.before, a.model) as before, serving(a.after, a.model) as after:
         questions = [partial(ask_server, url, a.tokens) for url in (before, after)]

@@ -142,8 +142,7 @@ typedef struct thimble_options {
   uint32_t max_input_bytes; /* the longest text or message. Default: 8 * context */
   /* How many copies of a session's state are cached, besides its own. The state is the KV cache's
    * recent window, and what window and recurrent layers remember; reuse ends at such a copy.
-   * Default: 2 * sessions + 1, but of recent windows alone no more than each session has 512s of
-   * context. Or THIMBLE_NO_CHECKPOINTS. */
+   * Default: 2 * sessions + 1, or fewer in a short context. Or THIMBLE_NO_CHECKPOINTS. */
   uint32_t checkpoints;
   const char* kv;        /* "auto" (default), "tq4", "k5v3", "f16", or mean bits: "3.5" */
   const char* kv_layers; /* overrides, such as "first=tq8,3-5=k6v4,last=f16" */

@@ -34,10 +34,17 @@ run_thimble(plan ${THIMBLE_IMAGE_MODEL})
 string(JSON model GET "${json}" model_file)
 file(CREATE_LINK ${model} ${image_dir}/model.thimble SYMBOLIC)
 
+# A short context plans no checkpoint, and a recomputed prefix is pinned with one.
+string(JSON checkpoints GET "${json}" checkpoints)
+if(checkpoints EQUAL 0)
+  set(checkpoints 1)
+endif()
+
 # One block more than the context, so that a question still fits when a damaged prefix has been
 # recomputed and its last block is copied.
 math(EXPR cache_tokens "${THIMBLE_IMAGE_CONTEXT} + 32")
-run_thimble(plan ${model} --threads 1 --cache-tokens ${cache_tokens} --header ${image_dir}/plan.h)
+run_thimble(plan ${model} --threads 1 --cache-tokens ${cache_tokens} --checkpoints ${checkpoints}
+  --header ${image_dir}/plan.h)
 
 # The image takes the text as it is, so what the command would change in it is changed for both.
 file(READ ${THIMBLE_IMAGE_SYSTEM_FILE} mark LIMIT 3 HEX)

@@ -53,6 +53,10 @@ Status Settings::resolve(const Model& model, const thimble_options& options) {
   // A saved recent window only spares the tokens since the last resume point. In a short context
   // it would take more memory than the narrow blocks save.
   if (!has_other_layers) usual = std::min(usual, sessions * (context / kResumeTokens));
+  // The same goes for those in a recurrent model's checkpoints, but its pins cannot do without one.
+  if (has_other_layers && !model.shape.has(LayerKind::kWindow) && widths.has_bands()) {
+    usual = std::min(usual, sessions * std::max(2 * context / kResumeTokens, 1U));
+  }
   if (options.checkpoints != THIMBLE_NO_CHECKPOINTS) {
     THIMBLE_TRY(choose(options.checkpoints, usual, 4096,
                        "there are more checkpoints than Thimble supports", cache.checkpoints));

@@ -22,7 +22,8 @@ void generate_through(const Simulated& simulator, uint32_t prompt_tokens) {
   const HostedModel model(model_path());
   const size_t vocabulary = model.info().vocabulary;
   std::vector<Token> tokens = prose_tokens(model);
-  const std::vector<Token> question = model.tokenize("\nThe capital of France is");
+  const std::vector<Token> question =
+      model.tokenize("\nQ: What is the capital of France?\nA: The capital of France is");
   tokens.resize(std::min<size_t>(tokens.size(), prompt_tokens - question.size()));
   tokens.insert(tokens.end(), question.begin(), question.end());
 

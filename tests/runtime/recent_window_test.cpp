@@ -106,6 +106,10 @@ TEST_CASE("a short context plans no saved recent window") {
     CHECK(plan.checkpoints == checkpoints);
     CHECK(plan.state_bytes == (1 + checkpoints) * window);
   }
+  const auto hybrid = seeded_model(with_bands(spec_with(core::LayerKind::kConvolution)));
+  for (const auto& [context, checkpoints] : {std::pair(100U, 1U), {512, 2}, {768, 3}, {8192, 3}}) {
+    CHECK(hybrid->plan(options_for(context, "auto")).checkpoints == checkpoints);
+  }
 }
 
 TEST_CASE("a wipe leaves no recent window but the pinned prefix's") {

@@ -48,7 +48,7 @@ def test_the_top_level_includes_point_one_way():
 def test_the_forward_pass_sees_only_views_of_the_cache():
     included = {str(name) for _, name in includes_under("runtime/forward")}
     assert {name for name in included if re.match("runtime/(kv|prefix|session)/", name)} == {
-        "runtime/kv/kv_format.hpp",
+        "runtime/kv/state_layout.hpp",
         "runtime/kv/view.hpp",
     }
 

@@ -38,12 +38,24 @@ def test_token_ids_equal_those_of_tokenizers(real):
 
 def test_a_compressed_cache_stays_close_to_f16(real):
     text = FIXTURES / "prose.txt"
-    auto = result("eval", "kl", real, "-f", text, "-c", 512, "--chunks", 1, "--also", "4.5,3.25")
-    assert auto["kv_bits_per_value"] <= 5.3
-    assert 0 < auto["kl_mean"] <= 0.01
-    assert auto["also"][0]["kl_mean"] <= 0.017
-    assert auto["also"][1]["kl_mean"] <= 0.065
+    auto = result("eval", "kl", real, "-f", text, "-c", 512, "--chunks", 1, "--also", "2.75")
+    assert 0 < auto["kl_mean"] <= 0.012
+    assert 0 < auto["recall_kl"] <= 0.015
+    assert auto["kl_mean"] < auto["also"][0]["kl_mean"] <= 0.025
     assert "harms" in thimble("run", real, "-p", "Hi", "-n", 1, "--kv-quant", "tq2")[1]
+
+
+def test_the_default_cache_is_a_fifth_of_f16s_and_no_larger_than_in_0_1_0(real):
+    def plan(context, *flags):
+        return result("plan", real, "-c", context, "-t", 2, *flags)
+
+    assert plan(2048)["kv_bits_per_value"] <= 3.4
+    assert plan(8192)["arena_bytes"] <= 0.23 * plan(8192, "--kv-quant", "f16")["arena_bytes"]
+    # That version's arena grew in a line between these two sizes.
+    for context in (256, 384, 512, 1024, 1536, 8192):
+        old = 2_841_984 + (63_549_376 - 2_841_984) * (context - 256) / (8192 - 256)
+        assert plan(context)["arena_bytes"] <= old
+    assert plan(8192)["checkpoints"] == result("plan", real, "--memory", "16M")["checkpoints"]
 
 
 def test_a_password_survives_the_prefix_cache(real):

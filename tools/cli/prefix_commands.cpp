@@ -83,12 +83,13 @@ class OpenedPrefix {
       tokens += stored.block.count;
       if (stored.is_pinned()) pinned += stored.block.count;
     }
-    json::array checkpoints;
+    std::vector<uint64_t> checkpoints;
     for (const core::StoredRecord& stored : records().subspan(blocks().size())) {
       if (stored.intact())
         checkpoints.push_back(uint64_t{stored.block.index} * core::kBlockTokens +
                               stored.block.count);
     }
+    std::ranges::sort(checkpoints);
     std::string widths;
     for (const core::Widths w : identity_.format.widths()) {
       if (w == core::kNoWidths) continue;
@@ -98,7 +99,7 @@ class OpenedPrefix {
     return {{"file", path_},
             {"bytes", bytes().size()},
             {"blocks", blocks().size()},
-            {"checkpoints", checkpoints},
+            {"checkpoints", json::array(checkpoints.begin(), checkpoints.end())},
             {"tokens", tokens},
             {"pinned_tokens", pinned},
             {"model", hex(identity_.model, 16)},

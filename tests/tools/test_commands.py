@@ -54,7 +54,10 @@ def test_the_planned_memory_works_and_one_byte_fewer_is_refused(model, tmp_path)
 def test_memory_sheds_checkpoints_before_it_shortens_the_context(family, tmp_path):
     model = tmp_path / "model.thimble"
     thimble("pack", FIXTURES / family, "-o", model)
-    plans = [result("plan", model, "--checkpoints", count) for count in range(4)]
+    usual = result("plan", model)["checkpoints"]
+    assert usual >= 2
+    counts = range(usual + 1)
+    plans = [result("plan", model, "--checkpoints", count) for count in counts]
     sizes, context = [plan["arena_bytes"] for plan in plans], plans[0]["ctx"]
 
     def fitted(size, *flags):
@@ -63,12 +66,12 @@ def test_memory_sheds_checkpoints_before_it_shortens_the_context(family, tmp_pat
         return plan["checkpoints"], plan["ctx"]
 
     for flags in ((), ("-c", context)):
-        assert [fitted(size, *flags) for size in sizes] == [(n, context) for n in range(4)]
-    assert fitted(sizes[3] - 1) == (2, context)
+        assert [fitted(size, *flags) for size in sizes] == [(n, context) for n in counts]
+    assert fitted(sizes[usual] - 1) == (usual - 1, context)
     checkpoints, shortened = fitted(sizes[0] - 1)
     assert checkpoints == 0 and shortened < context
-    checkpoints, shortened = fitted(sizes[2], "--checkpoints", 3)
-    assert checkpoints == 3 and shortened < context
+    checkpoints, shortened = fitted(sizes[usual - 1], "--checkpoints", usual)
+    assert checkpoints == usual and shortened < context
 
     ask = ("run", model, "-p", "Hello", *SHORT)
     assert result(*ask, "--memory", sizes[0])["logits_hash"] == result(*ask)["logits_hash"]

@@ -1,9 +1,12 @@
 #include "runtime/posix/file_stamp.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <thread>
+#include <tuple>
 
 namespace thimble::posix {
 namespace {
@@ -27,6 +30,16 @@ FileStamp stamp_of(const struct stat& facts) {
   return stamp;
 }
 
+// Both calls wait for the lock that a write holds: the seek on ext4 and tmpfs, and the read on file
+// systems that keep reads and writes apart, as POSIX asks.
+void wait_for_writes(int descriptor) {
+#if defined(SEEK_DATA)
+  lseek(descriptor, 0, SEEK_DATA);
+#endif
+  char first = 0;
+  std::ignore = pread(descriptor, &first, 1, 0);
+}
+
 }  // namespace
 
 FileStamp FileStamp::of_path(const char* path) {
@@ -39,12 +52,22 @@ FileStamp FileStamp::of_descriptor(int descriptor) {
   return fstat(descriptor, &facts) == 0 ? stamp_of(facts) : FileStamp{};
 }
 
-void FileStamp::settle() const {
+void FileStamp::settle(int descriptor) const {
   using std::chrono::nanoseconds;
   const nanoseconds tick(changed_ns % kSecondNs == 0 ? kCoarseTickNs : kTickNs);
   const auto age = std::chrono::system_clock::now().time_since_epoch() - nanoseconds(changed_ns);
   // A time far in the future is that of a clock which has been set back since.
   if (age > -tick && age < tick) std::this_thread::sleep_for(tick - age);
+  if (descriptor >= 0) wait_for_writes(descriptor);
+}
+
+void FileStamp::settle(const char* path) const {
+  // Opening a FIFO or a device could disturb it.
+  struct stat facts {};
+  const bool is_regular = stat(path, &facts) == 0 && S_ISREG(facts.st_mode);
+  const int descriptor = is_regular ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+  settle(descriptor);
+  if (descriptor >= 0) close(descriptor);
 }
 
 }  // namespace thimble::posix

@@ -22,9 +22,11 @@ struct FileStamp {
     return exists() && device == other.device && inode == other.inode;
   }
 
-  // A file's times advance in ticks, so a second write within one tick leaves the same stamp. This
-  // sleeps until the tick of the last write is over; any later write then gives another stamp.
-  void settle() const;
+  // A file's times advance in ticks, so a second write within one tick leaves the same stamp. They
+  // are also set only as a write begins. This waits until the stamp's tick is over, and any write
+  // to the file has ended. A later change to its bytes then gives another stamp.
+  void settle(int descriptor) const;
+  void settle(const char* path) const;
 };
 
 }  // namespace thimble::posix

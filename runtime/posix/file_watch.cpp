@@ -183,6 +183,6 @@ uint64_t thimble::core::count_file_changes(const void* address) {
     watch->stamp = stamp;
     watch->is_settled = false;
   }
-  if (!std::exchange(watch->is_settled, true)) stamp.settle();
+  if (!std::exchange(watch->is_settled, true)) stamp.settle(watch->descriptor);
   return watch->changes;
 }

@@ -6,7 +6,11 @@
 
 #include <csignal>
 #include <fstream>
+#include <thread>
 
+#include "runtime/base/file_changes.hpp"
+#include "runtime/posix/file_stamp.hpp"
+#include "runtime/posix/mapping.hpp"
 #include "tests/support/storage.hpp"
 
 namespace thimble::testing {
@@ -51,6 +55,30 @@ Bytes pinned_file(const HostedModel& model, const Options& options, const Tokens
 }
 
 }  // namespace
+
+TEST_CASE("a change is not reported before the write that makes it has ended") {
+  const TempFolder folder;
+  const Path path = folder / "file";
+  // One write of this size goes on for far longer than a tick of the file's times.
+  const Bytes written(size_t{128} << 20, std::byte{1});
+  std::ignore = std::ofstream(path);
+  std::filesystem::resize_file(path, written.size());
+  posix::Mapping mapping;
+  check(mapping.map_file(path.c_str()));
+  const std::span<const std::byte> mapped = mapping.bytes();
+  const uint64_t changes = core::count_file_changes(mapped.data());
+  const auto stamp = posix::FileStamp::of_path(path.c_str());
+
+  const std::jthread writer([&] { overwrite(path, written); });
+  SUBCASE("to a pool") {
+    while (core::count_file_changes(mapped.data()) == changes) std::this_thread::yield();
+  }
+  SUBCASE("to one who watches the path") {
+    while (posix::FileStamp::of_path(path.c_str()) == stamp) std::this_thread::yield();
+    posix::FileStamp::of_path(path.c_str()).settle(path.c_str());
+  }
+  CHECK(mapped.back() == written.back());
+}
 
 TEST_CASE("a reply equals a cold run's or fails, whichever step its files are changed before") {
   for (const ModelSpec& spec : every_kind_of_model()) {

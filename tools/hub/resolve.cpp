@@ -57,7 +57,7 @@ struct Source {
   [[nodiscard]] std::string stamp_of(const Path& file) const {
     if (is_snapshot && fs::is_symlink(file)) return join(file.filename(), fs::read_symlink(file));
     const auto stamp = posix::FileStamp::of_path(file.c_str());
-    stamp.settle();
+    stamp.settle(file.c_str());
     return join(file.filename(), stamp.inode, ' ', stamp.size, ' ', stamp.modified_ns, ' ',
                 stamp.changed_ns);
   }

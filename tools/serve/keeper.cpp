@@ -22,8 +22,8 @@ Keeper::Keeper(KeeperOptions options, Counters& counters)
 void Keeper::load() {
   model_stamp_ = FileStamp::of_path(model_file_.c_str());
   document_stamp_ = FileStamp::of_path(options_.document_file.c_str());
-  model_stamp_.settle();
-  document_stamp_.settle();
+  model_stamp_.settle(model_file_.c_str());
+  document_stamp_.settle(options_.document_file.c_str());
   source_stamp_ = options_.source_stamp();
   deployment_ = options_.load();
   model_file_ = deployment_->model().name();
@@ -72,7 +72,7 @@ bool Keeper::is_model_replaced() {
 bool Keeper::is_document_replaced() {
   const FileStamp stamp = FileStamp::of_path(options_.document_file.c_str());
   if (!stamp.exists() || stamp == document_stamp_) return false;
-  stamp.settle();
+  stamp.settle(options_.document_file.c_str());
   document_stamp_ = stamp;
   return read_document(options_.document_file) != offer().document;
 }

@@ -33,7 +33,9 @@ struct SeededBandTables {
     for (size_t first = 0; first < order.size(); first += head_size) {
       const auto head = std::span(order).subspan(first, head_size);
       std::iota(head.begin(), head.end(), uint8_t{0});
-      for (size_t i = head.size(); i > 1; --i) std::swap(head[i - 1], head[random.next() % i]);
+      for (size_t i = head.size(); i > 1; --i) {
+        std::swap(head[i - 1], head[static_cast<size_t>(random.next() % i)]);
+      }
     }
   }
 

@@ -139,15 +139,20 @@ class BandEncoder {
     std::array<std::array<Indexes, kMaxBands>, kStretches.size()> trials;
     const float most_harm = max_abs(harm);
     std::array<float, kMaxBands> weights;
+    float all_weights = 0;
     float y_dot_y = 0;
     for (size_t band = 0; band < bands(); ++band) {
       weights[band] = std::max(harm[band] / most_harm, kTiny);
+      all_weights += weights[band];
       y_dot_y += weights[band] * energies_[band];
     }
+    const float plain_energy = energy_ / static_cast<float>(bands());
+    const float unstretched =
+        scale_for(std::max(plain_energy, kWeightedShare * y_dot_y / all_weights));
     size_t best = 0;
     turboquant::Fit best_fit;
     for (size_t trial = 0; trial < kStretches.size(); ++trial) {
-      const float gain = 2 * kStretches[trial] / plain_scale();
+      const float gain = 2 * kStretches[trial] / unstretched;
       Lanes y_dot_c{};
       Lanes c_dot_c{};
       for (size_t band = 0; band < bands(); ++band) {
@@ -167,6 +172,9 @@ class BandEncoder {
 
   // A short vector is not exactly Gaussian, so it is tried at these sizes.
   static constexpr std::array<float, 3> kStretches = {1.0F, 0.88F, 1.13F};
+  // A vector's energy may lie mostly in the band that matters most, which a size from the plain
+  // mean of the bands would clip. So the size is from at least this share of their weighted mean.
+  static constexpr float kWeightedShare = 0.6F;
 
  private:
   // For each channel of a band: a magnitude in the low byte, and its index in the high one.
@@ -186,9 +194,9 @@ class BandEncoder {
   }();
 
   [[nodiscard]] size_t bands() const { return y_.size() / kBandChannels; }
-  // The scale at which the vector has a unit Gaussian's length.
-  [[nodiscard]] float plain_scale() const {
-    return std::max(std::sqrt(energy_ / static_cast<float>(y_.size())) / kBandUnit, kTiny);
+  // The scale at which a band of this energy has a unit Gaussian's length.
+  static float scale_for(float band_energy) {
+    return std::max(std::sqrt(band_energy / kBandChannels) / kBandUnit, kTiny);
   }
 
   [[nodiscard]] Indexes look_up(size_t band, unsigned bits, float gain) const {

@@ -50,6 +50,7 @@ struct Tables {
   float stretches[5];
   Book band_books[7];  // by width, from 1 to 6
   float band_stretches[3];
+  float band_weighted_share;
   float weight_levels[16];
 };
 

@@ -64,14 +64,21 @@ inline BandFit fit_widest(constant Tables& tables, thread const Slice& y) {
 }
 
 inline BandFit fit_bands(constant Tables& tables, Bands widths, bool is_key, thread const Slice& y,
-                         thread const Slice& weights, float plain_scale, uint lane) {
+                         thread const Slice& weights, float energy, uint lane) {
   float y_dot_y = 0.0f;
-  for (uint i = 0; i < pair_count(); ++i) y_dot_y += dot(y.pairs[i] * weights.pairs[i], y.pairs[i]);
+  float all_weights = 0.0f;
+  for (uint i = 0; i < pair_count(); ++i) {
+    y_dot_y += dot(y.pairs[i] * weights.pairs[i], y.pairs[i]);
+    all_weights += weights.pairs[i].x + weights.pairs[i].y;
+  }
   y_dot_y = simd_sum(y_dot_y);
+  const float mean_square =
+      fmax(energy / float(kHeadSize), tables.band_weighted_share * y_dot_y / simd_sum(all_weights));
+  const float unstretched = fmax(sqrt(mean_square) / tables.band_books[1].unit, 1e-12f);
   BandFit best = {0.0f, 0};
   float best_merit = 0.0f;
   for (uint trial = 0; trial < 3; ++trial) {
-    const float gain = 2.0f * tables.band_stretches[trial] / plain_scale;
+    const float gain = 2.0f * tables.band_stretches[trial] / unstretched;
     float2 fit = float2(0.0f);  // <y, c> and <c, c>
     for (uint i = 0; i < pair_count(); ++i) {
       const float2 c =
@@ -150,11 +157,8 @@ kernel void encode_bands(constant LayerArguments& args [[buffer(0)]],
       y = {};
       energy = 0.0f;
     }
-    const float plain_scale =
-        fmax(sqrt(energy / float(kHeadSize)) / tables.band_books[1].unit, 1e-12f);
-    const BandFit fit = is_recent
-                            ? fit_widest(tables, y)
-                            : fit_bands(tables, widths, is_key, y, weights, plain_scale, lane);
+    const BandFit fit = is_recent ? fit_widest(tables, y)
+                                  : fit_bands(tables, widths, is_key, y, weights, energy, lane);
     for (uint i = 0; i < pair_count(); ++i) {
       const uint a = first_place(i, lane);
       const uint b = second_place(i, lane);

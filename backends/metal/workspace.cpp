@@ -93,6 +93,7 @@ Tables make_tables() {
   for (const turboquant::Codebook& book : kBandBooks) copy_book(book, tables.band_books);
   static_assert(sizeof tables.band_stretches == sizeof BandEncoder::kStretches);
   std::ranges::copy(BandEncoder::kStretches, tables.band_stretches);
+  tables.band_weighted_share = BandEncoder::kWeightedShare;
   static_assert(sizeof tables.stretches == sizeof turboquant::kStretches);
   std::copy(turboquant::kStretches.begin(), turboquant::kStretches.end(), tables.stretches);
   std::copy(kTableLevels.begin(), kTableLevels.end(), tables.weight_levels);

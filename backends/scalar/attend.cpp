@@ -18,9 +18,9 @@ class SlabReader {
         next_(job.side(tile, side) + (job.is_banded() ? 0 : kTileScaleBytes)) {}
 
   void unpack_next(SlabLevels& levels) {
-    const turboquant::Codebook& book = format_.is_banded()
-                                           ? band_book(format_.bands.of(side_).of(slabs_++))
-                                           : *turboquant::codebook(format_.widths.of(side_));
+    const turboquant::Codebook* plain = turboquant::codebook(format_.widths.of(side_));
+    const turboquant::Codebook& book =
+        plain != nullptr ? *plain : band_book(format_.bands.of(side_).of(slabs_++));
     const auto to_level = [&](unsigned code) { return book.level(code); };
     unpack_slab(next_, book.bits, to_level, levels);
     next_ += slab_bytes(book.bits);

@@ -63,11 +63,12 @@ class SizeCheck {
   }
   void bands(const schema::Conditioning* stored, uint32_t heads, uint32_t head_size) {
     if (stored == nullptr) return;
-    vector(stored->band_gain(), heads * head_size);
-    vector(stored->band_harm(), heads * head_size / kBandChannels);
+    const uint32_t channels = heads * head_size;
+    vector(stored->band_gain(), channels);
+    vector(stored->band_harm(), channels / kBandChannels);
     for (const float harm : view(stored->band_harm())) ok &= in_range(harm, 1e-25F, 1e20F);
     const std::span<const uint8_t> order = view(stored->order());
-    ok &= order.size() == size_t{heads} * head_size;
+    ok &= order.size() == channels;
     for (size_t first = 0; ok && first < order.size(); first += head_size) {
       std::array<bool, turboquant::kMaxSize> seen{};
       for (const uint8_t channel : order.subspan(first, head_size)) seen[channel] = true;

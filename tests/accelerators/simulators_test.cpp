@@ -34,7 +34,9 @@ std::vector<tools::AttentionCase> attention_cases(bool with_f16) {
   }
   // Every other case is run with bands as well.
   for (size_t i = 0, plain = cases.size(); i < plain; i += 2) {
-    cases.emplace_back(tools::AttentionCase(cases[i])).widths = core::kBandedWidths;
+    tools::AttentionCase banded = cases[i];
+    banded.widths = core::kBandedWidths;
+    cases.push_back(banded);
   }
   return cases;
 }

@@ -7,8 +7,8 @@
 namespace thimble::core {
 namespace {
 
-std::vector<float> decoded(const BandedRow& row, BandWidths widths) {
-  std::vector<float> values(64);
+std::vector<float> decoded(const BandedRow& row, BandWidths widths, size_t size = 64) {
+  std::vector<float> values(size);
   for (size_t i = 0; i < values.size(); ++i) {
     const int level = band_book(widths.of(i / kBandChannels)).level(row.codes[i]);
     values[i] = static_cast<float>(level) * from_scale_byte(row.scale);
@@ -66,6 +66,25 @@ TEST_CASE("a key's product with itself is kept, and a value's length") {
     BandEncoder(y).encode(widths, kEqualHarm, turboquant::Scale::kNorm, row);
     const std::vector<float> value = decoded(row, widths);
     CHECK(std::fabs(dot(value, value) / dot(y, y) - 1) < 0.02F);
+  }
+}
+
+TEST_CASE("the band that matters most is not clipped when it has most of a vector's energy") {
+  constexpr size_t kSize = 256;
+  std::vector<float> harm(kSize / kBandChannels, 0.02F);
+  harm.back() = 1;
+  const BandWidths widths = BandWidths::all(harm.size(), kWidestBand);
+  Random random(3);
+  for (int round = 0; round < 100; ++round) {
+    std::vector<float> y = testing::normals(kSize, random, kBandUnit);
+    const auto last = std::span(y).last(kBandChannels);
+    for (float& value : last) value *= 10;
+    BandedRow row{};
+    BandEncoder(y).encode(widths, harm, turboquant::Scale::kUnbiased, row);
+    std::vector<float> errors = decoded(row, widths, kSize);
+    for (size_t i = 0; i < kSize; ++i) errors[i] -= y[i];
+    const auto last_errors = std::span(errors).last(kBandChannels);
+    CHECK(dot(last_errors, last_errors) < 0.01F * dot(last, last));
   }
 }
 

@@ -35,7 +35,7 @@ constexpr Golden kGolden[] = {
      core::LayerKind::kDelta},
     {"tq4", "", core::WeightType::kQ8, 64, "49a245cfa2a893f1 79d9b1548d67e078",
      core::LayerKind::kConvolution},
-    {"3.5", "", core::WeightType::kQ8, 64, "7bca4574ae32c10b 2e913bd55838dfdc"},
+    {"3.5", "", core::WeightType::kQ8, 64, "cb176405f4468943 1c0a78953a6ac3c7"},
     {"4.5", "last=tq3", core::WeightType::kQ8, 256, "d3135572720d2b6b ea6806a184bbcaa7"},
     {"6", "", core::WeightType::kQ8, 128, "d828a03ebdea1ace 67761c3b5da203b0",
      core::LayerKind::kWindow},

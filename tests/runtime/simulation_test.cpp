@@ -9,7 +9,7 @@
 namespace thimble::testing {
 namespace {
 
-constexpr uint32_t kRoom = 140;  // after the lead
+constexpr uint32_t kRoomAfterLead = 140;
 constexpr size_t kVocabulary = 100;
 
 struct Visitor {
@@ -77,7 +77,7 @@ class Simulation {
     const bool has_bands = model_.inside().has_bands(core::LayerKind::kAttention);
     const auto settings =
         has_bands ? std::array{"auto", "4.6", "5.2"} : std::array{"tq4", "k5v2", "f16"};
-    Options options = options_for(lead + kRoom, pick(settings, random_));
+    Options options = options_for(lead + kRoomAfterLead, pick(settings, random_));
     options.batch = 5 + below(60, random_);
     options.sessions = 3;
     options.cache_tokens = lead + 32 * (9 + below(10, random_));

@@ -91,6 +91,25 @@ TEST_CASE("a budget gives its bits to the sensitive side") {
   CHECK(kl_of(*model, "4.25", 1024) < 0.7 * kl_of(*model, "tq4", 1024));
 }
 
+TEST_CASE("a BOS is its position's centre, so even the narrowest width leaves it whole") {
+  const auto model =
+      calibrated_model(*tools::import_hf_model(fixture_path("gemma3")), f16_weights());
+  const std::vector<Token> bos = {model->inside().vocabulary.bos};
+  const std::vector<float> exact = all_logits(*model, options_for(32, "f16"), bos);
+  const std::vector<float> narrow = all_logits(*model, options_for(32, "tq2"), bos);
+  CHECK(tools::compare_logits(exact, narrow, 0).kl < 1e-4);
+}
+
+TEST_CASE("a huge channel of the stream that the next norm ignores hides no harm") {
+  const auto sensitivity_with = [](float channel_size) {
+    const auto draft = tools::import_hf_model(fixture_path("gemma3"));
+    draft->model.layers[0]->output_norm[0] = channel_size;
+    draft->model.layers[0]->ffn_norm[0] = 0;
+    return calibrated_model(*draft, f16_weights())->inside().layer(0).values.sensitivity;
+  };
+  CHECK(sensitivity_with(1000) / sensitivity_with(1) == doctest::Approx(1).epsilon(0.01));
+}
+
 TEST_CASE("auto is safe on other text with Qwen's key offsets, and a harder model gets more bits" *
           doctest::skip(is_quick_run())) {
   std::vector<double> bits;

@@ -198,11 +198,11 @@ std::vector<Token> copy_task(const core::Model& model, std::span<const std::vect
   return task;
 }
 
-// What a prompt may start with: the BOS, or else a chat's first marker or any word.
+// What a prompt may start with: a chat's first marker, and the BOS or else any word.
 Token first_token(const core::Model& model, std::span<const Token> text, size_t sample) {
-  if (model.vocabulary.bos != core::kNoToken && sample % 2 == 0) return model.vocabulary.bos;
   if (model.chat.present && sample % 4 == 1)
     return model.chat.bos != core::kNoToken ? model.chat.bos : model.chat.turn_start;
+  if (model.vocabulary.bos != core::kNoToken) return model.vocabulary.bos;
   return text[sample * text.size() / kFirstTokenSamples];
 }
 

@@ -24,6 +24,13 @@ Floats project(const core::Machine& machine, const core::Matrix& matrix, const F
   return out;
 }
 
+// How much a channel of the stream counts. A model that has a norm after its output matrix lets a
+// few channels grow huge, and then all but ignores them, as the weights of its next norm show. In
+// other models those weights gave a worse estimate.
+float channel_weight(const core::Layer& layer, size_t channel) {
+  return layer.output.norm.empty() ? 1 : layer.ffn_norm[channel];
+}
+
 // For each token: what an error after the output matrix is multiplied by, squared, over the squared
 // length of the stream. The weights of a norm after the matrix are left to HeadReads.
 Floats stream_weights(const core::Machine& machine, const LayerView& view) {
@@ -41,19 +48,21 @@ Floats stream_weights(const core::Machine& machine, const LayerView& view) {
       core::rms_norm(row, output.norm, epsilon, row);
     }
     core::add_to(row, view.residual[token]);
+    for (size_t i = 0; i < row.size(); ++i) row[i] *= channel_weight(view.layer, i);
     weights[token] /= core::dot(row, row) + core::kTiny;
   }
   return weights;
 }
 
-// The output matrix as [column][row], times the weights of any norm after it.
-Floats output_columns(const core::Projection& output) {
+// The output matrix as [column][row], times the weights of any norm after it and of the stream.
+Floats output_columns(const core::Layer& layer) {
+  const core::Projection& output = layer.output;
   const core::Matrix& matrix = output.matrix;
   Floats columns(size_t{matrix.columns} * matrix.rows);
   Floats row(matrix.columns);
   for (uint32_t i = 0; i < matrix.rows; ++i) {
     core::unpack_row(matrix, i, row);
-    const float weight = output.norm.empty() ? 1 : output.norm[i];
+    const float weight = (output.norm.empty() ? 1 : output.norm[i]) * channel_weight(layer, i);
     for (size_t column = 0; column < row.size(); ++column) {
       columns[column * matrix.rows + i] = core::flush_tiny(row[column] * weight);
     }
@@ -264,7 +273,7 @@ LayerHarm estimate_harm(const core::Machine& machine, const LayerView& view, uin
   const core::LayerShape& shape = view.layer.shape;
   const size_t size = shape.head_size;
   const Floats weights = stream_weights(machine, view);
-  const Floats columns = output_columns(view.layer.output);
+  const Floats columns = output_columns(view.layer);
   const size_t head_floats = columns.size() / shape.heads;
   std::vector<std::optional<KvHead>> kv_heads(shape.kv_heads);
   machine.tasks.run(shape.kv_heads, [&](uint32_t head, uint32_t) {

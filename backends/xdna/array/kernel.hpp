@@ -257,7 +257,7 @@ class Kernel {
     const int8_t* slabs = first_slab(Side::kKey);
     for (uint32_t part = 0; part * channels < size; ++part) {
       const uint32_t bits = width(Side::kKey, part);
-      decode(bits, {slabs, half * quads, quads, state_.levels + part * quads * kLineBytes},
+      decode(bits, {slabs, half * quads, quads, state_.levels + part * (quads * kLineBytes)},
              book(Side::kKey, bits));
       slabs += slab_bytes(bits);
     }

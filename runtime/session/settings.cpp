@@ -55,7 +55,7 @@ Status Settings::resolve(const Model& model, const thimble_options& options) {
   if (!has_other_layers) usual = std::min(usual, sessions * (context / kResumeTokens));
   // The same goes for those in a recurrent model's checkpoints, but its pins cannot do without one.
   if (has_other_layers && !model.shape.has(LayerKind::kWindow) && widths.has_bands()) {
-    usual = std::min(usual, sessions * std::max(2 * context / kResumeTokens, 1U));
+    usual = std::min(usual, sessions * std::max<uint32_t>(2 * context / kResumeTokens, 1));
   }
   if (options.checkpoints != THIMBLE_NO_CHECKPOINTS) {
     THIMBLE_TRY(choose(options.checkpoints, usual, 4096,

@@ -88,9 +88,11 @@ def test_an_image_replaces_no_file_of_another_kind(packed):
     assert packed().read_bytes() == before
 
 
-def test_other_logits_than_the_hosts_fail_the_self_test(image, packed):
+def test_other_logits_than_the_hosts_fail_the_self_test(board, packed, tmp_path):
+    # Neither of these models has the tables for bands, so one fits in the other's place.
+    image = Image(board, packed(conditioning="first-token"), tmp_path / "image.elf")
     other = packed(conditioning="centre").read_bytes()
-    out = boot(image.board, image.replacing(image.model.read_bytes(), other), QUESTION, status=1)
+    out = boot(board, image.replacing(image.model.read_bytes(), other), QUESTION, status=1)
     assert "checksums right" in out
     assert out.endswith("logits differ from the host's\nrefusing to start\n")
 

@@ -17,7 +17,7 @@ constexpr size_t kFirstTokenSamples = 32;
 // Prose seldom makes a model look far back, so the heads that retrieve would seem idle without
 // texts to copy. These are how many there are, and how much they count together beside the prose.
 constexpr size_t kCopyTasks = 4;
-constexpr double kCopyWeight = 0.4;
+constexpr double kCopyWeight = 0.2;
 
 // Means and mean squares, channel by channel.
 class Moments {

@@ -11,7 +11,7 @@ namespace {
 
 // How much near reads count in a band's harm. It guards the heads that calibration never saw look
 // far, and the recent window, which has the same gains.
-constexpr double kNearWeight = 0.004;
+constexpr double kNearWeight = 0.002;
 
 double mean_of(std::span<const double> values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
@@ -27,6 +27,19 @@ std::vector<double> floored(std::vector<double> values) {
 // After a rotation, the codec's noise is the same in every channel and in proportion to the
 // vector's length. The harm, sum(gain^2 spread) * sum(use / gain^2), is least at this gain.
 double best_gain(double spread, double use) { return std::sqrt(std::sqrt(use / spread)); }
+
+// Calibration sees little text, so it overstates how much heads differ. This takes a head's harm,
+// as a multiple of a usual head's, to the power of 15/16. Unlike `pow`, square roots give the same
+// bits everywhere.
+std::vector<double> tempered(std::vector<double> harm, std::span<const double> spread) {
+  constexpr double kUsualHarm = 1e-4;
+  double sum = 0;
+  for (size_t i = 0; i < harm.size(); ++i) sum += std::sqrt(spread[i] * harm[i]);
+  const double multiple = sum * sum / static_cast<double>(harm.size()) / kUsualHarm;
+  const double excess = std::sqrt(std::sqrt(std::sqrt(std::sqrt(multiple))));
+  for (double& channel : harm) channel /= excess;
+  return harm;
+}
 
 }  // namespace
 
@@ -47,7 +60,7 @@ void fit_bands(const ChannelFigures& figures, uint32_t head, schema::Conditionin
   // even a head that reads only nearby look far.
   const double near_weight = std::min(kNearWeight * (1 + figures.score_variance), 1.0);
   for (size_t i = 0; i < size; ++i) harm[i] += near_weight * figures.all_harm[i];
-  harm = floored(harm);
+  harm = tempered(floored(harm), spread);
 
   // With the best gain, this is a channel's spread, and also its harm for each unit of noise.
   const auto weight = [&](uint8_t channel) { return std::sqrt(spread[channel] * harm[channel]); };

@@ -1,5 +1,6 @@
 #include "tools/pack/kv_settings.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 
@@ -32,6 +33,20 @@ float rounded(double kl) {
   return static_cast<float>(std::round(std::clamp(kl, 0.0, 1e3) * 1e6) / 1e6);
 }
 
+// How much of a held-out text a measurement scores.
+enum class Effort : uint8_t { kShortText, kSecondHalf, kBothHalves };
+
+std::vector<std::vector<Token>> chunks_to_score(const core::Model& model, std::vector<Token> text,
+                                                Effort effort) {
+  if (effort == Effort::kShortText) text.resize(std::min(text.size(), kNamedWidthTokens));
+  if (effort != Effort::kBothHalves) return {text};
+  // Only a chunk's second half is scored, so the halves change places. A BOS stays first.
+  std::vector<Token> swapped = text;
+  const auto moved = std::span(swapped).subspan(text[0] == model.vocabulary.bos ? 1 : 0);
+  std::ranges::rotate(moved, moved.last(text.size() / 2).begin());
+  return {text, swapped};
+}
+
 class KvChooser {
  public:
   KvChooser(ModelWriter& writer, Draft& draft, const Options& options,
@@ -39,14 +54,14 @@ class KvChooser {
       : writer_(writer), draft_(draft), options_(options), held_out_(held_out) {}
 
   // All of these have a KV cache at once.
-  void measure(std::initializer_list<const char*> names, size_t most_tokens = SIZE_MAX) {
+  void measure(std::initializer_list<const char*> names, Effort effort) {
     const auto model = writer_.open();
     std::vector<KvSetting> settings;
     for (const char* name : names) settings.push_back({name, ""});
     std::vector<KlResult> worst(settings.size());
-    for (std::vector<Token> chunk : held_out_) {
-      chunk.resize(std::min(chunk.size(), most_tokens));
-      const std::vector<KlResult> results = measure_kl(*model, options_, settings, {&chunk, 1});
+    for (const std::vector<Token>& text : held_out_) {
+      const std::vector<KlResult> results =
+          measure_kl(*model, options_, settings, chunks_to_score(model->inside(), text, effort));
       for (size_t i = 0; i < worst.size(); ++i) {
         worst[i].kl_mean = std::max(worst[i].kl_mean, results[i].kl_mean);
         worst[i].recall_kl = std::max(worst[i].recall_kl, results[i].recall_kl);
@@ -110,8 +125,11 @@ class KvChooser {
     return core::assess(model->inside(), widths);
   }
 
+  // This decides the default. The KL of one half can be off by as much as a tenth of a bit buys.
   core::KvQuality measured_quality_of(int tenths) {
-    if (!quality_of(tenths).measured) measure({tried_.insert(budget_name(tenths)).first->c_str()});
+    if (!quality_of(tenths).measured) {
+      measure({tried_.insert(budget_name(tenths)).first->c_str()}, Effort::kBothHalves);
+    }
     return quality_of(tenths);
   }
 
@@ -152,8 +170,8 @@ void make_room_for_bands(Draft& draft) {
 void choose_kv_settings(ModelWriter& writer, Draft& draft, const Options& options,
                         std::span<const std::vector<Token>> held_out) {
   KvChooser chooser(writer, draft, options, held_out);
-  chooser.measure({"tq8", "tq6", "tq5", "tq4", "tq3", "tq2"}, kNamedWidthTokens);
-  chooser.measure({"4.5", "3.25", "2.75"});
+  chooser.measure({"tq8", "tq6", "tq5", "tq4", "tq3", "tq2"}, Effort::kShortText);
+  chooser.measure({"4.5", "3.25", "2.75"}, Effort::kSecondHalf);
   chooser.set_auto(draft.model.tokenizer ? chooser.least_safe_tenths() : kUnmeasuredTenths);
 }
 

@@ -1,7 +1,9 @@
 #include "tools/pack/kv_settings.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <optional>
 #include <set>
 
 #include "runtime/kv/kv_quality.hpp"
@@ -27,6 +29,7 @@ constexpr int kMostAutoTenths = 83;
 constexpr int kUnmeasuredTenths = 53;
 
 std::string budget_name(int tenths) { return join(tenths / 10, '.', tenths % 10); }
+std::string width_name(int bits) { return join("tq", bits); }
 
 // So that the last bit of a libm's logarithm cannot change the file.
 float rounded(double kl) {
@@ -77,38 +80,68 @@ class KvChooser {
     for (int tries = 0; unsafe + 1 < safe; ++tries) {
       // The measurements so far usually tell where to look. If they keep missing, it bisects.
       int next = unsafe + 1;
-      while (next + 1 < safe && !is_safe(quality_of(next))) ++next;
+      while (next + 1 < safe && !is_safe(quality_of(budget_name(next)))) ++next;
       if (tries >= 3) next = (unsafe + safe) / 2;
       (is_safe(measured_quality_of(next)) ? safe : unsafe) = next;
     }
     return safe;
   }
 
-  // Of the budgets that were tried for it, only its own measurement is kept.
-  void set_auto(int tenths) {
+  // A width from 4 bits up that is safe, with fewer bits than the budget. In some models, such as
+  // Gemma 3, the KL of bands stops falling while that of plain tiles goes on.
+  std::optional<uint8_t> safe_width_below(int tenths) {
+    for (const uint8_t width : std::array<uint8_t, 3>{4, 5, 6}) {
+      const std::string name = width_name(width);
+      auto& list = draft_.model.measurements;
+      const auto brief =
+          std::ranges::find_if(list, [&](const auto& each) { return each->setting == name; });
+      if (static_cast<double>((*brief)->bits) >= tenths / 10.0 || !is_safe(quality_of(name)))
+        continue;
+      list.erase(brief);
+      measure({name.c_str()}, Effort::kBothHalves);
+      if (is_safe(quality_of(name))) return width;
+    }
+    return std::nullopt;
+  }
+
+  void set_auto_budget(int tenths) {
     const core::KvQuality quality = measured_quality_of(tenths);
+    draft_.model.auto_budget = static_cast<float>(tenths / 10.0);
+    store_auto(quality);
+    // Version 0.1.0 reads only `auto_bits`. Without bands it takes two bits more to be as safe.
+    const auto opened = writer_.open();
+    const core::Model& model = opened->inside();
+    core::LayerWidths widths{};
+    for (const core::LayerKind kind : core::kAttendingKinds) {
+      const double bits = tenths / 10.0 + (model.has_bands(kind) ? 2 : 0);
+      check(core::allocate_widths(model.shape, kind, core::sensitivities_of(model), bits, widths));
+    }
+    set_auto_bits(widths);
+  }
+
+  void set_auto_width(uint8_t width) {
+    core::LayerWidths widths{};
+    widths.fill({width, width});
+    draft_.model.auto_budget = 0;
+    set_auto_bits(widths);
+    store_auto(quality_of(width_name(width)));
+  }
+
+ private:
+  // Of the budgets that were tried for "auto", only its own measurement is kept.
+  void store_auto(const core::KvQuality& quality) {
     for (auto* list : {&draft_.model.measurements, &draft_.model.band_measurements}) {
       std::erase_if(*list,
                     [&](const auto& measured) { return tried_.contains(measured->setting); });
     }
-    draft_.model.auto_budget = static_cast<float>(tenths / 10.0);
-    const auto model = writer_.open();
-    store(model->inside(), "auto",
+    store(writer_.open()->inside(), "auto",
           {.kl_mean = static_cast<double>(quality.kl),
            .recall_kl = static_cast<double>(quality.recall_kl)});
-    set_plain_auto(model->inside(), tenths / 10.0);
   }
 
- private:
-  // Version 0.1.0 reads only `auto_bits`. Without bands it takes two bits more to be as safe.
-  void set_plain_auto(const core::Model& model, double budget) {
-    core::LayerWidths widths{};
-    for (const core::LayerKind kind : core::kAttendingKinds) {
-      const double bits = budget + (model.has_bands(kind) ? 2 : 0);
-      check(core::allocate_widths(model.shape, kind, core::sensitivities_of(model), bits, widths));
-    }
-    for (size_t i = 0; i < model.shape.layers; ++i) {
-      if (!core::attends(model.shape.kinds[i])) continue;
+  void set_auto_bits(const core::LayerWidths& widths) {
+    for (size_t i = 0; i < draft_.shape.layers; ++i) {
+      if (!core::attends(draft_.shape.kinds[i])) continue;
       draft_.model.layers[i]->keys->auto_bits = widths[i].key;
       draft_.model.layers[i]->values->auto_bits = widths[i].value;
     }
@@ -118,19 +151,21 @@ class KvChooser {
     return quality.kl >= 0 && quality.worse_kl() <= core::kSafeKl;
   }
 
-  [[nodiscard]] core::KvQuality quality_of(int tenths) const {
+  [[nodiscard]] core::KvQuality quality_of(const std::string& setting) const {
     const auto model = writer_.open();
     core::KvWidths widths;
-    check(core::parse_kv_setting(model->inside(), budget_name(tenths), "", widths));
+    check(core::parse_kv_setting(model->inside(), setting, "", widths));
     return core::assess(model->inside(), widths);
   }
 
   // This decides the default. The KL of one half can be off by as much as a tenth of a bit buys.
   core::KvQuality measured_quality_of(int tenths) {
-    if (!quality_of(tenths).measured) {
-      measure({tried_.insert(budget_name(tenths)).first->c_str()}, Effort::kBothHalves);
+    const std::string name = budget_name(tenths);
+    if (!quality_of(name).measured) {
+      tried_.insert(name);
+      measure({name.c_str()}, Effort::kBothHalves);
     }
-    return quality_of(tenths);
+    return quality_of(name);
   }
 
   void store(const core::Model& model, const std::string& setting, const KlResult& result) {
@@ -172,7 +207,16 @@ void choose_kv_settings(ModelWriter& writer, Draft& draft, const Options& option
   KvChooser chooser(writer, draft, options, held_out);
   chooser.measure({"tq8", "tq6", "tq5", "tq4", "tq3", "tq2"}, Effort::kShortText);
   chooser.measure({"4.5", "3.25", "2.75"}, Effort::kSecondHalf);
-  chooser.set_auto(draft.model.tokenizer ? chooser.least_safe_tenths() : kUnmeasuredTenths);
+  if (!draft.model.tokenizer) {
+    chooser.set_auto_budget(kUnmeasuredTenths);
+    return;
+  }
+  const int tenths = chooser.least_safe_tenths();
+  if (const std::optional<uint8_t> width = chooser.safe_width_below(tenths)) {
+    chooser.set_auto_width(*width);
+  } else {
+    chooser.set_auto_budget(tenths);
+  }
 }
 
 }  // namespace thimble::tools

@@ -74,7 +74,8 @@ def test_auto_is_a_named_width_where_bands_would_take_more_bits(tmp_path, family
     # Bands depend on their calibration more than plain tiles do.
     digits = tmp_path / "digits.txt"
     digits.write_text("0123456789 " * 300 + "\n")
-    model = pack(copy_fixture(tmp_path / "source", family), "--calibrate", digits)
+    model = tmp_path / "model.thimble"
+    thimble("pack", FIXTURES / family, "-o", model, "--calibrate", digits)
     settings = {row.pop("kv_quant"): row for row in result("plan", model)["settings"]}
     assert settings["auto"] == settings[width] and settings["auto"]["verdict"] == "safe"
     assert logits_hash(model) == logits_hash(model, "--kv-quant", width)

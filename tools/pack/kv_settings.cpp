@@ -45,8 +45,9 @@ std::vector<std::vector<Token>> chunks_to_score(const core::Model& model, std::v
   if (effort != Effort::kBothHalves) return {text};
   // Only a chunk's second half is scored, so the halves change places. A BOS stays first.
   std::vector<Token> swapped = text;
-  const auto moved = std::span(swapped).subspan(text[0] == model.vocabulary.bos ? 1 : 0);
-  std::ranges::rotate(moved, moved.last(text.size() / 2).begin());
+  const size_t kept = text[0] == model.vocabulary.bos ? 1 : 0;
+  const auto moved = std::span(text).subspan(kept);
+  std::ranges::rotate_copy(moved, moved.last(text.size() / 2).begin(), &swapped[kept]);
   return {text, swapped};
 }
 

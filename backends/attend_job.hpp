@@ -18,10 +18,14 @@ struct AttendJob {
   }
   [[nodiscard]] bool is_banded() const { return segment.format.is_banded(); }
   [[nodiscard]] BandWidths bands(Side which) const { return segment.format.bands.of(which); }
+  // How many of a tile's rows are among the segment's first `end`.
+  [[nodiscard]] static size_t rows_before(size_t end, size_t tile) {
+    const size_t start = tile * kTileTokens;
+    return std::clamp(end, start, start + kTileTokens) - start;
+  }
   // How many rows of a tile a query sees.
   [[nodiscard]] size_t rows(size_t query, size_t tile) const {
-    const size_t start = tile * kTileTokens;
-    return std::clamp<size_t>(segment.visible(queries[query]), start, start + kTileTokens) - start;
+    return rows_before(segment.visible(queries[query]), tile);
   }
   // The side that is read after this one. All keys are read before all values. After the last
   // values it guesses where the next segment starts, which is only good for a prefetch.

@@ -9,6 +9,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <string_view>
 
@@ -42,6 +43,14 @@ inline constexpr uint32_t kMaxQueries = 16;
 // their tile.
 inline constexpr float kShareLimit = 127.0F;
 
+inline constexpr float kUnseenScore = -std::numeric_limits<float>::infinity();
+
+// The one score whose share is that of these two together.
+inline float joint_score(float a, float b) {
+  if (a == kUnseenScore) return b;
+  return b == kUnseenScore ? a : a + softplus2(b - a);
+}
+
 // The largest query code against keys of this width. It keeps the sums of byte products that
 // x86 forms within an int16 for any codes.
 constexpr float query_limit(unsigned key_bits) {
@@ -60,7 +69,7 @@ struct Query {
   float scale = 0;
   int32_t code_sum = 0;
   // The centring that was taken from the keys: dot(centre, a block's phases) is added to that
-  // block's scores, and `first_offset` in place of it to the score of position 0.
+  // block's scores, and `first_offset` in place of it to the scores of the opening.
   const float* centre = nullptr;
   float first_offset = 0;
   uint32_t visible = 0;  // it attends to positions [hidden, visible)
@@ -74,6 +83,7 @@ struct Segment {
   std::array<const std::byte*, kSegmentTiles> tiles{};
   const float* phases = nullptr;   // head_size floats for each tile
   uint32_t rows = kSegmentTokens;  // later ones belong to another segment
+  uint32_t opening = 1;            // as in LayerCodec
 
   // A query sees the segment's rows [hidden, visible).
   [[nodiscard]] uint32_t hidden(const Query& query) const {
@@ -81,6 +91,18 @@ struct Segment {
   }
   [[nodiscard]] uint32_t visible(const Query& query) const {
     return std::min(query.visible - first_position, rows);
+  }
+
+  [[nodiscard]] uint32_t opening_rows() const {
+    return opening - std::min(opening, first_position);
+  }
+
+  // The joint score of the opening's rows that the query sees. `scores` is by row.
+  [[nodiscard]] float opening_score(const Query& query, const float* scores) const {
+    const uint32_t end = std::min(opening_rows(), visible(query));
+    float joint = kUnseenScore;
+    for (uint32_t row = hidden(query); row < end; ++row) joint = joint_score(joint, scores[row]);
+    return joint;
   }
 
   // Whether each query sees a row, sees as far as the one before it, and has a tile for all it
@@ -100,7 +122,7 @@ struct Segment {
 struct Partial {
   float max;          // the largest score
   float sum;          // of 2^(score - max)
-  float first_score;  // of the segment's first position; minus infinity if that is hidden
+  float first_score;  // Segment::opening_score
 };
 
 // Working memory of one `attend` call.

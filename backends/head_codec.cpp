@@ -96,10 +96,11 @@ bool LayerCodec::write(Side side, uint32_t head, uint32_t position, const float*
   if (format.widths.of(side) != kF16Bits) {
     const HeadConditioning c(*this, side, head);
     const std::span conditioned(buffer.data(), size);
+    const bool is_opening = position < opening;
     const float* turn =
-        side == Side::kKey && position > 0 ? phases(position / kTileTokens) : nullptr;
+        side == Side::kKey && !is_opening ? phases(position / kTileTokens) : nullptr;
     widened(*backend, [=] {
-      const float* centre = position == 0 ? c.first : c.mean;
+      const float* centre = is_opening ? c.first : c.mean;
       if (turn != nullptr) {
         rope({centre, size}, turn, conditioned);
         centre = conditioned.data();
@@ -118,6 +119,7 @@ bool LayerCodec::write(Side side, uint32_t head, uint32_t position, const float*
 Segment LayerCodec::recent_segment(uint32_t head) const {
   const uint32_t first = recent.start / kTileTokens;
   Segment segment{TileFormat::widest_bands(format.head_size), recent.start, {}, phases(first)};
+  segment.opening = opening;
   for (uint32_t i = 0; i < RecentWindow::kBlocks; ++i) {
     segment.tiles[i] = recent.tile(format.head_size, head, first + i);
   }
@@ -160,8 +162,7 @@ Query LayerCodec::prepare(uint32_t head, const float* source, const QueryMemory&
   return query;
 }
 
-void LayerCodec::finish(uint32_t head, const Partial& total, bool from_start, float* sums,
-                        float* out) const {
+void LayerCodec::finish(uint32_t head, const Partial& total, float* sums, float* out) const {
   const size_t size = format.head_size;
   const float normaliser = 1.0F / total.sum;
   const bool dense = format.widths.value == kF16Bits;
@@ -170,7 +171,7 @@ void LayerCodec::finish(uint32_t head, const Partial& total, bool from_start, fl
   });
   if (dense) return;
   const HeadConditioning c(*this, Side::kValue, head);
-  const float first_share = from_start ? exp2(total.first_score - total.max) * normaliser : 0;
+  const float first_share = exp2(total.first_score - total.max) * normaliser;
   rotate_back(*this, c.order, {sums, size});
   widened(*backend, [=] {
     for (size_t i = 0; i < size; ++i) {

@@ -47,6 +47,10 @@ struct LayerCodec {
   const float* block_phases = nullptr;  // rope_phases of the first position of each block
   std::span<const TileBands> bands;     // of each KV head, if the layer is banded
   RecentWindow recent;                  // for the queries of one block
+  // Models park their spare attention on position 0, which is unlike any other and so has the
+  // centre `first`. If a text starts with one token several times, the model computes the same for
+  // each. They are its opening: this many positions, which all have that centre.
+  uint32_t opening = 1;
 
   [[nodiscard]] TileFormat format_of(uint32_t head) const {
     return {format.head_size, format.widths, bands.empty() ? TileBands{} : bands[head]};
@@ -66,9 +70,8 @@ struct LayerCodec {
   // `source` is after RoPE. The caller sets which positions the query sees.
   [[nodiscard]] Query prepare(uint32_t head, const float* source, const QueryMemory& memory) const;
 
-  // Turns the merged segments into the head's output, and spoils `sums`. `from_start` is whether
-  // the first of them began at position 0.
-  void finish(uint32_t head, const Partial& total, bool from_start, float* sums, float* out) const;
+  // Turns the merged segments into the head's output, and spoils `sums`.
+  void finish(uint32_t head, const Partial& total, float* sums, float* out) const;
 
   // Of queries that see up to `end`: how far they read the layer's own tiles.
   [[nodiscard]] uint32_t own_tiles_end(uint32_t end) const {
@@ -90,6 +93,7 @@ inline void merge_segment(bool is_first, const Partial& next, const float* next_
   const float old_factor = exp2(total.max - max);
   const float new_factor = exp2(next.max - max);
   total.max = max;
+  total.first_score = joint_score(total.first_score, next.first_score);
   total.sum = total.sum * old_factor + next.sum * new_factor;
   for (size_t i = 0; i < sums.size(); ++i) {
     sums[i] = flush_tiny(sums[i] * old_factor + next_sums[i] * new_factor);

@@ -30,7 +30,7 @@ THIMBLE_SHARED uint32_t kElsewhere = 1U << 31U;
 // Floats that follow the vectors of a prepared query, or of a part's sums.
 //
 //   query   | rotated query | centre | first offset, unused x 3        |
-//   part    | weighted sums of values | max, sum, first score, unused |
+//   part    | weighted sums of values | max, sum, opening's sum, unused |
 THIMBLE_SHARED uint32_t kTrailer = 4;
 
 // What a product does with the number that is already in its output.
@@ -60,6 +60,7 @@ struct LayerArguments {
   uint32_t table_stride;  // places from one KV head to the next
   uint32_t parts;         // of the context, as the last token sees it
   uint32_t own_end;       // where a banded layer's last part, its recent window, starts
+  uint32_t opening;       // as in LayerCodec
   uint32_t signs[2][8];   // of the rotation's rounds: a bit for each channel, set for -1
 };
 

@@ -63,6 +63,7 @@ struct Part {
   device const uint* places;  // of its tiles
   uint tiles;                 // that its last query sees
   uint queries;
+  uint opening;  // how many of its rows have the centre `first`
   // Only in a banded layer.
   bool is_recent;
   device const uint* recent;
@@ -129,7 +130,7 @@ inline float4 four_halves(device const uint* side, uint first, uint stride) {
 }
 
 // A SIMD group scores one tile, with a lane for each row.
-inline void score_tile(thread const Part& part, uint tile, bool is_start, uint row,
+inline void score_tile(thread const Part& part, uint tile, uint row,
                        device const float* queries, device const float* phases,
                        threadgroup const float* levels, threadgroup float* scores) {
   device const uint* keys = tile_words(part, tile);
@@ -161,7 +162,8 @@ inline void score_tile(thread const Part& part, uint tile, bool is_start, uint r
       float offset = 0.0f;
       for (uint i = row; i < kHeadSize; i += kSimdLanes) offset += centre[i] * phases[i];
       offset = simd_sum(offset);
-      score = score * row_scale(keys, true, row) + (is_start && row == 0 ? centre[kHeadSize] : offset);
+      const bool is_opening = tile * kTileRows + row < part.opening;
+      score = score * row_scale(keys, true, row) + (is_opening ? centre[kHeadSize] : offset);
     }
     scores[q * kPartRows + tile * kTileRows + row] = score;
   }
@@ -174,7 +176,7 @@ inline void weigh_scores(thread const Part& part, uint visible, uint lane,
   float largest = -INFINITY;
   for (uint row = lane; row < visible; row += kSimdLanes) largest = fmax(largest, scores[row]);
   largest = simd_max(largest);
-  if (lane == 0) trailer[2] = scores[0];
+  float opening_sum = 0.0f;
   float sum = 0.0f;
   for (uint tile = 0; tile < part.tiles; ++tile) {
     const uint row = tile * kTileRows + lane;
@@ -182,6 +184,7 @@ inline void weigh_scores(thread const Part& part, uint visible, uint lane,
     if (row < visible) {
       share = exp2(scores[row] - largest);
       sum += share;
+      if (row < part.opening) opening_sum += share;
       if (kValueBits != kHalfBits) {
         share *= row_scale(tile_words(part, tile), false, lane);
       }
@@ -189,9 +192,11 @@ inline void weigh_scores(thread const Part& part, uint visible, uint lane,
     scores[row] = share;
   }
   sum = simd_sum(sum);
+  opening_sum = simd_sum(opening_sum);
   if (lane == 0) {
     trailer[0] = largest;
     trailer[1] = sum;
+    trailer[2] = opening_sum;
   }
 }
 
@@ -264,6 +269,7 @@ kernel void attend_parts(constant LayerArguments& args [[buffer(0)]],
                      places + group.z * args.table_stride + block,
                      min(last_position - origin, most_rows - 1) / kTileRows + 1,
                      count,
+                     max(args.opening, origin) - origin,
                      is_recent,
                      recent,
                      group.z,
@@ -277,7 +283,7 @@ kernel void attend_parts(constant LayerArguments& args [[buffer(0)]],
   threadgroup_barrier(mem_flags::mem_threadgroup);
 
   if (simd_index < part.tiles) {
-    score_tile(part, simd_index, block + simd_index == 0, lane, prepared + number * query_floats(),
+    score_tile(part, simd_index, lane, prepared + number * query_floats(),
                block_phases + (block + simd_index) * kHeadSize, levels, scores);
   }
   threadgroup_barrier(mem_flags::mem_threadgroup);
@@ -315,10 +321,12 @@ kernel void merge_parts(constant LayerArguments& args [[buffer(0)]],
 
   Slice sums = {};
   float total = 0.0f;
+  float opening_total = 0.0f;
   for (uint part = 0; part < parts; ++part) {
     device const float* next = own + part * part_floats();
     const float share = exp2(next[kHeadSize] - largest);
     total += share * next[kHeadSize + 1];
+    opening_total += share * next[kHeadSize + 2];
     for (uint i = 0; i < pair_count(); ++i) {
       sums.pairs[i] = sums.pairs[i] + load_pair(next, i, lane) * share;
     }
@@ -336,7 +344,7 @@ kernel void merge_parts(constant LayerArguments& args [[buffer(0)]],
     invert_rotation(sums, args, lane);
   }
   const uint head = group.x / (args.heads / args.kv_heads) * kHeadSize;
-  const float first_share = exp2(own[kHeadSize + 2] - largest) / total;
+  const float first_share = opening_total / total;
   for (uint i = 0; i < 2 * pair_count(); ++i) {
     const uint place = i % 2 == 0 ? first_place(i / 2, lane) : second_place(i / 2, lane);
     const uint channel = has_bands ? order[head + place] : place;

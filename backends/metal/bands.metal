@@ -139,12 +139,12 @@ kernel void encode_bands(constant LayerArguments& args [[buffer(0)]],
   const Slice weights = band_weights(own.harm, lane);
 
   for (uint row = rows.begin + simd_index; row < rows.end; row += kGroupSimds) {
-    const bool is_start = block == 0 && row == 0;
+    const bool is_opening = block * kTileRows + row < args.opening;
     device const float* source =
         (is_key ? keys : values) + head + (row - rows.begin) * args.kv_heads * kHeadSize;
     device const float* phases = block_phases + block * kHeadSize;
-    own.centre = is_start ? first : mean;
-    const bool turns = is_key && !is_start;
+    own.centre = is_opening ? first : mean;
+    const bool turns = is_key && !is_opening;
     Slice y = {};
     for (uint i = 0; i < pair_count(); ++i) {
       y.pairs[i] = float2(conditioned_at(own, source, turns, phases, first_place(i, lane)),

@@ -32,6 +32,7 @@ LayerArguments layer_arguments(const Workspace& workspace, const LayerCodec& cod
                               workspace.blocks(),
                               parts_up_to(codec, positions.end),
                               codec.own_tiles_end(positions.end),
+                              codec.opening,
                               {}};
   for (size_t round = 0; round < turboquant::Rotation::kRounds; ++round) {
     const std::span<const int8_t> signs = codec.rotation->signs(round);

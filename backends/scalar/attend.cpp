@@ -1,6 +1,4 @@
 // Attention over one segment: scores, then softmax shares, then weighted sums of values.
-#include <limits>
-
 #include "backends/attend_job.hpp"
 #include "backends/scalar/scalar.hpp"
 #include "codecs/half.hpp"
@@ -101,15 +99,17 @@ void score_codes(const AttendJob& job, size_t tile) {
       const float scale = keys.scale(row) * query.scale;
       job.scratch.scores[q][index] =
           static_cast<float>(dots[row / kSlabLanes][q][row % kSlabLanes]) * scale +
-          (job.segment.first_position + index == 0 ? query.first_offset : offset);
+          (index < job.segment.opening_rows() ? query.first_offset : offset);
     }
   }
 }
 
 // Replaces the scores by their shares.
-Partial softmax(std::span<float> scores, size_t hidden) {
-  std::fill_n(scores.begin(), hidden, -std::numeric_limits<float>::infinity());
-  Partial partial{scores[0], 0, scores[0]};
+Partial softmax(const AttendJob& job, size_t q) {
+  const Query& query = job.queries[q];
+  const auto scores = std::span(job.scratch.scores[q]).first(job.segment.visible(query));
+  std::fill_n(scores.begin(), job.segment.hidden(query), kUnseenScore);
+  Partial partial{scores[0], 0, job.segment.opening_score(query, scores.data())};
   for (const float score : scores) partial.max = std::max(partial.max, score);
   partial.max = flush_tiny(partial.max);
   Lanes sums{};
@@ -177,10 +177,7 @@ void attend(const Segment& segment, std::span<const Query> queries, AttendScratc
       score_f16(job, tile);
     }
   }
-  for (size_t q = 0; q < queries.size(); ++q) {
-    partials[q] = softmax(std::span(scratch.scores[q]).first(segment.visible(queries[q])),
-                          segment.hidden(queries[q]));
-  }
+  for (size_t q = 0; q < queries.size(); ++q) partials[q] = softmax(job, q);
   std::fill_n(sums, queries.size() * job.head_size(), 0.0F);
   for (size_t tile = 0; tile < job.tiles; ++tile) {
     if (segment.format.widths.value != kF16Bits) {

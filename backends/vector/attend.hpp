@@ -1,8 +1,6 @@
 // Attention over one segment: scores, then the softmax, then sums of values.
 #pragma once
 
-#include <limits>
-
 #include "backends/vector/attend_f16.hpp"
 #include "backends/vector/scores.hpp"
 
@@ -14,15 +12,14 @@ static_assert(kTileTokens == kStripSize, "a tile's scores are one strip");
 template <typename Lookahead>
 THIMBLE_VECTOR Partial softmax(const AttendJob& job, size_t q, Lookahead& next) {
   constexpr size_t kVectors = std::min<size_t>(4, kStripVectors);
-  constexpr float kUnseen = -std::numeric_limits<float>::infinity();
   float* scores = job.scratch.scores[q].data();
   const size_t count = job.tiles * kTileTokens;
-  std::fill_n(scores, job.segment.hidden(job.queries[q]), kUnseen);
-  std::fill(scores + job.segment.visible(job.queries[q]), scores + count, kUnseen);
+  std::fill_n(scores, job.segment.hidden(job.queries[q]), kUnseenScore);
+  std::fill(scores + job.segment.visible(job.queries[q]), scores + count, kUnseenScore);
 
   Floats largest[kVectors];
 #pragma GCC unroll 4
-  for (Floats& each : largest) each = splat(kUnseen);
+  for (Floats& each : largest) each = splat(kUnseenScore);
   for (size_t row = 0; row < count; row += kVectors * kWidth) {
 #pragma GCC unroll 4
     for (size_t i = 0; i < kVectors; ++i) {
@@ -33,7 +30,7 @@ THIMBLE_VECTOR Partial softmax(const AttendJob& job, size_t q, Lookahead& next) 
   for (size_t i = 1; i < kVectors; ++i) largest[0] = larger(largest[0], largest[i]);
   const float max = flush_tiny(largest_lane(largest[0]));
 
-  const float first_score = scores[0];
+  const float first_score = job.segment.opening_score(job.queries[q], scores);
   const size_t lines = 1 + job.head_size() / 64;
   LaneSums sum{};
   for (size_t row = 0; row < count; row += kVectors * kWidth) {

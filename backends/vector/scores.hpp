@@ -86,7 +86,7 @@ THIMBLE_VECTOR inline Excesses plain_excesses(const AttendJob& job, int bias) {
 class KeyScales {
  public:
   THIMBLE_VECTOR_INLINE KeyScales(const AttendJob& job, size_t tile)
-      : has_first_(tile == 0 && job.segment.first_position == 0) {
+      : opening_rows_(AttendJob::rows_before(job.segment.opening_rows(), tile)) {
     load_scales<Side::kKey>(job, tile, scales_);
   }
 
@@ -101,13 +101,18 @@ class KeyScales {
       products[i] = to_floats(as<Words>(dots[i])) * (scales_[i] * query_scale);
       store_floats(scores + i * kWidth, products[i] + splat(offset));
     }
-    if (has_first_)
-      scores[0] = std::bit_cast<float>(as<Words>(products[0])[0]) + query.first_offset;
+    if (opening_rows_ == 0) return;
+    alignas(64) std::array<float, kTileTokens> first_scores;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kStripVectors; ++i) {
+      store_floats(&first_scores[i * kWidth], products[i] + splat(query.first_offset));
+    }
+    std::copy_n(first_scores.begin(), opening_rows_, scores);
   }
 
  private:
   Floats scales_[kStripVectors];
-  bool has_first_;
+  size_t opening_rows_;
 };
 
 // For a set that leaves its integer products in place of the scores.

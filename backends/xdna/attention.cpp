@@ -1,5 +1,6 @@
 #include "backends/xdna/attention.hpp"
 
+#include <cmath>
 #include <numeric>
 
 namespace thimble::core::xdna {
@@ -10,6 +11,10 @@ static_assert(kTileRows == kTileTokens && kMaxHeadSize == turboquant::kMaxSize &
 
 constexpr uint32_t kTaskRows = kTaskTiles * kTileRows;
 constexpr DeviceStatus kNotFinite = {DeviceFault::kNonFinite, "attention is not finite"};
+
+float sum_of(std::span<const float> parts) {
+  return std::accumulate(parts.begin(), parts.end(), 0.0F);
+}
 
 void copy_magnitudes(const TileFormat& format, std::span<int8_t, 64> to) {
   if (format.is_banded()) {
@@ -133,6 +138,7 @@ DeviceStatus Attention::add(const Task& task, Dispatch& dispatch) const {
                 .value_bits = format.widths.value,
                 .queries = queries_of(task),
                 .tiles = tiles,
+                .opening = codec.opening - std::min(codec.opening, positions.begin),
                 .bands = format.bands};
   copy_magnitudes(format, head.magnitudes);
   std::array<float, kMaxHeadSize> values{};
@@ -149,7 +155,7 @@ DeviceStatus Attention::add(const Task& task, Dispatch& dispatch) const {
     }
     head.visible[n] = static_cast<int32_t>(visible(task.first_query + n) - positions.begin);
     head.scales[n] = query.scale;
-    head.first_offsets[n] = task.part == 0 ? query.first_offset : head.offsets[0][n];
+    head.first_offsets[n] = query.first_offset;
     finite = finite && is_finite(query.scale) && is_finite(query.first_offset);
   }
   return finite ? dispatch.add(std::span(transfers).first(tiles)) : kNotFinite;
@@ -163,10 +169,8 @@ DeviceStatus Attention::merge(const Task& task, std::span<const Result, kRows> r
       const uint32_t end = std::min(positions.end, visible(task.first_query + n));
       if (positions.begin + row * kTileRows >= end) break;
       const Result& result = results[row];
-      const Partial partial = {
-          result.max[n],
-          std::accumulate(std::begin(result.totals[n]), std::end(result.totals[n]), 0.0F),
-          result.first_scores[n]};
+      const Partial partial = {result.max[n], sum_of(result.totals[n]),
+                               result.max[n] + std::log2(sum_of(result.opening_totals[n]))};
       if (!is_finite(partial.max)) return kNotFinite;
       merge_segment(task.part == 0 && row == 0, partial, result.sums + size_t{n} * size_,
                     totals_[n], sums);
@@ -174,7 +178,7 @@ DeviceStatus Attention::merge(const Task& task, std::span<const Result, kRows> r
     if (!is_last_part(task)) continue;
     std::array<float, kMaxHeadSize> merged{};
     std::copy(sums.begin(), sums.end(), merged.begin());
-    job_.codec.finish(task.head, totals_[n], true, merged.data(), sums.data());
+    job_.codec.finish(task.head, totals_[n], merged.data(), sums.data());
     if (!is_finite(max_abs(sums))) return kNotFinite;
   }
   return {};

@@ -27,8 +27,10 @@ uint32_t origin_of(const Shape& shape, const LayerRun& run) {
 
 LayerCodec LayerRun::codec() const {
   RecentWindow recent;
+  uint32_t opening = 1;
   if (format().is_banded(layer.index)) {
     recent = {&view.state[recent_part().offset], machine.state.recent_start(positions.begin)};
+    opening = view.opening;
   }
   return {machine.backend,
           &machine.rotations[layer.shape.kind],
@@ -37,7 +39,8 @@ LayerCodec LayerRun::codec() const {
           layer.values,
           machine.block_phases[layer.shape.kind].data(),
           format().bands(layer.index),
-          recent};
+          recent,
+          opening};
 }
 
 std::byte* LayerRun::open_tile(uint32_t head, uint32_t position) const {
@@ -86,7 +89,7 @@ struct Attention::QueryGroup {
     });
   }
   void finish(uint32_t i, const Partial& total, float* sums, float* out) const {
-    codec.finish(head, total, segment_start(0) == 0, sums, out + row(i) * head_size());
+    codec.finish(head, total, sums, out + row(i) * head_size());
   }
 
   static uint32_t queries_per_head(const LayerRun& run) {
@@ -164,11 +167,8 @@ Segment Attention::segment(const QueryGroup& group, uint32_t index) {
   if (start == end) return codec.recent_segment(group.head);
   const uint32_t first = start / kTileTokens;
   const TileSlot slot = run.format().slot(run.layer.index, group.head);
-  Segment segment{codec.format_of(group.head),
-                  start,
-                  {},
-                  codec.phases(first),
-                  std::min(kSegmentTokens, end - start)};
+  Segment segment{codec.format_of(group.head),           start,        {}, codec.phases(first),
+                  std::min(kSegmentTokens, end - start), codec.opening};
   for (uint32_t i = 0; i * kTileTokens < segment.rows; ++i) {
     segment.tiles[i] =
         run.has_window() ? ring_tile(run, slot, first + i) : run.view.tile(first + i, slot);

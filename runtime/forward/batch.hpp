@@ -28,12 +28,12 @@ struct Run {
   static constexpr size_t kPlannedBytes = 192;
 
   std::span<const Token> tokens;
-  uint32_t position = 0;  // of the first token
   KvView view;            // holds all earlier positions, and has room for these
+  uint32_t position = 0;  // of the first token
 
-  // The logits of the last `logit_rows` tokens are written here.
-  float* logits = nullptr;
+  // The logits of the last `logit_rows` tokens are written to `logits`.
   uint32_t logit_rows = 0;
+  float* logits = nullptr;
 
   // If it is not empty, this receives the state as it is just before `backup_position`, which is
   // one of the run's positions.

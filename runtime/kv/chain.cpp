@@ -111,12 +111,15 @@ std::span<std::byte> Chain::reserve_backup() {
 }
 
 KvView Chain::view() const {
+  uint32_t opening = 1;
+  while (opening < length_ && tokens_[opening] == tokens_[0]) ++opening;
   return {.format = &cache_->identity().format,
           .blocks = blocks(),
           .arena = cache_->slots().memory(),
           .file = cache_->file().memory(),
           .file_epoch = cache_->file().epoch(),
-          .state = bytes_of(state_)};
+          .state = bytes_of(state_),
+          .opening = opening};
 }
 
 void Chain::commit(uint32_t end) {

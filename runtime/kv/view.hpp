@@ -16,6 +16,7 @@ struct KvView {
   TileRegion<const std::byte> file;
   uint64_t file_epoch = 0;     // changes whenever `file` may be other memory, or hold other bytes
   std::span<std::byte> state;  // empty unless the model has window or recurrent layers
+  uint32_t opening = 1;        // how many times in a row the text starts with one token
 
   [[nodiscard]] const std::byte* tile(uint32_t index, TileSlot slot) const {
     THIMBLE_ASSERT(index < blocks.size());

@@ -89,8 +89,8 @@ bool Session::begin_run(uint32_t most_rows, std::span<float> logits_row, Run& ru
   turn_.status = chain_.reserve(end - position);
   if (!turn_.status.ok()) return false;
   run = {.tokens = chain_.tokens().subspan(position, end - position),
-         .position = position,
-         .view = chain_.view()};
+         .view = chain_.view(),
+         .position = position};
   if (position <= proposal_start_ && proposal_start_ < end) {
     run.backup = chain_.reserve_backup();
     run.backup_position = proposal_start_;

@@ -43,6 +43,7 @@ struct AttentionCase {
         centres(normals(size * count, random, 0.2F)),
         codes(size * count) {
     segment = {format, below(3, random) * 5 * kTileTokens, {}, phases.data()};
+    segment.opening = 1 + below(2, random) * below(300, random);
     const uint32_t hidden = below(2, random) * below(std::min(first_visible, 64U), random);
     const int limit = static_cast<int>(query_limit(format.widths.key));
     for (uint32_t q = 0; q < count; ++q) {
@@ -113,10 +114,10 @@ struct AttentionCase {
       for (size_t i = 0; i < size; ++i) {
         score +=
             row[i] * (dense ? query.values[i] : static_cast<float>(query.codes[i]) * query.scale);
-        if (!dense && segment.first_position + t > 0)
+        if (!dense && segment.first_position + t >= segment.opening)
           score += query.centre[i] * phases[t / kTileTokens * size + i];
       }
-      if (!dense && segment.first_position + t == 0) score += query.first_offset;
+      if (!dense && segment.first_position + t < segment.opening) score += query.first_offset;
       const double weight = std::exp2(static_cast<double>(score));
       read_row(segment.format, Side::kValue, t % kTileTokens, tile, row);
       for (size_t i = 0; i < size; ++i)

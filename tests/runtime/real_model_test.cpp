@@ -3,6 +3,8 @@
 #include <doctest/doctest.h>
 
 #include "tests/support/runs.hpp"
+#include "tools/calibrate/corpus.hpp"
+#include "tools/eval/kl.hpp"
 #include "tools/eval/needle.hpp"
 #include "tools/util/processors.hpp"
 
@@ -60,6 +62,22 @@ TEST_CASE(
     check(restarted.pool.attach(storage.get()));
     check_hits(restarted);
   }
+}
+
+TEST_CASE("the default cache loses no more when a text starts with one token several times") {
+  const HostedModel model(
+      tools::environment("THIMBLE_TEST_MODEL").value_or("THIMBLE_TEST_MODEL is not set"));
+  const tools::Threads threads(tools::default_thread_count());
+  const auto kl_after_line_ends = [&](size_t count) {
+    std::vector<Token> text = model.tokenize(tools::held_out_text());
+    text.resize(384);
+    std::fill_n(text.begin(), count, model.tokenize("\n")[0]);
+    const std::array settings = {tools::KvSetting{"auto", ""}};
+    return tools::measure_kl(model, threads.options(), settings, std::array{text})[0].kl_mean;
+  };
+  const double usual = kl_after_line_ends(1);
+  CHECK(kl_after_line_ends(2) < 1.5 * usual);
+  CHECK(kl_after_line_ends(40) < 1.5 * usual);
 }
 
 TEST_CASE("needles that are in a record are found, and one whose code is not there is missed") {

@@ -129,6 +129,23 @@ TEST_CASE("a wipe leaves no recent window but the pinned prefix's") {
   CHECK(std::ranges::count(state_memory(hosted), std::byte{0}) == std::ssize(pinned));
 }
 
+TEST_CASE("a text that starts with one token many times has the same logits however it arrives") {
+  BandedScene scene;
+  scene.options.context = 400;
+  for (const size_t repeats : {2U, 5U, 32U, 300U}) {
+    CAPTURE(repeats);
+    const auto prompt = scene.after(std::vector<Token>(repeats, 7), 90);
+    const Outcome cold = run_cold(*scene.model, scene.options, prompt);
+    CHECK(cold.equals(run_cold(*scene.model, options_for(400, "auto", 1), prompt)));
+    // The cached rows were written when the opening was shorter, or longer.
+    for (const size_t cached : {repeats - 1, repeats + 1}) {
+      const HostedSession hosted(*scene.model, scene.options);
+      hosted.prefill(std::vector<Token>(cached, 7));
+      CHECK(run(hosted.session, prompt).equals(cold));
+    }
+  }
+}
+
 TEST_CASE("no flipped bit in a banded file, block or recent window changes an output") {
   BandedScene scene;
   scene.options.context = 80;

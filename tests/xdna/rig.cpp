@@ -134,7 +134,7 @@ double Rig::error_at(uint32_t position) const {
       for (size_t i = 0; i < size; ++i) sums[i] += static_cast<float>(weight) * row[i];
     }
     layer.codec.finish(kv_head, {0, static_cast<float>(total), static_cast<float>(scores[0] - max)},
-                       true, sums, expected);
+                       sums, expected);
     const float* actual = &out[(size_t{position - attended_.begin} * layer.heads + head) * size];
     for (size_t i = 0; i < size; ++i) {
       if (!core::is_finite(actual[i])) return HUGE_VAL;

@@ -222,7 +222,8 @@ core::Status compare_with_scalar(core::Accelerator& device, const AttentionCase&
                           values.conditioning(),
                           buffers.phases.data(),
                           bands,
-                          {buffers.recent.data()}},
+                          {buffers.recent.data()},
+                          format.is_banded() ? 1 + c.length / 2 : 1},
                          {c.reused, c.reused},
                          {&tiles, Tiles::find}};
   write_rows(job, keys, values, c.reused, tiles);

@@ -67,14 +67,15 @@ DeviceStatus ProcessorAttention::attend(const core::AttentionJob& job, const flo
                             start,
                             {},
                             codec.phases(first),
-                            std::min(core::kSegmentTokens, own_end - start)};
+                            std::min(core::kSegmentTokens, own_end - start),
+                            codec.opening};
       for (uint32_t i = 0; i * kTileTokens < segment.rows; ++i) {
         segment.tiles[i] = job.tile(head, first + i);
       }
       add(segment);
     }
     if (codec.format.is_banded()) add(codec.recent_segment(head));
-    codec.finish(head, total, true, totals.data(), out + row * size);
+    codec.finish(head, total, totals.data(), out + row * size);
   }
   return {};
 }

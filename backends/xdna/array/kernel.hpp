@@ -263,17 +263,24 @@ class Kernel {
     }
   }
 
+  // The lanes of one half of this tile that are among the task's first `end` rows.
+  typename V::LaneMask lanes_before(int32_t end, size_t half) const {
+    const int32_t lanes =
+        end - static_cast<int32_t>(state_.tile_index * kTileRows + half * kSlabLanes);
+    return V::first_lanes(lanes > 0 ? least(static_cast<uint32_t>(lanes), kSlabLanes) : 0);
+  }
+
   void score(uint32_t half) {
     const TaskShape& shape = head_.shape;
     decode_keys(half);
     const Floats scales = V::load_floats(state_.key_scales + half * kSlabLanes);
-    const auto first_row = V::first_lanes(state_.tile_index == 0 && half == 0 ? 1 : 0);
+    const auto opening = lanes_before(static_cast<int32_t>(shape.opening), half);
     for (uint32_t query = 0; query < shape.queries; ++query) {
       if (query % kMatrixRows == 0) {
         multiply(head_.codes + operand_place(shape.head_size, query, 0), shape.head_size);
       }
       const Ints offsets =
-          V::choose(first_row, V::as_ints(V::floats(head_.first_offsets[query])),
+          V::choose(opening, V::as_ints(V::floats(head_.first_offsets[query])),
                     V::as_ints(V::floats(head_.offsets[state_.tile_index][query])));
       const Floats products = times(dots(query), times(scales, V::floats(head_.scales[query])));
       V::store_floats(state_.scores[query] + half * kSlabLanes,
@@ -283,14 +290,11 @@ class Kernel {
 
   // Moves a query's softmax on by one tile, and rounds its shares times the value scales to int16.
   void weigh(uint32_t query) {
-    const int32_t rows = head_.visible[query] - static_cast<int32_t>(state_.tile_index * kTileRows);
-    if (state_.tile_index == 0) result_.first_scores[query] = state_.scores[query][0];
     typename V::LaneMask seen[kHalves];
     Floats scores[kHalves];
     Ints top = V::ints(ordered(std::bit_cast<int32_t>(result_.max[query])));
     for (size_t half = 0; half < kHalves; ++half) {
-      const int32_t lanes = rows - static_cast<int32_t>(half * kSlabLanes);
-      seen[half] = V::first_lanes(lanes > 0 ? least(static_cast<uint32_t>(lanes), kSlabLanes) : 0);
+      seen[half] = lanes_before(head_.visible[query], half);
       const Ints score = V::choose(
           seen[half], V::as_ints(V::load_floats(state_.scores[query] + half * kSlabLanes)),
           V::as_ints(V::floats(kNoScore)));
@@ -303,14 +307,20 @@ class Kernel {
     state_.decays[query] = std::bit_cast<float>(V::largest(V::as_ints(decay)));
 
     Floats total = times(V::load_floats(result_.totals[query]), decay);
+    Floats opening_total = times(V::load_floats(result_.opening_totals[query]), decay);
     Ints scaled[kHalves];
     for (size_t half = 0; half < kHalves; ++half) {
       const Floats shares = exp2(V::sub(scores[half], V::floats(max)));
       const Floats scales = V::load_floats(state_.value_scales + half * kSlabLanes);
-      total = V::add(total, V::as_floats(V::choose(seen[half], V::as_ints(shares), V::ints(0))));
+      const Ints seen_shares = V::choose(seen[half], V::as_ints(shares), V::ints(0));
+      const auto opening = lanes_before(static_cast<int32_t>(head_.shape.opening), half);
+      total = V::add(total, V::as_floats(seen_shares));
+      opening_total =
+          V::add(opening_total, V::as_floats(V::choose(opening, seen_shares, V::ints(0))));
       scaled[half] = V::choose(seen[half], V::as_ints(times(shares, scales)), V::ints(0));
     }
     V::store_floats(result_.totals[query], total);
+    V::store_floats(result_.opening_totals[query], opening_total);
 
     // A power of two, which takes no division, brings the largest into [2^13, 2^14].
     const int32_t exponent =

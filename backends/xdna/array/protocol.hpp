@@ -17,7 +17,7 @@ namespace thimble::core::xdna {
 
 // Names the protocol and the kernel's arithmetic. Raise it with any change to either, so that older
 // images are refused.
-inline constexpr uint32_t kDesign = 0x54510002;
+inline constexpr uint32_t kDesign = 0x54510003;
 
 inline constexpr uint32_t kColumns = 4;
 inline constexpr uint32_t kRows = 4;
@@ -25,7 +25,7 @@ inline constexpr uint32_t kCoreBytes = 65536;
 inline constexpr uint32_t kStackBytes = 3072;
 inline constexpr uint32_t kPacketBytes = 2048;
 inline constexpr uint32_t kPacketDepth = 8;
-inline constexpr uint32_t kResultBytes = 5312;
+inline constexpr uint32_t kResultBytes = 6272;
 inline constexpr uint32_t kResultDepth = 2;
 inline constexpr uint32_t kStateBytes = 31104;
 inline constexpr uint32_t kCountBytes = 64;
@@ -61,7 +61,8 @@ struct alignas(64) TaskShape {
   uint32_t lead_bytes;
   uint32_t head_size, key_bits, value_bits;
   uint32_t queries, tiles;
-  TileBands bands;  // if both widths are kBandedBits
+  uint32_t opening;  // how many of its rows take `first_offsets`
+  TileBands bands;   // if both widths are kBandedBits
 };
 
 struct TaskHead {
@@ -70,7 +71,7 @@ struct TaskHead {
   int8_t magnitudes[64];
   int32_t visible[kTaskQueries];  // how many of the task's rows each query sees
   float scales[kTaskQueries];
-  float first_offsets[kTaskQueries];  // in place of `offsets`, for the task's first row
+  float first_offsets[kTaskQueries];  // in place of `offsets`, for the opening
   int16_t codes[kTaskChannels];       // at operand_place
   float offsets[kTaskTiles][kTaskQueries];
 };
@@ -80,9 +81,9 @@ struct alignas(64) Result {
   uint32_t design, serial;
   uint32_t refused;  // 1 if the task's shape is beyond the kernel
   alignas(64) float max[kTaskQueries];
-  float first_scores[kTaskQueries];  // of the task's first row, from core 0
-  float totals[kTaskQueries][16];    // of 2^(score - max), in partial sums
-  float sums[kTaskChannels];         // [query][channel]
+  float totals[kTaskQueries][16];          // of 2^(score - max), in partial sums
+  float opening_totals[kTaskQueries][16];  // the opening's part of those
+  float sums[kTaskChannels];               // [query][channel]
 };
 static_assert(sizeof(Result) == kResultBytes);
 

@@ -14,6 +14,7 @@
 #include <string_view>
 
 #include "codecs/assert.hpp"
+#include "codecs/input_rotation.hpp"
 #include "codecs/kv_tile.hpp"
 #include "codecs/turboquant.hpp"
 #include "codecs/weights.hpp"
@@ -159,6 +160,7 @@ struct DeltaToken {
 
 // What a backend has to provide. Backend says what each does.
 struct Kernels {
+  void (*rotate_input)(const float* gains, std::span<float> values);
   void (*quantize)(std::span<const float> values, ActivationStrip* strips);
   void (*multiply)(const Matrix& matrix, Range panels, const Activations& input, float* out);
   void (*activate)(Activation activation, std::span<float> gate, const float* up);
@@ -176,6 +178,13 @@ struct Backend {
   const char* name;
   Kernels kernels;
   bool has_avx2 = false;  // for backends/widened.hpp
+
+  // As codecs/input_rotation.hpp defines it. Does nothing if there are no gains.
+  void rotate_input(std::span<const float> gains, std::span<float> values) const {
+    if (gains.empty()) return;
+    THIMBLE_ASSERT(gains.size() == values.size() && values.size() % kRotatedChannels == 0);
+    kernels.rotate_input(gains.data(), values);
+  }
 
   // Rounds each strip of values to 8 bits.
   void quantize(std::span<const float> values, ActivationStrip* strips) const {

@@ -3,6 +3,7 @@
 //   x += output(attend(rope(query(n)), rope(key(n)), value(n))),  where n = rms_norm(x)
 //   x += down(activation(gate(n)) * up(n)),                       where n = rms_norm(x)
 //
+// An input that has gains is rotated before its products.
 // Every matrix and every vector of weights lies in DeviceNeeds::weights.
 #pragma once
 
@@ -22,6 +23,7 @@ struct DecoderLayer {
   std::span<const float> attention_norm, ffn_norm;
   DecoderProjection query, key, value, output;
   Matrix gate, up, down;
+  InputGains gains;
   LayerCodec codec;
 };
 
@@ -30,6 +32,7 @@ struct DecoderJob {
   DecoderLayer (*layer)(const void* user, uint32_t index) = nullptr;
   std::span<const float> output_norm;
   Matrix output;
+  std::span<const float> output_gains;
   float norm_epsilon = 0;
   Activation activation = kSilu;
 

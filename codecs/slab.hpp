@@ -32,6 +32,9 @@ struct PlaneField {
   size_t offset;  // of its line, from the start of the slab
   unsigned shift;
   unsigned mask;  // before shifting; 0 if the width has no such plane
+
+  // The four bits that it is part of.
+  [[nodiscard]] constexpr PlaneField nibble() const { return {offset, shift / 4 * 4, 15}; }
 };
 
 constexpr PlaneField plane_field(size_t plane_offset, unsigned plane_bits, size_t quad) {

@@ -61,7 +61,8 @@ uint16_t quantize_part(WeightType type, std::span<const float> values, uint8_t* 
 
 WeightStrip read_part(WeightType type, size_t lane, const std::byte* strip) {
   const size_t header = weight_header_bytes(type);
-  WeightStrip part{load<uint16_t>(strip + 2 * lane)};
+  WeightStrip part;
+  if (header > 0) part.scale = load<uint16_t>(strip + 2 * lane);
   if (header > kWeightScaleBytes) part.extra = load<uint16_t>(strip + kWeightScaleBytes + 2 * lane);
   for (size_t term = 0; term < kStripSize; ++term) {
     part.codes[term] =
@@ -74,7 +75,7 @@ WeightStrip read_part(WeightType type, size_t lane, const std::byte* strip) {
 
 void WeightStrip::write(WeightType type, size_t lane, std::byte* strip) const {
   const size_t header = weight_header_bytes(type);
-  store(strip + 2 * lane, scale);
+  if (header > 0) store(strip + 2 * lane, scale);
   if (header > kWeightScaleBytes) store(strip + kWeightScaleBytes + 2 * lane, extra);
   for (size_t term = 0; term < kStripSize; ++term) {
     write_code(strip + header, weight_bits(type), lane, term, codes[term]);
@@ -123,8 +124,12 @@ void unpack_row(const Matrix& matrix, uint32_t row, std::span<float> values) {
     return;
   }
   for (size_t i = 0; i < matrix.strips(); ++i) {
-    read_part(matrix.type, lane, panel + i * weight_strip_bytes(matrix.type))
-        .decode(matrix.type, values.subspan(i * kStripSize));
+    WeightStrip part = read_part(matrix.type, lane, panel + i * weight_strip_bytes(matrix.type));
+    if (has_row_scales(matrix.type)) {
+      part.scale =
+          load<uint16_t>(matrix.data + matrix.row_scales_offset(row / kPanelRows) + 2 * lane);
+    }
+    part.decode(matrix.type, values.subspan(i * kStripSize));
   }
 }
 

@@ -12,6 +12,12 @@
 //   q8             level = the code as an int8
 //   q4min, q5min   level = code, and the extra is added to the weight
 //   q4table        level = kTableLevels[code]
+//
+// The types row3 to row6 are for rotated weights (input_rotation.hpp), which are Gaussian all along
+// a row. So a row has one scale, and the levels are fitted to a Gaussian. A strip is only a slab,
+// and the scales come last:
+//
+//   | panel 0 | panel 1 | ... | 16 f16 scales for each panel |
 #pragma once
 
 #include <algorithm>
@@ -36,11 +42,16 @@ enum class WeightType : uint8_t {
   kQ4Min = 32 + 4,
   kQ5Min = 32 + 5,
   kQ4Table = 64 + 4,
+  kRow3 = 96 + 3,
+  kRow4 = 96 + 4,
+  kRow5 = 96 + 5,
+  kRow6 = 96 + 6,
 };
 
-inline constexpr std::array<WeightType, 8> kWeightTypes = {
-    WeightType::kQ4,  WeightType::kQ5,    WeightType::kQ6,    WeightType::kQ8,
-    WeightType::kF16, WeightType::kQ4Min, WeightType::kQ5Min, WeightType::kQ4Table};
+inline constexpr std::array<WeightType, 12> kWeightTypes = {
+    WeightType::kQ4,   WeightType::kQ5,    WeightType::kQ6,    WeightType::kQ8,
+    WeightType::kF16,  WeightType::kQ4Min, WeightType::kQ5Min, WeightType::kQ4Table,
+    WeightType::kRow3, WeightType::kRow4,  WeightType::kRow5,  WeightType::kRow6};
 
 inline constexpr uint32_t kPanelRows = kSlabLanes;
 inline constexpr uint32_t kStripSize = kSlabTerms;
@@ -48,6 +59,22 @@ inline constexpr size_t kWeightScaleBytes = size_t{2} * kPanelRows;
 // Those of GGUF's IQ4_NL.
 inline constexpr std::array<int8_t, 16> kTableLevels = {-127, -104, -83, -65, -49, -35, -22, -10,
                                                         1,    13,   25,  38,  53,  69,  89,  113};
+
+// A code's level is low[its low four bits] + high[the rest]. Two byte shuffles decode that, where a
+// free table of 64 takes four. The levels of b bits lie within +-2^b, so that x86 can add as many
+// of their products in an int16 as it can of evenly spaced ones with one bit more. Both limits
+// together cost up to 11% in squared error, against Lloyd and Max's levels.
+struct RowLevels {
+  std::array<int8_t, 16> low;
+  std::array<int8_t, 4> high;
+  float deviation;  // of the Gaussian that they suit
+};
+inline constexpr std::array<RowLevels, 4> kRowLevels = {{
+    {{-8, -5, -3, -1, 1, 3, 5, 8}, {}, 3.76F},
+    {{-10, -8, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 7, 9}, {}, 3.5F},
+    {{-24, -16, -14, -12, -10, -8, -6, -4, -2, 0, 2, 4, 6, 8, 10, 18}, {0, 5}, 6.86F},
+    {{-50, -35, -31, -27, -23, -19, -15, -11, -7, -3, 1, 5, 9, 13, 17, 32}, {0, 6, 11, 17}, 13.3F},
+}};
 
 constexpr bool is_weight_type(unsigned value) {
   return std::any_of(kWeightTypes.begin(), kWeightTypes.end(),
@@ -67,10 +94,12 @@ void visit_weight_type(WeightType type, Visit visit) {
 constexpr unsigned weight_bits(WeightType type) { return static_cast<unsigned>(type) % 32; }
 constexpr bool has_minimum(WeightType type) { return static_cast<unsigned>(type) / 32 == 1; }
 constexpr bool has_two_scales(WeightType type) { return type == WeightType::kQ6; }
+constexpr bool has_row_scales(WeightType type) { return static_cast<unsigned>(type) / 32 == 3; }
+constexpr const RowLevels& row_levels(WeightType type) { return kRowLevels[weight_bits(type) - 3]; }
 
 // Where a strip's slab starts.
 constexpr size_t weight_header_bytes(WeightType type) {
-  if (type == WeightType::kF16) return 0;
+  if (type == WeightType::kF16 || has_row_scales(type)) return 0;
   return has_minimum(type) || has_two_scales(type) ? 2 * kWeightScaleBytes : kWeightScaleBytes;
 }
 
@@ -79,11 +108,42 @@ constexpr size_t weight_strip_bytes(WeightType type) {
 }
 
 constexpr int weight_level(WeightType type, unsigned code) {
+  if (has_row_scales(type))
+    return row_levels(type).low[code % 16] + row_levels(type).high[code / 16];
   if (type == WeightType::kQ4Table) return kTableLevels[code];
   if (type == WeightType::kQ8) return static_cast<int>(code ^ 0x80U) - 0x80;
   return static_cast<int>(code) -
          (has_minimum(type) ? 0 : static_cast<int>((1U << weight_bits(type)) / 2));
 }
+
+// What a kernel adds to every level, if it needs them unsigned.
+constexpr int weight_zero(WeightType type) {
+  if (has_row_scales(type)) return 1 << weight_bits(type);
+  return type == WeightType::kQ8 || type == WeightType::kQ4Table ? 128 : -weight_level(type, 0);
+}
+
+constexpr int highest_level(WeightType type) {
+  return type == WeightType::kQ8 ? 127 : weight_level(type, (1U << weight_bits(type)) - 1);
+}
+
+// Tables for the byte shuffles that decode the levels of a type with row scales, plus `bias`.
+struct LevelShuffles {
+  constexpr LevelShuffles(WeightType type, int bias) {
+    const RowLevels& levels = row_levels(type);
+    const unsigned high_mask = ((1U << weight_bits(type)) - 1) / 16;
+    for (unsigned nibble = 0; nibble < 16; ++nibble) {
+      low[nibble] = static_cast<int8_t>(levels.low[nibble] + bias);
+      for (unsigned shift = 0; shift < high.size(); ++shift) {
+        high[shift][nibble] = levels.high[nibble >> shift & high_mask];
+      }
+    }
+  }
+
+  std::array<int8_t, 16> low{};
+  // A nibble of the high plane holds the fields of several quads. There is a table for each bit
+  // at which a field can start, so that those quads share the work of cutting the nibble out.
+  std::array<std::array<int8_t, 16>, 4> high{};
+};
 
 // A view. `columns` is a multiple of kStripSize.
 struct Matrix {
@@ -95,7 +155,13 @@ struct Matrix {
   [[nodiscard]] constexpr uint32_t panels() const { return ceil_div(rows, kPanelRows); }
   [[nodiscard]] constexpr uint32_t strips() const { return columns / kStripSize; }
   [[nodiscard]] constexpr size_t panel_bytes() const { return strips() * weight_strip_bytes(type); }
-  [[nodiscard]] constexpr uint64_t bytes() const { return uint64_t{panels()} * panel_bytes(); }
+  [[nodiscard]] constexpr uint64_t bytes() const {
+    return uint64_t{panels()} * (panel_bytes() + (has_row_scales(type) ? kWeightScaleBytes : 0));
+  }
+  // Where a panel's scales are, if the type has one for each row.
+  [[nodiscard]] constexpr size_t row_scales_offset(size_t panel) const {
+    return panels() * panel_bytes() + panel * kWeightScaleBytes;
+  }
 };
 
 // One row of a strip, of any type but f16.

@@ -96,7 +96,7 @@ typedef struct thimble_model_info {
   const char* architecture;
   uint32_t layers, heads, kv_heads, head_size, vocabulary; /* where layers differ, the most */
   uint32_t trained_context;
-  uint32_t weight_bits;
+  uint32_t weight_bits; /* of a code in the first layer's `up` matrix; others may differ */
   bool has_tokenizer, has_chat_format;
   const char* chat_format; /* such as "chatml", "llama3" or "gemma"; "none" if it has none */
 } thimble_model_info;
@@ -185,6 +185,8 @@ typedef struct thimble_plan {
   double kv_kl;             /* expected KL divergence from an f16 cache; negative if unknown */
   double kv_bits_per_value; /* with the scales and one recent window, at this context */
   double kv_recall_kl;      /* as kv_kl, on passages that are repeated from far back */
+  double weights_kl;        /* measured KL divergence from f16 weights; negative if unknown */
+  char weights_warning[128]; /* empty, unless the weights harm this model */
 } thimble_plan;
 
 /* `options` may be NULL. */

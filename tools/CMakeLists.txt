@@ -2,6 +2,7 @@ thimble_find_header(THIMBLE_BOOST_DIR boost/json/src.hpp "libboost1.81-dev or la
 thimble_find_header(THIMBLE_CLI11_DIR CLI/CLI.hpp libcli11-dev)
 thimble_find_header(THIMBLE_UTF8PROC_DIR utf8proc.h libutf8proc-dev)
 find_library(THIMBLE_UTF8PROC utf8proc REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(CURL 7.85 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
@@ -10,15 +11,21 @@ add_compile_options($<$<AND:$<CONFIG:Checked>,$<NOT:$<BOOL:${THIMBLE_FUZZ}>>>:-O
 
 file(READ calibrate/corpus.txt corpus)
 file(READ calibrate/held_out.txt held_out)
+file(READ calibrate/openings.txt openings)
 configure_file(calibrate/corpus.cpp.in ${PROJECT_BINARY_DIR}/generated/corpus.cpp @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
-  calibrate/corpus.txt calibrate/held_out.txt)
+  calibrate/corpus.txt calibrate/held_out.txt calibrate/openings.txt)
 
 add_library(thimble_tools STATIC
   ${PROJECT_BINARY_DIR}/generated/corpus.cpp
   calibrate/conditioning.cpp
   calibrate/gains.cpp
   calibrate/harm.cpp
+  calibrate/layer_runner.cpp
+  calibrate/written_text.cpp
+  draft/draft.cpp
+  draft/matrices.cpp
+  draft/vocabulary.cpp
   eval/bandwidth.cpp
   eval/kl.cpp
   eval/needle.cpp
@@ -38,10 +45,13 @@ add_library(thimble_tools STATIC
   jinja/render.cpp
   jinja/syntax.cpp
   jinja/value.cpp
-  pack/draft.cpp
+  pack/calibration_pass.cpp
+  pack/fit.cpp
   pack/kv_settings.cpp
   pack/model_writer.cpp
   pack/pack.cpp
+  pack/rotated_weights.cpp
+  pack/weight_setting.cpp
   selftest/attention_case.cpp
   selftest/processor.cpp
   selftest/seeded_model.cpp
@@ -55,9 +65,16 @@ add_library(thimble_tools STATIC
   util/json_parser.cpp
   util/output.cpp
   util/processors.cpp
-  util/progress.cpp)
+  util/progress.cpp
+  util/scratch_file.cpp
+  weights/allocation.cpp
+  weights/candidates.cpp
+  weights/covariance.cpp
+  weights/rounding.cpp
+  weights/trials.cpp)
 target_link_libraries(thimble_tools PUBLIC thimble::thimble thimble_internal PRIVATE ${THIMBLE_UTF8PROC})
 target_include_directories(thimble_tools SYSTEM PUBLIC ${THIMBLE_BOOST_DIR} PRIVATE ${THIMBLE_UTF8PROC_DIR})
+target_link_libraries(thimble_tools PRIVATE Eigen3::Eigen)
 
 if(is_checked_build AND THIMBLE_SANITIZE)
   # Of several copies of an inline function the linker keeps the first, which should be the library's
@@ -73,6 +90,7 @@ add_executable(thimble_command
   cli/main.cpp
   cli/model_commands.cpp
   cli/pinning.cpp
+  cli/plan_report.cpp
   cli/prefix_cache.cpp
   cli/prefix_commands.cpp
   cli/setup.cpp

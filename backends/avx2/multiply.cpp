@@ -12,10 +12,26 @@ struct PanelSums {
   Floats of[kTokensAtOnce][kHalves];
 };
 
+template <WeightType kType>
+constexpr LevelShuffles kShuffles(kType, weight_zero(kType));
+
+template <WeightType kType>
+THIMBLE_AVX2_INLINE Ints look_up_quad(const std::byte* half, size_t quad) {
+  constexpr unsigned kBits = weight_bits(kType);
+  const PlaneField high = high_field(kBits, quad);
+  Ints index = read_field(half, low_field(kBits, quad));
+  if constexpr (kBits == 3) index = _mm256_or_si256(index, read_field(half, high, 2));
+  const Ints levels = _mm256_shuffle_epi8(load_table(kShuffles<kType>.low.data()), index);
+  if constexpr (kBits <= 4) return levels;
+  const Ints table = load_table(kShuffles<kType>.high[high.shift % 4].data());
+  return _mm256_add_epi8(levels, _mm256_shuffle_epi8(table, read_field(half, high.nibble())));
+}
+
 // A quad's levels plus its zero.
 template <WeightType kType>
 THIMBLE_AVX2_INLINE Ints unsigned_quad(const std::byte* half, size_t quad) {
   constexpr unsigned kBits = weight_bits(kType);
+  if constexpr (has_row_scales(kType)) return look_up_quad<kType>(half, quad);
   if constexpr (kBits == 8)
     return _mm256_xor_si256(load32(half + quad * kLineBytes), splat_byte(0x80));
   const Ints low = read_field(half, low_field(kBits, quad));
@@ -36,8 +52,8 @@ struct HalfStrip {
 
 template <WeightType kType>
 THIMBLE_AVX2_INLINE Floats without_zero(Ints dots, int32_t sum) {
-  if constexpr (zero_of(kType) == 0) return _mm256_cvtepi32_ps(dots);
-  constexpr int kShift = std::countr_zero(static_cast<unsigned>(zero_of(kType)));
+  if constexpr (weight_zero(kType) == 0) return _mm256_cvtepi32_ps(dots);
+  constexpr int kShift = std::countr_zero(static_cast<unsigned>(weight_zero(kType)));
   return _mm256_cvtepi32_ps(
       _mm256_sub_epi32(dots, _mm256_slli_epi32(_mm256_set1_epi32(sum), kShift)));
 }
@@ -46,7 +62,7 @@ template <bool kVnni, WeightType kType, size_t kTokens>
 THIMBLE_AVX2_INLINE void add_tokens(const HalfStrip& strip, size_t half,
                                     const ActivationStrip* inputs, size_t stride,
                                     Floats (*sums)[kHalves]) {
-  constexpr size_t kGroup = group_for(((1 << weight_bits(kType)) - 1) * 127);
+  constexpr size_t kGroup = group_for(kType);
   constexpr size_t kCut = has_two_scales(kType) ? kSlabQuads / 2 : kSlabQuads;
   Factors codes[kTokens];
 #pragma GCC unroll 4
@@ -74,6 +90,8 @@ THIMBLE_AVX2_INLINE void add_tokens(const HalfStrip& strip, size_t half,
                                : without_zero<kType>(second.of[i], input.sum - input.first_sum);
       sums[i][half] +=
           (product * strip.scales + extra * load_f16(strip.extras)) * splat(input.scale);
+    } else if constexpr (has_row_scales(kType)) {
+      sums[i][half] += product * splat(input.scale);
     } else {
       sums[i][half] += product * (strip.scales * splat(input.scale));
     }
@@ -88,7 +106,7 @@ THIMBLE_AVX2_INLINE void add_half_strip(const std::byte* bytes, size_t half,
   HalfStrip strip{{},
                   bytes + weight_header_bytes(kType) + half * kHalfLineBytes,
                   header + kWeightScaleBytes,
-                  load_f16(header)};
+                  has_row_scales(kType) ? Floats{} : load_f16(header)};
   std::array<std::byte, slab_bytes(8)> looked_up;
   if constexpr (stays_signed(kVnni, kType)) {
     if constexpr (kType == WeightType::kQ4Table) {
@@ -124,6 +142,11 @@ THIMBLE_AVX2 void multiply_panel(const Matrix& matrix, size_t panel, const Activ
   PanelSums sums;
   for (size_t token = 0; token < tokens; ++token) sums.of[token][0] = sums.of[token][1] = splat(0);
   claim_lines(out + first * matrix.rows + panel * kPanelRows, matrix.rows, tokens);
+  const std::byte* row_scales = nullptr;
+  if constexpr (has_row_scales(kType)) {
+    row_scales = matrix.data + matrix.row_scales_offset(panel);
+    prefetch(row_scales, kLineBytes, 1);
+  }
   const std::byte* strip = matrix.data + panel * matrix.panel_bytes();
   for (size_t i = 0; i < strips; ++i, strip += weight_strip_bytes(kType)) {
     prefetch(strip, kSingle ? kStreamAhead : matrix.panel_bytes(), weight_strip_bytes(kType));
@@ -135,6 +158,10 @@ THIMBLE_AVX2 void multiply_panel(const Matrix& matrix, size_t panel, const Activ
   }
   const size_t rows = matrix.rows - panel * kPanelRows;
   for (size_t token = 0; token < tokens; ++token) {
+    if constexpr (has_row_scales(kType)) {
+      sums.of[token][0] *= load_f16(row_scales);
+      sums.of[token][1] *= load_f16(row_scales + 2 * kLanes);
+    }
     float* target = out + (first + token) * matrix.rows + panel * kPanelRows;
     std::array<float, kPanelRows> ragged;
     float* whole = rows >= kPanelRows ? target : ragged.data();

@@ -48,13 +48,15 @@ constexpr size_t group_for(int largest_product) {
   return std::bit_floor(std::min(kSlabQuads, static_cast<size_t>(32767 / (2 * largest_product))));
 }
 
-// Weight codes are used as unsigned, and this is taken off each afterwards.
-constexpr int zero_of(WeightType type) {
-  return type == WeightType::kQ8 || type == WeightType::kQ4Table ? 128 : -weight_level(type, 0);
+// The same for weights, whose levels are raised by weight_zero.
+constexpr size_t group_for(WeightType type) {
+  return group_for((weight_zero(type) + highest_level(type)) * 127);
 }
 
 // Levels of 8 bits stay signed without VNNI, since their unsigned products would saturate.
-constexpr bool stays_signed(bool vnni, WeightType type) { return zero_of(type) == 128 && !vnni; }
+constexpr bool stays_signed(bool vnni, WeightType type) {
+  return weight_zero(type) == 128 && !vnni;
+}
 
 // In assembly, so that the same function can be compiled with and without it.
 THIMBLE_AVX2_INLINE void add_quad_products(Ints& sums, Ints unsigned_bytes, Ints signed_bytes) {

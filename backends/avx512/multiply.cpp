@@ -8,26 +8,28 @@ namespace {
 constexpr size_t kTokensAtOnce = 64;
 constexpr size_t kTokensInFlight = 4;
 
-constexpr LevelTable kRaisedLevels =
-    make_level_table(4, [](unsigned code) { return kTableLevels[code] + 128; });
+template <WeightType kType>
+constexpr LevelTable kRaisedLevels = make_level_table(weight_bits(kType), [](unsigned code) {
+  return weight_level(kType, code) + weight_zero(kType);
+});
 
-// One strip of a panel, with its levels raised by avx2::zero_of.
+// One strip of a panel, with its levels raised by weight_zero.
 struct Strip {
   Ints quads[kSlabQuads];
   Floats scales;
   const std::byte* extras;
 };
 
-template <WeightType kType>
+template <bool kVbmi, WeightType kType>
 THIMBLE_AVX512_INLINE void decode(const std::byte* bytes, Strip& strip) {
   constexpr unsigned kBits = weight_bits(kType);
-  strip.scales = load_f16(bytes);
+  if constexpr (!has_row_scales(kType)) strip.scales = load_f16(bytes);
   strip.extras = bytes + kWeightScaleBytes;
 #pragma GCC unroll 8
   for (size_t quad = 0; quad < kSlabQuads; ++quad) {
     const Ints codes = read_codes<kBits>(bytes + weight_header_bytes(kType), quad);
-    if constexpr (kType == WeightType::kQ4Table) {
-      strip.quads[quad] = look_up<true, kBits>(kRaisedLevels, codes);
+    if constexpr (kType == WeightType::kQ4Table || has_row_scales(kType)) {
+      strip.quads[quad] = look_up<kVbmi, kBits>(kRaisedLevels<kType>, codes);
     } else {
       strip.quads[quad] =
           kBits == 8 ? codes ^ splat_byte(0x80) : codes & splat_byte((1U << kBits) - 1);
@@ -45,7 +47,7 @@ template <bool kVnni, WeightType kType, size_t kBegin, size_t kEnd, size_t kToke
 THIMBLE_AVX512_INLINE void multiply_quads(const Strip (&strips)[kPanels],
                                           const ActivationStrip* inputs, size_t stride,
                                           StripDots<kPanels, kTokens>& products) {
-  constexpr size_t kGroup = avx2::group_for(((1 << weight_bits(kType)) - 1) * 127);
+  constexpr size_t kGroup = avx2::group_for(kType);
   Ints dots[kTokens][kPanels];
   Ints pairs[kTokens][kPanels] = {};
 #pragma GCC unroll 4
@@ -54,7 +56,7 @@ THIMBLE_AVX512_INLINE void multiply_quads(const Strip (&strips)[kPanels],
     int32_t sum = kEnd == kSlabQuads ? input.sum : input.first_sum;
     if (kBegin > 0) sum -= input.first_sum;
 #pragma GCC unroll 2
-    for (Ints& dot : dots[token]) dot = _mm512_set1_epi32(-avx2::zero_of(kType) * sum);
+    for (Ints& dot : dots[token]) dot = _mm512_set1_epi32(-weight_zero(kType) * sum);
   }
 #pragma GCC unroll 8
   for (size_t quad = kBegin; quad < kEnd; ++quad) {
@@ -103,6 +105,8 @@ THIMBLE_AVX512_INLINE void add_strip(const Strip (&strips)[kPanels], const Activ
       sums[token][p] +=
           (first.of[token][p] * strips[p].scales + extra * load_f16(strips[p].extras)) *
           splat(input.scale);
+    } else if constexpr (has_row_scales(kType)) {
+      sums[token][p] += first.of[token][p] * splat(input.scale);
     } else {
       sums[token][p] += first.of[token][p] * (strips[p].scales * splat(input.scale));
     }
@@ -124,6 +128,9 @@ THIMBLE_AVX512 void multiply_panels(const Matrix& matrix, const size_t (&panels)
   for (size_t p = 0; p < kPanels; ++p) {
     bytes[p] = matrix.data + panels[p] * matrix.panel_bytes();
     avx2::claim_lines(out + first * matrix.rows + panels[p] * kPanelRows, matrix.rows, tokens);
+    if constexpr (has_row_scales(kType)) {
+      prefetch(matrix.data + matrix.row_scales_offset(panels[p]), kLineBytes, 1);
+    }
   }
   // A batch takes neighbouring panels, and is slow enough to fetch the next two meanwhile.
   const size_t ahead = kSingle ? avx2::kStreamAhead : kPanels * matrix.panel_bytes();
@@ -133,7 +140,7 @@ THIMBLE_AVX512 void multiply_panels(const Matrix& matrix, const size_t (&panels)
     for (const std::byte* strip : bytes) prefetch(strip, ahead, kBytes);
     Strip strips[kPanels];
 #pragma GCC unroll 2
-    for (size_t p = 0; p < kPanels; ++p) decode<kType>(bytes[p], strips[p]);
+    for (size_t p = 0; p < kPanels; ++p) decode<kVnni, kType>(bytes[p], strips[p]);
     const ActivationStrip* inputs = input.strips + first * count + i;
     for (; token + kTokensInFlight <= tokens; token += kTokensInFlight) {
       add_strip<kVnni, kType, kTokensInFlight>(strips, inputs + token * count, count, sums + token);
@@ -149,6 +156,9 @@ THIMBLE_AVX512 void multiply_panels(const Matrix& matrix, const size_t (&panels)
     const size_t row = panels[p] * kPanelRows;
     const auto rows = static_cast<__mmask16>((1U << std::min(matrix.rows - row, kWidth)) - 1);
     for (size_t token = 0; token < tokens; ++token) {
+      if constexpr (has_row_scales(kType)) {
+        sums[token][p] *= load_f16(matrix.data + matrix.row_scales_offset(panels[p]));
+      }
       _mm512_mask_storeu_ps(out + (first + token) * matrix.rows + row, rows, sums[token][p]);
     }
   }

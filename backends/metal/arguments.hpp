@@ -52,6 +52,7 @@ struct Tables {
   float band_stretches[3];
   float band_weighted_share;
   float weight_levels[16];
+  float row_levels[7][kBookLevels];  // by width, from 3 to 6, and by code
 };
 
 struct LayerArguments {

@@ -151,6 +151,13 @@ void Commands::normalise(const DecoderJob& job, std::span<const float> weights, 
       {kGroupSimds * kFloatBytes});
 }
 
+void Commands::rotate_inputs(std::span<const float> gains, uint32_t tokens, Role rows) {
+  if (gains.empty()) return;
+  const auto size = static_cast<uint32_t>(gains.size());
+  run(Kernel::kRotateInputs, {}, {size / uint32_t{kRotatedChannels}, tokens, 1},
+      NormArguments{size, 0}, {bind(gains), workspace_.at(rows)});
+}
+
 void Commands::multiply(const DecoderJob& job, const DecoderProjection& projection, uint32_t tokens,
                         Role from, Role to, uint32_t combine) {
   const Workspace& w = workspace_;
@@ -187,6 +194,7 @@ void Commands::run_layers(const DecoderJob& job) {
     const TileAccess tiles = {layer.codec, job.positions, block_phases,
                               w.at(Role::kModelPlaces, places), file};
     normalise(job, layer.attention_norm, {0, tokens});
+    rotate_inputs(layer.gains.mixer, tokens, Role::kNormed);
     project_heads(job, layer.key, phases, Role::kKeys);
     multiply(job, layer.value, tokens, Role::kNormed, Role::kValues, kReplace);
     store(tiles, w.at(Role::kKeys), w.at(Role::kValues));
@@ -195,17 +203,21 @@ void Commands::run_layers(const DecoderJob& job) {
 
     project_heads(job, layer.query, phases, Role::kQueries);
     attend(tiles, w.at(Role::kQueries));
+    rotate_inputs(layer.gains.output, tokens, Role::kAttended);
     multiply(job, layer.output, tokens, Role::kAttended, Role::kResidual, kAccumulate);
 
     normalise(job, layer.ffn_norm, {0, tokens});
+    rotate_inputs(layer.gains.ffn, tokens, Role::kNormed);
     multiply(job, {layer.gate}, tokens, Role::kNormed, Role::kGate, kReplace);
     multiply(job, {layer.up}, tokens, Role::kNormed, Role::kGate, kGate);
+    rotate_inputs(layer.gains.down, tokens, Role::kGate);
     multiply(job, {layer.down}, tokens, Role::kGate, Role::kResidual, kAccumulate);
   }
 }
 
 void Commands::compute_logits(const DecoderJob& job, Range tokens) {
   normalise(job, job.output_norm, tokens);
+  rotate_inputs(job.output_gains, tokens.size(), Role::kNormed);
   multiply(job, {job.output}, tokens.size(), Role::kNormed, Role::kLogits, kReplace);
 }
 

@@ -53,6 +53,7 @@ class Commands {
            std::initializer_list<uint32_t> threadgroup_bytes = {});
 
   void normalise(const DecoderJob& job, std::span<const float> weights, Range tokens);
+  void rotate_inputs(std::span<const float> gains, uint32_t tokens, Role rows);
   void multiply(const DecoderJob& job, const DecoderProjection& projection, uint32_t tokens,
                 Role from, Role to, uint32_t combine);
   void project_heads(const DecoderJob& job, const DecoderProjection& projection, Binding phases,

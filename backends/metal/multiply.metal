@@ -9,17 +9,18 @@
 inline uint weight_bits() { return kWeightType % 32; }
 inline bool has_minimum() { return kWeightType / 32 == 1; }
 inline bool has_level_table() { return kWeightType / 32 == 2; }
+inline bool has_row_scales() { return kWeightType / 32 == 3; }
 inline bool has_two_scales() { return kWeightType == 6; }
 
 inline uint header_words() {
-  if (weight_bits() == kHalfBits) return 0;
+  if (weight_bits() == kHalfBits || has_row_scales()) return 0;
   return has_minimum() || has_two_scales() ? kSlabLanes : kSlabLanes / 2;
 }
 
-// A row's scale and extra.
+// A row's scale and extra. A scale for the whole row is applied at the end.
 inline float2 strip_scales(device const uint* strip, uint row) {
   device const half* halves = (device const half*)strip;
-  if (header_words() == 0) return float2(0.0f);
+  if (header_words() == 0) return float2(1.0f, 0.0f);
   return float2(float(halves[row]),
                 header_words() == kSlabLanes ? float(halves[kSlabLanes + row]) : 0.0f);
 }
@@ -35,8 +36,9 @@ inline float4 quad_weights(constant Tables& tables, device const uint* strip, fl
   const uint codes = quad_codes(strip + header_words(), weight_bits(), row, quad);
   if (weight_bits() == 8) return float4(as_type<char4>(codes)) * scales.x;
   const uchar4 code = as_type<uchar4>(codes);
-  if (has_level_table()) {
+  if (has_level_table() || has_row_scales()) {
     constant float* levels = tables.weight_levels;
+    if (has_row_scales()) levels = tables.row_levels[weight_bits()];
     return float4(levels[code.x], levels[code.y], levels[code.z], levels[code.w]) * scales.x;
   }
   if (has_minimum()) return fma(float4(code), float4(scales.x), float4(scales.y));
@@ -87,10 +89,15 @@ kernel void multiply_panels(constant ProductArguments& args [[buffer(0)]],
   const uint token = 2 * simd_index + lane / kSlabLanes;
   const uint matrix_row = group.y * kSlabLanes + row;
   if (token >= tokens || matrix_row >= args.rows) return;
-  float product = args.has_bias != 0 ? biases[matrix_row] : 0.0f;
+  float product = 0.0f;
   for (uint i = 0; i < kGroupSimds; ++i) {
     product += subtotals[(token * kGroupSimds + i) * kSlabLanes + row];
   }
+  if (has_row_scales()) {
+    const uint panels = (args.rows + kSlabLanes - 1) / kSlabLanes;
+    product *= float(((device const half*)(weights + panels * args.strips * strip_words))[matrix_row]);
+  }
+  if (args.has_bias != 0) product += biases[matrix_row];
   device float* out = outputs + (first_token + token) * args.rows + matrix_row;
   if (args.combine == kAccumulate) product += *out;
   if (args.combine == kGate) {

@@ -1,4 +1,5 @@
-// The small operations that no product or attention kernel absorbs: RMS norms and RoPE.
+// The small operations that no product or attention kernel absorbs: RMS norms, RoPE and the
+// rotation of a matrix's input.
 #include "common.metal"
 
 // If the mean square overflows the result is not finite, and not a silent zero.
@@ -31,6 +32,20 @@ kernel void normalise_rows(constant NormArguments& args [[buffer(0)]],
   for (uint i = first; i < args.size; i += threads) {
     outputs[group.x * args.size + i] = row[i] * gain * weights[i];
   }
+}
+
+// As codecs/input_rotation.hpp defines it, in place. kHeadSize is the size of a group of channels.
+// The grid is (groups of channels, tokens), of one SIMD group each.
+kernel void rotate_inputs(constant NormArguments& args [[buffer(0)]],
+                          device const float* gains [[buffer(1)]],
+                          device float* rows [[buffer(2)]],
+                          uint3 group [[threadgroup_position_in_grid]],
+                          uint lane [[thread_index_in_simdgroup]]) {
+  device float* channels = rows + group.y * args.size + group.x * kHeadSize;
+  Slice v = {};
+  v.pairs[0] = load_pair(channels, 0, lane) * load_pair(gains + group.x * kHeadSize, 0, lane);
+  hadamard(v, lane);
+  store_pair(channels, 0, lane, v.pairs[0]);
 }
 
 // Normalises queries or keys in place, if the model does, and applies RoPE.

@@ -26,6 +26,7 @@ PipelineRequest request_for(Kernel kernel, const Variant& variant) {
               {0, 0, 0, static_cast<uint32_t>(variant.weights), variant.tokens},
               kGroupSimds * kSimdLanes};
     case Kernel::kNormaliseRows: return {"normalise_rows", {}, kGroupSimds * kSimdLanes};
+    case Kernel::kRotateInputs: return {"rotate_inputs", {kRotatedChannels}, kSimdLanes};
     case Kernel::kTurnHeads: break;
   }
   return {"turn_heads", {size}, kSimdLanes};
@@ -51,6 +52,7 @@ DeviceStatus Pipelines::reserve(const DeviceNeeds& needs) {
   }
   if (needs.weights.empty()) return status;
   need(Kernel::kNormaliseRows, {});
+  need(Kernel::kRotateInputs, {});
   need(Kernel::kTurnHeads, {{needs.head_size}});
   for (const WeightType type : kWeightTypes) {
     need(Kernel::kMultiplyPanels, {{}, type, 1});

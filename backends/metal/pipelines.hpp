@@ -14,6 +14,7 @@ enum class Kernel : uint8_t {
   kMergeParts,
   kMultiplyPanels,
   kNormaliseRows,
+  kRotateInputs,
   kTurnHeads,
 };
 
@@ -48,8 +49,8 @@ class Pipelines {
 
   static constexpr size_t kSides = turboquant::kWidths.size() + 1;
   Device& device_;
-  // Two for each pair of widths, two for each type of weights, four for bands, and six others.
-  std::array<Pipeline, 2 * kSides * kSides + 2 * kWeightTypes.size() + 4 + 6> made_{};
+  // Two for each pair of widths, two for each type of weights, four for bands, and seven others.
+  std::array<Pipeline, 2 * kSides * kSides + 2 * kWeightTypes.size() + 4 + 7> made_{};
   size_t count_ = 0;
 };
 

@@ -97,6 +97,12 @@ Tables make_tables() {
   static_assert(sizeof tables.stretches == sizeof turboquant::kStretches);
   std::copy(turboquant::kStretches.begin(), turboquant::kStretches.end(), tables.stretches);
   std::copy(kTableLevels.begin(), kTableLevels.end(), tables.weight_levels);
+  for (const WeightType type : kWeightTypes) {
+    const unsigned bits = weight_bits(type);
+    for (unsigned code = 0; has_row_scales(type) && code < 1U << bits; ++code) {
+      tables.row_levels[bits][code] = static_cast<float>(weight_level(type, code));
+    }
+  }
   return tables;
 }
 

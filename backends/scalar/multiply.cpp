@@ -49,6 +49,7 @@ void add_quantized_strip(WeightType type, const std::byte* strip, const Activati
   SlabLevels levels;
   unpack_levels(type, strip, levels);
   std::array<float, size_t{2} * kPanelRows> scales{};  // and then the extras
+  scales.fill(1);                                      // a row's own scale is applied at the end
   for (size_t i = 0; i < weight_header_bytes(type) / 2; ++i) {
     scales[i] = from_f16(load<uint16_t>(strip + 2 * i));
   }
@@ -70,7 +71,20 @@ void add_quantized_strip(WeightType type, const std::byte* strip, const Activati
   }
 }
 
+void scale_rows(const std::byte* scales, uint32_t tokens, PanelSums& sums) {
+  for (size_t lane = 0; lane < kPanelRows; ++lane) {
+    const float scale = from_f16(load<uint16_t>(scales + 2 * lane));
+    for (uint32_t token = 0; token < tokens; ++token) sums[token][lane] *= scale;
+  }
+}
+
 }  // namespace
+
+void rotate_input(const float* gains, std::span<float> values) {
+  for (size_t i = 0; i < values.size(); ++i) values[i] *= gains[i];
+  hadamard_groups(values);
+  for (float& value : values) value = flush_tiny(value);
+}
 
 void quantize(std::span<const float> values, ActivationStrip* strips) {
   for (size_t i = 0; i < values.size() / kStripSize; ++i) {
@@ -99,6 +113,9 @@ void multiply(const Matrix& matrix, Range panels, const Activations& input, floa
           add_quantized_strip(matrix.type, strip, input.strips + first * matrix.strips() + i,
                               matrix.strips(), tokens, sums);
         }
+      }
+      if (has_row_scales(matrix.type)) {
+        scale_rows(matrix.data + matrix.row_scales_offset(panel), tokens, sums);
       }
       for (uint32_t token = 0; token < tokens; ++token) {
         std::copy_n(sums[token].begin(), rows, out + (first + token) * matrix.rows + first_row);

@@ -5,6 +5,7 @@
 
 namespace thimble::core::scalar {
 
+void rotate_input(const float* gains, std::span<float> values);
 void quantize(std::span<const float> values, ActivationStrip* strips);
 void multiply(const Matrix& matrix, Range panels, const Activations& input, float* out);
 void activate(Activation activation, std::span<float> gate, const float* up);
@@ -17,7 +18,8 @@ void attend(const Segment& segment, std::span<const Query> queries, AttendScratc
             Partial* partials, float* sums);
 
 inline constexpr Backend kBackend = {
-    "scalar", {quantize, multiply, activate, convolve, delta_rule, rotate, encode, attend}};
+    "scalar",
+    {rotate_input, quantize, multiply, activate, convolve, delta_rule, rotate, encode, attend}};
 
 // The integers in a slab, as levels[term][lane], for kernels that use them many times.
 using SlabLevels = std::array<std::array<int16_t, kSlabLanes>, kSlabTerms>;

@@ -16,9 +16,21 @@ struct WeightDecoder {
   static constexpr int kLowest = kWholeBytes ? -128 : weight_level(kType, 0);
   static constexpr int kBias = kRaw && !kWholeBytes ? -kLowest : 0;
   static constexpr Bounds kBounds =
-      Bounds{kLowest, kWholeBytes ? 127 : kLowest + (1 << kBits) - 1, -127, 127}.raised_by(kBias);
+      Bounds{kLowest, highest_level(kType), -127, 127}.raised_by(kBias);
+
+  THIMBLE_SIMD_INLINE static Bytes look_up_quad(const std::byte* quarter, size_t quad) {
+    static constexpr LevelShuffles kShuffles(kType, kBias);
+    const PlaneField high = high_field(kBits, quad);
+    Bytes index = read_field(quarter, low_field(kBits, quad));
+    if constexpr (kBits == 3) index |= read_field(quarter, high, 2);
+    const Bytes levels = look_up(load_vector<Bytes>(kShuffles.low.data()), index);
+    if constexpr (kBits <= 4) return levels;
+    const auto table = load_vector<Bytes>(kShuffles.high[high.shift % 4].data());
+    return levels + look_up(table, read_field(quarter, high.nibble()));
+  }
 
   THIMBLE_SIMD_INLINE static Bytes decode(const std::byte* quarter, size_t quad) {
+    if constexpr (has_row_scales(kType)) return look_up_quad(quarter, quad);
     if constexpr (kBits == 8) return load_vector<Bytes>(quarter + quad * kLineBytes);
     Bytes code = read_field(quarter, low_field(kBits, quad));
     if constexpr (kWholeBytes) return look_up(load_vector<Bytes>(kTableLevels.data()), code);
@@ -32,11 +44,11 @@ struct StripHeader {
   static constexpr bool kHasExtras = weight_header_bytes(kType) > kWeightScaleBytes;
 
   THIMBLE_SIMD_INLINE explicit StripHeader(const std::byte* strip) {
-    load_f16_line(strip, scales);
+    if constexpr (!has_row_scales(kType)) load_f16_line(strip, scales);
     if constexpr (kHasExtras) load_f16_line(strip + kWeightScaleBytes, extras);
   }
 
-  Floats scales[kQuarters];
+  Floats scales[kQuarters] = {};
   Floats extras[kQuarters] = {};
 };
 
@@ -69,6 +81,8 @@ THIMBLE_SIMD_INLINE void add_strip(const Levels& levels, const StripHeader<kType
     if constexpr (StripHeader<kType>::kHasExtras) {
       const Floats extra = to_floats(has_minimum(kType) ? splat_word(sum) : rest[i]);
       sums[first + i] += (to_floats(dots[i]) * scales + extra * header.extras[first + i]) * unit;
+    } else if constexpr (has_row_scales(kType)) {
+      sums[first + i] += to_floats(dots[i]) * unit;
     } else {
       sums[first + i] += to_floats(dots[i]) * (scales * unit);
     }
@@ -124,6 +138,14 @@ THIMBLE_SIMD void multiply_batch(const PanelJob& job, PanelSums& sums) {
   }
 }
 
+THIMBLE_SIMD void scale_rows(const std::byte* halves, size_t tokens, PanelSums& sums) {
+  Floats scales[kQuarters];
+  load_f16_line(halves, scales);
+  for (size_t i = 0; i < tokens * kQuarters; ++i) {
+    sums[i / kQuarters][i % kQuarters] *= scales[i % kQuarters];
+  }
+}
+
 }  // namespace
 
 template <bool kDot>
@@ -146,6 +168,9 @@ void Products<kDot>::multiply(const Matrix& matrix, Range panels, const Activati
       PanelSums sums;
       std::memset(&sums, 0, job.tokens * sizeof sums[0]);
       kernel(job, sums);
+      if (has_row_scales(matrix.type)) {
+        scale_rows(matrix.data + matrix.row_scales_offset(panel), job.tokens, sums);
+      }
       for (size_t token = 0; token < job.tokens; ++token) {
         std::memcpy(out + (first + token) * matrix.rows + panel * kPanelRows, sums[token],
                     rows * sizeof(float));

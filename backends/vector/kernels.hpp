@@ -55,7 +55,8 @@ void multiply(const Matrix& matrix, Range panels, const Activations& input, floa
 }
 
 template <typename Products>
-inline constexpr Kernels kKernelsWith = {
-    quantize, multiply<Products>, activate, convolve, delta_rule, rotate, encode, attend<Products>};
+inline constexpr Kernels kKernelsWith = {rotate_input, quantize, multiply<Products>,
+                                         activate,     convolve, delta_rule,
+                                         rotate,       encode,   attend<Products>};
 
 }  // namespace thimble::core::THIMBLE_VECTOR_SET

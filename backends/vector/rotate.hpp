@@ -1,4 +1,4 @@
-// turboquant::Rotation, forwards and backwards.
+// turboquant::Rotation, forwards and backwards, and the rotation of a matrix's input.
 #pragma once
 
 #include "backends/vector/numeric.hpp"
@@ -50,6 +50,21 @@ THIMBLE_VECTOR inline void rotate(const turboquant::Rotation& rotation, bool inv
     case 64: rotate_as<64>(rotation, inverse, vector.data()); break;
     case 128: rotate_as<128>(rotation, inverse, vector.data()); break;
     default: rotate_as<256>(rotation, inverse, vector.data()); break;
+  }
+}
+
+THIMBLE_VECTOR inline void rotate_input(const float* gains, std::span<float> values) {
+  constexpr size_t kVectors = kRotatedChannels / kWidth;
+  for (size_t first = 0; first < values.size(); first += kRotatedChannels) {
+    Floats x[kVectors];
+#pragma GCC unroll 16
+    for (size_t i = 0; i < kVectors; ++i) {
+      const size_t at = first + i * kWidth;
+      x[i] = load_floats(&values[at]) * load_floats(gains + at);
+    }
+    hadamard(x);
+#pragma GCC unroll 16
+    for (size_t i = 0; i < kVectors; ++i) store_floats(&values[first + i * kWidth], flush(x[i]));
   }
 }
 

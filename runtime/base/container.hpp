@@ -27,9 +27,13 @@ struct FileKind {
 
 // A prefix file has banded tiles.
 inline constexpr uint64_t kBandsFeature = 1U << 8U;
+// A model file has rotated weights.
+inline constexpr uint64_t kRotationFeature = 1U << 9U;
 
-inline constexpr FileKind kModelFile = {
-    {'T', 'H', 'I', 'M', 'B', 'L', 'E', 'M'}, 1, "this is not a Thimble model file"};
+inline constexpr FileKind kModelFile = {{'T', 'H', 'I', 'M', 'B', 'L', 'E', 'M'},
+                                        1,
+                                        "this is not a Thimble model file",
+                                        kRotationFeature};
 inline constexpr FileKind kPrefixFile = {{'t', 'h', 'm', 'b', '-', 'p', 'f', 'x'},
                                          1,
                                          "this is not a Thimble prefix file",

@@ -22,7 +22,7 @@ DecoderLayer find_layer(const void* user, uint32_t index) {
   const LayerRun run{machine, layer, view, positions};
   return {layer.attention_norm, layer.ffn_norm,      plain(layer.query), plain(layer.key),
           plain(layer.value),   plain(layer.output), layer.gate,         layer.up,
-          layer.down,           run.codec()};
+          layer.down,           layer.gains,         run.codec()};
 }
 
 const std::byte* find_tile_of_source(const void* user, uint32_t layer, uint32_t head,
@@ -45,6 +45,7 @@ Status evaluate_part(const Machine& machine, const Run& run, Range positions,
       .layer = find_layer,
       .output_norm = model.output_norm,
       .output = model.output,
+      .output_gains = model.output_gains,
       .norm_epsilon = model.norm_epsilon,
       .activation = model.activation,
       .positions = positions,

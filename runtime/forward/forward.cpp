@@ -13,16 +13,16 @@ Forward::Forward(const Machine& machine, const Residual& residual, uint32_t cont
                  [&] { feed_forward_ = FeedForward(machine, most_rows, layout); });
 }
 
-Status Forward::evaluate(std::span<Run> runs, const LayerObserver& observer) const {
+Status Forward::evaluate(std::span<Run> runs) const {
   const Model& model = *machine_->model;
   const Batch batch(runs);
   residual_.embed(batch);
-  if (observer.observe == nullptr && evaluates_whole(machine_->device, model)) {
+  if (evaluates_whole(machine_->device, model)) {
     return batch.for_each_run(
         [&](const Run& run) { return evaluate_on_device(*machine_, run, residual_); });
   }
   for (uint32_t index = 0; index < model.shape.layers; ++index) {
-    THIMBLE_TRY(decoder_layer(model.layer(index), batch, observer));
+    THIMBLE_TRY(decoder_layer(model.layer(index), batch, {}));
     if (batch.has_all_failed()) return {};
   }
   return write_logits(batch);
@@ -34,7 +34,8 @@ Status Forward::decoder_layer(const Layer& layer, const Batch& batch,
   const LayerKind kind = layer.shape.kind;
 
   // Mix each token with those before it, and leave it in the cache or the state for those after it.
-  const Activations input = residual_.normalise(layer.attention_norm, all);
+  const Activations input = observer.shown(
+      LayerInput::kMixer, residual_.normalise(layer.attention_norm, layer.gains.mixer, all));
   Rows mixed;
   if (attends(kind)) {
     THIMBLE_TRY(attention_.mix(layer, batch, input, residual_.phases(kind)));
@@ -53,12 +54,14 @@ Status Forward::decoder_layer(const Layer& layer, const Batch& batch,
   if (is_last && !batch.wants_logits()) return {};
 
   if (attends(kind)) machine_->trace(THIMBLE_OPERATION_PROJECT);
-  residual_.add(layer.output, residual_.quantize(mixed, batch.rows));
+  const Activations gathered = residual_.quantize(mixed, layer.gains.output, batch.rows);
+  residual_.add(layer.output, observer.shown(LayerInput::kOutput, gathered));
 
   // Transform each token on its own.
-  const Activations expanded =
-      feed_forward_.expand(layer, residual_.normalise(layer.ffn_norm, all));
-  residual_.add({.matrix = layer.down, .norm = layer.down_norm}, expanded);
+  const Activations own = residual_.normalise(layer.ffn_norm, layer.gains.ffn, all);
+  const Activations expanded = feed_forward_.expand(layer, observer.shown(LayerInput::kFfn, own));
+  residual_.add({.matrix = layer.down, .norm = layer.down_norm},
+                observer.shown(LayerInput::kDown, expanded));
   return {};
 }
 
@@ -80,7 +83,8 @@ Status Forward::write_logits(const Batch& batch) const {
     if (run.logits != out + gathered.tokens * vocabulary) multiply_gathered();
     if (gathered.tokens == 0) out = run.logits;
     const uint32_t end = run.first_row + run.size();
-    gathered = residual_.normalise(model.output_norm, {end - run.logit_rows, end}, gathered.tokens);
+    gathered = residual_.normalise(model.output_norm, model.output_gains,
+                                   {end - run.logit_rows, end}, gathered.tokens);
   }
   multiply_gathered();
 

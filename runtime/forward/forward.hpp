@@ -11,8 +11,12 @@
 
 namespace thimble::core {
 
-// Lets calibration see each attention layer of a batch of one run, once it has attended.
+// The inputs of a layer's matrices, as in InputGains.
+enum class LayerInput : uint8_t { kMixer, kOutput, kFfn, kDown };
+
+// Lets calibration look into a layer, in a batch of one run. Either callback may be null.
 struct LayerObserver {
+  // An attention layer, once it has attended.
   struct View {
     const Layer& layer;
     Range positions;
@@ -20,7 +24,14 @@ struct LayerObserver {
     AttentionRows rows;
   };
   void (*observe)(void* user, const View& view) = nullptr;
+  void (*observe_input)(void* user, LayerInput which, const Activations& input) = nullptr;
   void* user = nullptr;
+
+  // Returns `input`.
+  [[nodiscard]] Activations shown(LayerInput which, const Activations& input) const {
+    if (observe_input != nullptr) observe_input(user, which, input);
+    return input;
+  }
 };
 
 class Forward {
@@ -32,10 +43,12 @@ class Forward {
           Layout& layout);
 
   // A failure of one run is left in that run. One that is returned has spoilt them all.
-  Status evaluate(std::span<Run> runs, const LayerObserver& observer) const;
+  Status evaluate(std::span<Run> runs) const;
+
+  // One step of that, for calibration, which takes many texts through a layer before the next.
+  Status decoder_layer(const Layer& layer, const Batch& batch, const LayerObserver& observer) const;
 
  private:
-  Status decoder_layer(const Layer& layer, const Batch& batch, const LayerObserver& observer) const;
   Status write_logits(const Batch& batch) const;
 
   const Machine* machine_ = nullptr;

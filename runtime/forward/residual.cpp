@@ -25,6 +25,7 @@ void Residual::embed(const Batch& batch) const {
     const Run& run = batch.run_of(row);
     const uint32_t offset = row - run.first_row;
     unpack_row(model.embedding, run.tokens[offset], stream_[row]);
+    restore_row(model.embedding_gains, stream_[row]);
     for (float& value : stream_[row]) value *= model.embedding_scale;
     for (const LayerKind kind : kAttendingKinds) {
       if (phases_[kind].width == 0) continue;
@@ -33,7 +34,8 @@ void Residual::embed(const Batch& batch) const {
   });
 }
 
-Activations Residual::normalise(std::span<const float> gains, Range from, uint32_t to) const {
+Activations Residual::normalise(std::span<const float> weights, std::span<const float> gains,
+                                Range from, uint32_t to) const {
   machine_->trace(THIMBLE_OPERATION_NORM);
   const Backend& backend = *machine_->backend;
   const size_t per_row = work_.width / kStripSize;
@@ -42,22 +44,26 @@ Activations Residual::normalise(std::span<const float> gains, Range from, uint32
       const auto normalised = work_[to + i];
       const auto strips = strips_.subspan((to + i) * per_row, per_row);
       widened(backend, [&] {
+        prefetch_all(weights);
         prefetch_all(gains);
         prefetch_all<true>(normalised);
         prefetch_all<true>(strips);
-        rms_norm(stream_[from.begin + i], gains, machine_->model->norm_epsilon, normalised);
+        rms_norm(stream_[from.begin + i], weights, machine_->model->norm_epsilon, normalised);
       });
+      backend.rotate_input(gains, normalised);
       backend.quantize(normalised, strips.data());
     }
   });
   return {work_.values.data(), strips_.data(), to + from.size()};
 }
 
-Activations Residual::quantize(const Rows& rows, uint32_t count) const {
+Activations Residual::quantize(const Rows& rows, std::span<const float> gains,
+                               uint32_t count) const {
   machine_->tasks.split(count, 1, [&](Range range, uint32_t) {
-    const size_t first = size_t{range.begin} * rows.width;
-    machine_->backend->quantize(rows.values.subspan(first, size_t{range.size()} * rows.width),
-                                &strips_[first / kStripSize]);
+    for (uint32_t row = range.begin; row < range.end; ++row) {
+      machine_->backend->rotate_input(gains, rows[row]);
+      machine_->backend->quantize(rows[row], &strips_[size_t{row} * rows.width / kStripSize]);
+    }
   });
   return {rows.values.data(), strips_.data(), count};
 }

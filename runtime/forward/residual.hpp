@@ -18,11 +18,13 @@ class Residual {
   // Starts each row as its token's embedding.
   void embed(const Batch& batch) const;
 
-  // What these two return is valid until the next call. The first keeps `to` rows of its last
-  // result, and puts the rows `from` after them.
-  [[nodiscard]] Activations normalise(std::span<const float> gains, Range from,
-                                      uint32_t to = 0) const;
-  [[nodiscard]] Activations quantize(const Rows& rows, uint32_t count) const;
+  // These two make a matrix's input, which is rotated if it has `gains`. It is valid until the next
+  // call. The first keeps `to` rows of its last result, and puts the rows `from` after them. The
+  // second rotates `rows` in place.
+  [[nodiscard]] Activations normalise(std::span<const float> weights, std::span<const float> gains,
+                                      Range from, uint32_t to = 0) const;
+  [[nodiscard]] Activations quantize(const Rows& rows, std::span<const float> gains,
+                                     uint32_t count) const;
 
   // Adds a projection of `input`, with its bias and its norm if it has them.
   void add(const Projection& projection, const Activations& input) const;

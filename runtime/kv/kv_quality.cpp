@@ -71,4 +71,12 @@ void write_warning(const Model& model, KvQuality quality, std::span<char> text) 
       .text(safe_setting(model));
 }
 
+void write_weights_warning(const Model& model, std::span<char> text) {
+  MessageWriter out(text);
+  if (model.weights_kl() <= kHarmfulKl) return;
+  out.text("these weights harm this model: their measured KL divergence from f16 weights is ")
+      .thousandths(static_cast<double>(model.weights_kl()))
+      .text(". Pack it with more bits");
+}
+
 }  // namespace thimble::core

@@ -26,5 +26,7 @@ KvQuality assess(const Model& model, const KvWidths& widths);
 
 // Leaves `text` empty unless the quality is harmful.
 void write_warning(const Model& model, KvQuality quality, std::span<char> text);
+// The same for the model's weights.
+void write_weights_warning(const Model& model, std::span<char> text);
 
 }  // namespace thimble::core

@@ -14,6 +14,7 @@ namespace {
 // By schema::Architecture. It is only a name: the layers say what is computed.
 constexpr std::array kArchitectures = {"llama", "qwen2", "qwen3", "qwen3_5", "gemma3", "lfm2"};
 constexpr uint32_t kMaxMeasurements = 64;
+constexpr uint32_t kUsualContext = 8192;
 
 Matrix to_matrix(const schema::Matrix* stored, std::span<const std::byte> data) {
   if (stored == nullptr) return {};
@@ -53,6 +54,10 @@ class SizeCheck {
   }
   void optional(const flatbuffers::Vector<float>* stored, uint32_t size) {
     if (stored != nullptr) vector(stored, size);
+  }
+  void gains(const flatbuffers::Vector<float>* stored, uint32_t size) {
+    optional(stored, size);
+    ok &= view(stored).size() % kRotatedChannels == 0;
   }
   void conditioning(const schema::Conditioning* stored, uint32_t size) {
     ok &= (stored == nullptr) == (size == 0);
@@ -111,6 +116,11 @@ class SizeCheck {
     matrix(stored.up(), own.ffn_size, s.hidden_size);
     matrix(stored.down(), s.hidden_size, own.ffn_size);
     optional(stored.down_norm(), s.hidden_size);
+
+    gains(stored.mixer_gains(), s.hidden_size);
+    gains(stored.output_gains(), s.mixed_size(own));
+    gains(stored.ffn_gains(), s.hidden_size);
+    gains(stored.down_gains(), own.ffn_size);
   }
 
   bool ok = true;
@@ -176,6 +186,8 @@ Status Model::open(std::span<const std::byte> bytes) {
   embedding_scale = stored.embedding_scale();
   activation = stored.activation() == schema::Activation::Gelu ? kGelu : kSilu;
   rotation_seed = stored.rotation_seed();
+  embedding_gains = view(stored.embedding_gains());
+  output_gains = view(stored.output_gains());
   output_norm = view(stored.output_norm());
   end_tokens = view(stored.end_tokens());
   const schema::Sampling& defaults = *stored.sampling();
@@ -192,6 +204,8 @@ Status Model::check_weights() const {
   check.matrix(metadata_->embedding(), shape.vocabulary, shape.hidden_size);
   check.matrix(metadata_->output(), shape.vocabulary, shape.hidden_size);
   check.vector(metadata_->output_norm(), shape.hidden_size);
+  check.gains(metadata_->embedding_gains(), shape.hidden_size);
+  check.gains(metadata_->output_gains(), shape.hidden_size);
   const uint32_t window_pairs = shape.first_of(LayerKind::kWindow).head_size / 2;
   check.vector(metadata_->rope_frequencies(), shape.first_of(LayerKind::kAttention).head_size / 2);
   check.vector(metadata_->window_rope_frequencies(),
@@ -213,6 +227,7 @@ Status Model::check_weights() const {
     for (const float frequency : rope_frequencies(kind)) check.ok &= in_range(frequency, 0, 4);
   }
   check.ok &= in_range(norm_epsilon, kTiny, 1) && in_range(embedding_scale, 1e-3F, 1e3F) &&
+              in_range(weights_kl(), -1, 1e3F) && default_context() <= kMaxContext &&
               in_range(auto_budget(), 0, 16) && measurement_count() <= kMaxMeasurements &&
               metadata_->data_checksums()->size() == ceil_div(data_.size(), kChecksumBytes);
   for (uint32_t i = 0; i < measurement_count(); ++i) {
@@ -268,7 +283,9 @@ Layer Model::layer(uint32_t index) const {
           .gate = matrix(s.gate()),
           .up = matrix(s.up()),
           .down = matrix(s.down()),
-          .down_norm = view(s.down_norm())};
+          .down_norm = view(s.down_norm()),
+          .gains = {view(s.mixer_gains()), view(s.output_gains()), view(s.ffn_gains()),
+                    view(s.down_gains())}};
 }
 
 std::span<const float> Model::rope_frequencies(LayerKind kind) const {
@@ -286,6 +303,12 @@ bool Model::has_bands(LayerKind kind) const {
 }
 
 float Model::auto_budget() const { return metadata_->auto_budget(); }
+
+float Model::weights_kl() const { return metadata_->weights_kl(); }
+
+uint32_t Model::default_context() const {
+  return own_or(metadata_->default_context(), std::min(shape.trained_context, kUsualContext));
+}
 
 uint32_t Model::measurement_count() const {
   const auto* banded = metadata_->band_measurements();

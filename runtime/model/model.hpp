@@ -45,6 +45,7 @@ struct Layer {
   std::span<const float> ffn_norm;
   Matrix gate, up, down;
   std::span<const float> down_norm;
+  InputGains gains;
 };
 
 struct Sampling {
@@ -80,6 +81,9 @@ class Model {
   // Whether the layers of this kind have the tables that banded tiles need.
   [[nodiscard]] bool has_bands(LayerKind kind) const;
   [[nodiscard]] float auto_budget() const;
+  // From f16 weights. Negative if it was not measured.
+  [[nodiscard]] float weights_kl() const;
+  [[nodiscard]] uint32_t default_context() const;
   [[nodiscard]] uint32_t measurement_count() const;
   [[nodiscard]] Measurement measurement(uint32_t index) const;
 
@@ -95,6 +99,7 @@ class Model {
   uint64_t rotation_seed = 0;
   Matrix embedding;
   Matrix output;
+  std::span<const float> embedding_gains, output_gains;  // empty unless the matrix is rotated
   std::span<const float> output_norm;
   std::span<const Token> end_tokens;
   Vocabulary vocabulary;

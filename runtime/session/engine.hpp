@@ -31,7 +31,6 @@ struct Engine {
   Sampler sampler;
   Rows logits;  // a row for each run
 
-  LayerObserver observer;
   uint64_t reused_tokens = 0;
   uint64_t evaluated_tokens = 0;
 

@@ -73,6 +73,8 @@ Status Plan::make(const Model& model, const thimble_options& options) {
   sizes_.kv_recall_kl = static_cast<double>(quality.recall_kl);
   sizes_.kv_kl_measured = quality.measured;
   write_warning(model, quality, sizes_.kv_warning);
+  sizes_.weights_kl = static_cast<double>(model.weights_kl());
+  write_weights_warning(model, sizes_.weights_warning);
 
   if (settings_.device == nullptr) return {};
   THIMBLE_TRY(check_for_device(model.shape));
@@ -122,7 +124,9 @@ Status Plan::create_pool(const thimble_options& options, const thimble_memory& m
   pool = Pool::create(*model_, settings_, *backend, arena, kv);
 
   if (options.warn == nullptr) return {};
-  if (sizes_.kv_warning[0] != '\0') options.warn(options.warn_user, sizes_.kv_warning);
+  for (const char* warning : {sizes_.weights_warning, sizes_.kv_warning}) {
+    if (warning[0] != '\0') options.warn(options.warn_user, warning);
+  }
   if (settings_.context > model_->shape.trained_context) {
     options.warn(options.warn_user, "the context is longer than the model was trained for");
   }

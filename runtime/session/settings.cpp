@@ -26,8 +26,8 @@ Status Settings::resolve(const Model& model, const thimble_options& options) {
   tasks = {1, options.run_tasks, options.run_tasks_user};
   trace = {options.trace, options.trace_user};
   device = options.device == nullptr ? nullptr : options.device->accelerator;
-  THIMBLE_TRY(choose(options.context, std::min<uint32_t>(model.shape.trained_context, 8192),
-                     kMaxContext, "the context is longer than Thimble supports", context));
+  THIMBLE_TRY(choose(options.context, model.default_context(), kMaxContext,
+                     "the context is longer than Thimble supports", context));
   THIMBLE_TRY(choose(options.batch, 32, 4096, "the batch is larger than Thimble supports", batch));
   batch = std::min(batch, context);
   THIMBLE_TRY(choose(options.threads, 1, 256, "there are more threads than Thimble supports",

@@ -80,7 +80,7 @@ std::span<Run> gather_runs(Engine& engine, Sessions sessions, size_t first) {
 }
 
 void evaluate_and_commit(Engine& engine, Sessions sessions, std::span<Run> runs) {
-  const Status status = engine.forward.evaluate(runs, engine.observer);
+  const Status status = engine.forward.evaluate(runs);
   engine.machine.trace(THIMBLE_OPERATION_CACHE);
   // Whatever was computed while a file changed is thrown away, and so is any failure.
   const bool files_changed = engine.notice_changes();

@@ -6,7 +6,6 @@
 #include "tools/calibrate/gains.hpp"
 #include "tools/calibrate/harm.hpp"
 #include "tools/eval/recall.hpp"
-#include "tools/util/progress.hpp"
 
 namespace thimble::tools {
 namespace {
@@ -15,8 +14,8 @@ using Doubles = std::vector<double>;
 
 constexpr size_t kFirstTokenSamples = 32;
 // Prose seldom makes a model look far back, so the heads that retrieve would seem idle without
-// texts to copy. These are how many there are, and how much they count together beside the prose.
-constexpr size_t kCopyTasks = 4;
+// texts to copy. There is one fewer than there are chunks, and together they count this much beside
+// those.
 constexpr double kCopyWeight = 0.2;
 
 // Means and mean squares, channel by channel.
@@ -42,6 +41,8 @@ class Moments {
   double count_ = 0;
 };
 
+}  // namespace
+
 struct LayerMoments {
   explicit LayerMoments(const core::LayerShape& s)
       : queries(s.query_size()),
@@ -55,6 +56,8 @@ struct LayerMoments {
   Moments first_keys, first_values;
   LayerHarm harm;
 };
+
+namespace {
 
 void gather(const core::Model& model, const LayerView& view, LayerMoments& moments) {
   const size_t size = view.layer.shape.head_size;
@@ -125,11 +128,13 @@ ChannelFigures fit_keys(const core::Model& model, const core::LayerShape& layer,
 // A value channel is used as much as the output matrix reads it.
 Doubles value_use(const core::Model& model, uint32_t layer) {
   const core::LayerShape s = model.shape.layer(layer);
-  const core::Matrix output = model.layer(layer).output.matrix;
+  const core::Layer stored = model.layer(layer);
+  const core::Matrix& output = stored.output.matrix;
   Doubles use(s.kv_size());
   std::vector<float> row(output.columns);
   for (uint32_t i = 0; i < output.rows; ++i) {
     core::unpack_row(output, i, row);
+    core::restore_row(stored.gains.output, row);
     for (size_t column = 0; column < row.size(); ++column) {
       const size_t kv_head = column / s.head_size / s.queries_per_kv_head();
       use[kv_head * s.head_size + column % s.head_size] +=
@@ -208,43 +213,39 @@ Token first_token(const core::Model& model, std::span<const Token> text, size_t 
 
 }  // namespace
 
-void fit_conditioning(const HostedModel& model, const Options& options,
-                      std::span<const std::vector<Token>> chunks, Remedies remedies,
-                      schema::ModelT& out) {
-  const core::Model& inside = model.inside();
-  const core::Shape& shape = inside.shape;
-  std::vector<LayerMoments> moments;
-  moments.reserve(shape.layers);
-  for (uint32_t i = 0; i < shape.layers; ++i) moments.emplace_back(shape.layer(i));
-  const ObservedModel observed(model, options, chunks[0].size());
-  Progress progress("calibrating", (chunks.size() + kCopyTasks) * shape.attention_layers());
-  const auto add_harm = [&](const LayerView& view, uint32_t first_query, double far, double all) {
-    moments[view.layer.index].harm.add(estimate_harm(observed.machine(), view, first_query), far,
-                                       all);
-    progress.add(1);
-  };
-  const auto add_moments = [&](const LayerView& view) {
-    gather(inside, view, moments[view.layer.index]);
-  };
-
-  for (const std::vector<Token>& chunk : chunks) {
-    observed.run(chunk, [&](const LayerView& view) {
-      const double weight = 1 / static_cast<double>(chunks.size());
-      add_moments(view);
-      add_harm(view, view.positions.size() / 16, weight, weight);
-    });
-  }
-  for (size_t i = 0; i < kCopyTasks; ++i) {
-    observed.run(copy_task(inside, chunks, i), [&](const LayerView& view) {
-      add_harm(view, view.positions.size() / 2, kCopyWeight / kCopyTasks, 0);
-    });
-  }
+KvCalibration::KvCalibration(const core::Machine& machine, const Texts& chunks, Remedies remedies,
+                             uint32_t query_step)
+    : machine_(machine),
+      remedies_(remedies),
+      query_step_(query_step),
+      chunks_(chunks.size()),
+      texts_(chunks) {
+  for (size_t i = 0; i < copy_tasks(); ++i) texts_.push_back(copy_task(*machine.model, chunks, i));
   for (size_t i = 0; i < kFirstTokenSamples; ++i) {
-    observed.run(std::array{first_token(inside, chunks[i % chunks.size()], i)}, add_moments);
+    texts_.push_back({first_token(*machine.model, chunks[i % chunks.size()], i)});
   }
-  for (uint32_t i = 0; i < shape.layers; ++i) {
-    if (core::attends(shape.kinds[i])) fit_layer(inside, i, moments[i], remedies, *out.layers[i]);
+}
+
+KvCalibration::~KvCalibration() = default;
+
+void KvCalibration::observe(size_t text, const LayerView& view) {
+  if (!moments_) moments_ = std::make_unique<LayerMoments>(view.layer.shape);
+  const uint32_t tokens = view.positions.size();
+  if (text < chunks_) {
+    const double weight = 1 / static_cast<double>(chunks_);
+    gather(*machine_.model, view, *moments_);
+    moments_->harm.add(estimate_harm(machine_, view, tokens / 16, query_step_), weight, weight);
+  } else if (text < chunks_ + copy_tasks()) {
+    moments_->harm.add(estimate_harm(machine_, view, tokens / 2, query_step_),
+                       kCopyWeight / static_cast<double>(copy_tasks()), 0);
+  } else {
+    gather(*machine_.model, view, *moments_);
   }
+}
+
+void KvCalibration::fit(uint32_t layer, schema::LayerT& out) {
+  if (moments_) fit_layer(*machine_.model, layer, *moments_, remedies_, out);
+  moments_.reset();
 }
 
 }  // namespace thimble::tools

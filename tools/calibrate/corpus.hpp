@@ -8,6 +8,9 @@ namespace thimble::tools {
 // for a published figure.
 std::string_view built_in_corpus();
 
+// openings.txt: a line for each text that the model goes on from, in written_text.hpp.
+std::string_view built_in_openings();
+
 // held_out.txt: about 2,000 tokens of ordinary English prose, on which `pack` measures its result.
 std::string_view held_out_text();
 

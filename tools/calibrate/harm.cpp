@@ -8,21 +8,8 @@
 namespace thimble::tools {
 namespace {
 
-using Floats = std::vector<float>;
-
 // A read is passed over if its share is below this part of the largest far one.
 constexpr float kNegligibleShare = 0.02F;
-
-Floats project(const core::Machine& machine, const core::Matrix& matrix, const Floats& rows) {
-  const auto tokens = static_cast<uint32_t>(rows.size() / matrix.columns);
-  std::vector<core::ActivationStrip> blocks(rows.size() / core::kStripSize);
-  machine.backend->quantize(rows, blocks.data());
-  Floats out(size_t{tokens} * matrix.rows);
-  machine.tasks.split(matrix.panels(), 2, [&](core::Range panels, uint32_t) {
-    machine.backend->multiply(matrix, panels, {rows.data(), blocks.data(), tokens}, out.data());
-  });
-  return out;
-}
 
 // How much a channel of the stream counts. A model that has a norm after its output matrix lets a
 // few channels grow huge, and then all but ignores them, as the weights of its next norm show. In
@@ -37,7 +24,8 @@ Floats stream_weights(const core::Machine& machine, const LayerView& view) {
   const core::Projection& output = view.layer.output;
   const auto attended =
       view.rows.attended.values.first(size_t{view.positions.size()} * output.matrix.columns);
-  Floats added = project(machine, output.matrix, {attended.begin(), attended.end()});
+  Floats added =
+      project(machine, output.matrix, {attended.begin(), attended.end()}, view.layer.gains.output);
   Floats weights(view.positions.size(), 1);
   for (uint32_t token = 0; token < weights.size(); ++token) {
     const auto row =
@@ -62,6 +50,7 @@ Floats output_columns(const core::Layer& layer) {
   Floats row(matrix.columns);
   for (uint32_t i = 0; i < matrix.rows; ++i) {
     core::unpack_row(matrix, i, row);
+    core::restore_row(layer.gains.output, row);
     const float weight = (output.norm.empty() ? 1 : output.norm[i]) * channel_weight(layer, i);
     for (size_t column = 0; column < row.size(); ++column) {
       columns[column * matrix.rows + i] = core::flush_tiny(row[column] * weight);
@@ -269,7 +258,8 @@ void LayerHarm::add(const LayerHarm& other, double far_weight, double all_weight
   }
 }
 
-LayerHarm estimate_harm(const core::Machine& machine, const LayerView& view, uint32_t first_query) {
+LayerHarm estimate_harm(const core::Machine& machine, const LayerView& view, uint32_t first_query,
+                        uint32_t query_step) {
   const core::LayerShape& shape = view.layer.shape;
   const size_t size = shape.head_size;
   const Floats weights = stream_weights(machine, view);
@@ -285,7 +275,7 @@ LayerHarm estimate_harm(const core::Machine& machine, const LayerView& view, uin
     core::widened(*machine.backend, [&] {
       HeadReads reads(machine.shape(), view, kv_heads[head / shape.queries_per_kv_head()].value(),
                       std::span(columns).subspan(head * head_floats, head_floats));
-      for (uint32_t token = first_query; token < view.positions.size(); ++token) {
+      for (uint32_t token = first_query; token < view.positions.size(); token += query_step) {
         reads.add_query(token, view.rows.queries[token].subspan(head * size, size),
                         weights[token] * mean_square_gate(view, token, head), of_heads[head]);
       }
@@ -294,7 +284,7 @@ LayerHarm estimate_harm(const core::Machine& machine, const LayerView& view, uin
 
   // In a fixed order, so that the threads change nothing.
   LayerHarm harm(shape.kv_size());
-  const double weight = 1.0 / (view.positions.size() - first_query);
+  const double weight = 1.0 / core::ceil_div(view.positions.size() - first_query, query_step);
   for (uint32_t head = 0; head < shape.heads; ++head) {
     harm.add(of_heads[head], weight, weight, head / shape.queries_per_kv_head() * size);
   }

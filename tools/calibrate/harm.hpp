@@ -14,7 +14,7 @@
 #include <array>
 #include <vector>
 
-#include "tools/calibrate/observe.hpp"
+#include "tools/calibrate/layer_runner.hpp"
 
 namespace thimble::tools {
 
@@ -28,7 +28,8 @@ struct LayerHarm {
   std::array<std::vector<double>, 2> all;
 };
 
-// Over the queries from `first_query` on.
-LayerHarm estimate_harm(const core::Machine& machine, const LayerView& view, uint32_t first_query);
+// Over every `query_step`th query from `first_query` on.
+LayerHarm estimate_harm(const core::Machine& machine, const LayerView& view, uint32_t first_query,
+                        uint32_t query_step);
 
 }  // namespace thimble::tools

@@ -71,6 +71,10 @@ class CommandLine {
     memory.add_option("-c,--ctx", f.context, "Context length in tokens")->check(positive());
     memory.add_option("--batch", f.batch, "Tokens evaluated in one step; default 32")
         ->check(positive());
+    memory
+        .add_option("--fit", f.fit,
+                    "The size of the model's file and the arena together, such as 72M")
+        ->check(not_empty());
     // A packed model serves any arena and any KV setting.
     if (action != pack_command) {
       add_arena(memory);
@@ -93,7 +97,8 @@ class CommandLine {
     to.add_option(
           "--memory", f.memory,
           "The arena's size, such as 64M; it sheds checkpoints, and without -c picks the context")
-        ->check(not_empty());
+        ->check(not_empty())
+        ->excludes("--fit");
     to.add_option("--max-input", f.max_input_bytes, "The longest text in bytes; default 8 * ctx")
         ->check(positive());
     to.add_option("--cache-tokens", f.cache_tokens,
@@ -272,8 +277,16 @@ class CommandLine {
     pack.add_option("-o,--output", flags_.output, "The .thimble file to write")
         ->required()
         ->check(not_empty());
-    pack.add_option("--weights", f.weights, "Default: q8, or a GGUF file's own types")
-        ->check(CLI::IsMember({"q4", "q5", "q6", "q8", "f16"}));
+    pack.add_option("--weights", f.weights,
+                    "q3 to q8, mean bits such as 4.4, quick or f16. Default: the fewest bits that "
+                    "measure safe, or a GGUF file's own types")
+        ->check(not_empty());
+    auto* vocabulary = pack.add_option("--vocabulary", f.vocabulary, "Keep only this many tokens")
+                           ->check(positive());
+    pack.add_option("--keep-text", f.keep_texts, "A file whose tokens are kept first")
+        ->allow_extra_args(false)
+        ->check(not_empty())
+        ->needs(vocabulary);
     pack.add_option("--calibrate", f.calibrate, "Calibrate on this text, not the built-in one")
         ->check(not_empty());
     pack.add_option("--chat-format", f.chat_format, "Default: auto, from the model's template")
@@ -307,11 +320,13 @@ class CommandLine {
     bench.add_option("-r,--repeats", b.repeats, "Default: 5")->check(positive());
 
     EvalFlags& e = flags_.eval;
-    CLI::App& eval =
-        *app_.add_subcommand("eval", "Measure what a KV setting costs")->require_subcommand(1);
+    CLI::App& eval = *app_.add_subcommand("eval", "Measure what a KV setting or the weights cost")
+                          ->require_subcommand(1);
     CLI::App& kl = model_command(eval, "kl", "KL divergence and perplexity against an f16 cache",
                                  eval_kl_command);
     kl.add_option("-f,--file", flags_.prompt.file, "The text")->required();
+    kl.add_option("--reference", e.reference, "Compare with this model's weights, such as f16 ones")
+        ->check(not_empty());
     kl.add_option("--chunks", e.chunks, "Chunks of ctx tokens (default 2,048); default 8")
         ->check(positive());
     CLI::App& needle = model_command(eval, "needle", "Recall of exact codes, beside an f16 cache",

@@ -3,6 +3,7 @@
 #include <iomanip>
 #include <iostream>
 
+#include "runtime/model/model.hpp"
 #include "tools/cli/setup.hpp"
 #include "tools/eval/needle.hpp"
 #include "tools/util/format.hpp"
@@ -20,6 +21,7 @@ json::object to_json(const KlResult& r) {
           {"top1_agreement", r.top1_agreement},
           {"ppl", r.ppl},
           {"ppl_f16", r.ppl_f16},
+          {"bits_per_byte", r.bits_per_byte},
           {"positions", r.positions}};
 }
 
@@ -40,6 +42,18 @@ std::vector<std::vector<Token>> read_chunks(const Flags& flags, const Setup& set
   chunks.reserve(count);
   for (size_t i = 0; i < count; ++i) chunks.push_back(cut_chunk(model, tokens, i * size, size));
   return chunks;
+}
+
+std::unique_ptr<HostedModel> open_reference(const Flags& flags, const HostedModel& model) {
+  if (flags.eval.reference.empty()) return nullptr;
+  auto reference = std::make_unique<HostedModel>(flags.eval.reference);
+  const core::Vocabulary& theirs = reference->inside().vocabulary;
+  const core::Vocabulary& ours = model.inside().vocabulary;
+  if (!std::ranges::equal(theirs.starts, ours.starts) ||
+      !std::ranges::equal(theirs.bytes, ours.bytes)) {
+    fail(flags.eval.reference, " has another vocabulary, so its logits cannot be compared");
+  }
+  return reference;
 }
 
 // Turns the percentages into fractions.
@@ -77,7 +91,9 @@ std::vector<uint32_t> count_finds(const Setup& setup, const KvSetting& setting, 
 void eval_kl_command(const Flags& flags) {
   const Setup setup(flags.runtime);
   const auto chunks = read_chunks(flags, setup);
-  const auto results = measure_kl(setup.model(), setup.options(), setup.settings(), chunks);
+  const auto reference = open_reference(flags, setup.model());
+  const auto results =
+      measure_kl(setup.model(), setup.options(), setup.settings(), chunks, reference.get());
   Table table = {{"--kv-quant", "bits", "mean KL", "99% KL", "recall KL", "same top", "perplexity",
                   "with f16", "change"}};
   json::array also;

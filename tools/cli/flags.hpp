@@ -14,6 +14,7 @@ struct RuntimeFlags {
   std::string model;
   uint32_t context = 0;  // 0, here and below, leaves the choice to the planner
   std::string memory;
+  std::string fit;
   uint32_t threads = 0;
   uint32_t batch = 0;
   uint32_t max_input_bytes = 0;
@@ -82,6 +83,8 @@ struct ServeFlags {
 
 struct PackFlags {
   std::string weights;
+  uint32_t vocabulary = 0;
+  std::vector<std::string> keep_texts;
   std::string calibrate;
   std::string chat_format = "auto";
   std::string conditioning = "all";
@@ -96,6 +99,7 @@ struct BenchFlags {
 
 struct EvalFlags {
   uint32_t chunks = 8;
+  std::string reference;
   std::vector<double> depths;
   std::vector<uint32_t> lengths;
   uint32_t trials = 1;

@@ -29,11 +29,16 @@ uint32_t thread_count(const RuntimeFlags& flags) {
   return flags.threads != 0 ? flags.threads : default_thread_count();
 }
 
+std::optional<Fit> fit_of(const RuntimeFlags& flags) {
+  if (flags.fit.empty()) return std::nullopt;
+  return Fit{parse_byte_size(flags.fit), flags.context};
+}
+
 Setup::Setup(const RuntimeFlags& flags, Verify verify)
     : flags_(flags),
       device_(check_backend(flags)),
       arena_bytes_(flags.memory.empty() ? 0 : parse_byte_size(flags.memory)),
-      model_(open_model(flags.model, thread_count(flags), verify)),
+      model_(open_model(flags.model, thread_count(flags), verify, fit_of(flags))),
       threads_(thread_count(flags)),
       settings_{{flags.kv, ""}},
       options_(threads_.options()) {
@@ -64,7 +69,42 @@ Setup::Setup(const RuntimeFlags& flags, Verify verify)
   if (flags.pins && !flags.checkpoints && model_->plan(options_).checkpoints == 0) {
     options_.checkpoints = 1;
   }
-  if (arena_bytes_ != 0) fit_memory();
+  if (const std::optional<Fit> fit = fit_of(flags)) {
+    fit_beside_file(fit->bytes);
+  } else if (arena_bytes_ != 0) {
+    fit_memory();
+  }
+}
+
+// The arena gets what the file leaves. Unless a KV setting was named, it is the least harmful that
+// fits. But with no -c the context is shortened before the cache is made narrower than "auto".
+void Setup::fit_beside_file(uint64_t total_bytes) {
+  const Plan usual = model_->plan(options_);
+  arena_bytes_ = total_bytes - std::min(total_bytes, usual.weights_bytes);
+  const bool is_roomy = usual.arena_bytes <= arena_bytes_;
+  if (flags_.kv == "auto" && (is_roomy || flags_.context != 0)) {
+    std::vector<KvOffer> offers = kv_offers(*model_, options_);
+    const KvOffer smallest = offers[0];
+    offers.insert(offers.begin(), kv_offer("auto", usual));
+    settings_[0].kv = least_harmful_within(offers, arena_bytes_).value_or(smallest).setting;
+    options_ = settings_[0].applied_to(options_);
+  }
+
+  Options least = options_;
+  if (flags_.context == 0) least.context = 1;
+  if (flags_.context != 0 && !flags_.checkpoints && !flags_.pins)
+    least.checkpoints = THIMBLE_NO_CHECKPOINTS;
+  if (const uint64_t needed = usual.weights_bytes + model_->plan(least).arena_bytes;
+      needed > total_bytes) {
+    fail("nothing fits in ", byte_size(total_bytes), ": ", model_->name(), " needs at least ",
+         byte_size(needed), " (", needed, " bytes), of which the file is ",
+         byte_size(usual.weights_bytes), ". `thimble pack --fit` makes a smaller file");
+  }
+  if (model_->plan(options_).arena_bytes > arena_bytes_) fit_memory();
+  const Plan plan = model_->plan(options_);
+  note(join("to fit in ", byte_size(total_bytes), ": a context of ", plan.context,
+            ", with --kv-quant ", settings_[0].kv, " (", fixed(plan.kv_bits_per_value, 2),
+            " bits a value)"));
 }
 
 // Checkpoints only save time, so they are given up first, until the context that was asked for, or

@@ -6,11 +6,13 @@
 
 #include "tools/cli/flags.hpp"
 #include "tools/eval/kl.hpp"
+#include "tools/pack/fit.hpp"
 #include "tools/util/hosted.hpp"
 
 namespace thimble::tools {
 
 uint32_t thread_count(const RuntimeFlags& flags);
+std::optional<Fit> fit_of(const RuntimeFlags& flags);
 // Throws unless --backend runs here. Returns the device, if it is one.
 std::unique_ptr<posix::Device> check_backend(const RuntimeFlags& flags);
 
@@ -29,7 +31,7 @@ class Setup {
   [[nodiscard]] const Options& options() const { return options_; }
   // The setting of --kv-quant and --kv-layer, and then those of --also.
   [[nodiscard]] const std::vector<KvSetting>& settings() const { return settings_; }
-  // 0 unless --memory was given.
+  // 0 unless --memory or --fit was given.
   [[nodiscard]] uint64_t arena_bytes() const { return arena_bytes_; }
 
   // `options` start as those above, and may gain others, such as a `trace`.
@@ -38,6 +40,7 @@ class Setup {
   }
 
  private:
+  void fit_beside_file(uint64_t total_bytes);
   void fit_memory();
 
   RuntimeFlags flags_;

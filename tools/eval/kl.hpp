@@ -43,15 +43,21 @@ struct KlResult {
   double top1_agreement = 0;
   double ppl = 0;
   double ppl_f16 = 0;
-  double recall_kl = 0;  // the mean on the texts of recall.hpp
+  double bits_per_byte = 0;  // unlike perplexity, it can be compared between vocabularies
+  double recall_kl = 0;      // the mean on the texts of recall.hpp
 };
 
 // The chunks are equally long, and have at least 4 tokens. `options` gives threads, batch and
 // backend. The f16 cache that they are compared with is never on a device. Far recall is
-// scored on a text that is made from each chunk.
+// scored on a text that is made from each chunk. A `reference_model` is another model with the same
+// vocabulary, such as the same one with f16 weights, and runs with that f16 cache.
 std::vector<KlResult> measure_kl(const HostedModel& model, Options options,
                                  std::span<const KvSetting> settings,
-                                 std::span<const std::vector<Token>> chunks);
+                                 std::span<const std::vector<Token>> chunks,
+                                 const HostedModel* reference_model = nullptr);
+
+// Of that, in Forecast's unit, for chunks with this many tokens in all.
+double cost_of_kl(size_t tokens, size_t settings);
 
 // `size` tokens from `first`. The model's BOS, if it has one, replaces the first of them.
 std::vector<Token> cut_chunk(const HostedModel& model, std::span<const Token> tokens, size_t first,

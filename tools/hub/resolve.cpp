@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it when the same source should be packed again, as after a fix to an importer.
-constexpr int kPackRevision = 3;
+constexpr int kPackRevision = 4;
 
 bool names_a_file(const std::string& name) {
   return fs::exists(name) ? !fs::is_directory(name)
@@ -96,15 +96,17 @@ std::string short_hash(const std::string& text) {
   return hex(core::checksum(std::as_bytes(std::span(text))), 16);
 }
 
-// What the user's cache has of one source, as NAME-SOURCE-PACKER-STAMP.thimble.
+// What the user's cache has of one source, as NAME-SOURCE-PACKER-STAMP.thimble. Each fit of a
+// source counts as another source.
 class PackedCopies {
  public:
-  explicit PackedCopies(const std::string& name) {
+  PackedCopies(const std::string& name, const std::optional<Fit>& fit) {
     const Path source = fs::exists(name) ? fs::canonical(name) : Path(name);
     const auto folder = environment("THIMBLE_CACHE");
     folder_ = folder ? Path(*folder) : user_cache_folder() / "thimble";
-    of_source_ =
-        join(source.filename().string().substr(0, 100), '-', short_hash(source.string()), '-');
+    const std::string fitted = fit ? join('\0', fit->bytes, ' ', fit->context) : "";
+    of_source_ = join(source.filename().string().substr(0, 100), '-',
+                      short_hash(source.string() + fitted), '-');
     const std::string packer = join(THIMBLE_VERSION, ' ', core::kModelFile.version, ' ',
                                     core::kArithmeticId, ' ', kPackRevision);
     of_this_version_ = of_source_ + short_hash(packer) + '-';
@@ -150,7 +152,8 @@ std::optional<Path> current_copy(const std::string& name, const PackedCopies& co
   return fs::exists(path) ? std::optional(path) : std::nullopt;
 }
 
-Path pack_copy(const std::string& name, const PackedCopies& copies, uint32_t threads) {
+Path pack_copy(const std::string& name, const PackedCopies& copies, uint32_t threads,
+               const std::optional<Fit>& fit) {
   const Source source = find_source(name);
   const std::string stamp = source.stamp();
   Path path = copies.path_for(stamp);
@@ -158,7 +161,15 @@ Path pack_copy(const std::string& name, const PackedCopies& copies, uint32_t thr
   fs::create_directories(path.parent_path());
   PackOptions options;
   options.threads = threads;
+  options.fit = fit;
+  const bool keeps_types = !fs::is_directory(source.path);
+  if (!fit) options.kv_search = KvSearch::kQuick;
+  if (!fit && !keeps_types) options.weights = WeightSetting::parse("quick");
   source.pack_into(path, "auto", options, stamp);
+  if (!fit && !keeps_types) {
+    note(join("that was the quick way. For a smaller and faster file, run: thimble pack ", name,
+              " -o FILE"));
+  }
   for (const Path& copy : copies.all()) {
     if (copy != path) fs::remove(copy);
   }
@@ -182,13 +193,14 @@ std::string source_stamp(const std::string& name) {
   }
 }
 
-std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t threads, Verify verify) {
+std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t threads, Verify verify,
+                                        const std::optional<Fit>& fit) {
   if (names_a_file(name) && !is_gguf(name)) {
     refuse_parts(name);
     return std::make_unique<HostedModel>(name, verify);
   }
   check_packable(name);
-  const PackedCopies copies(name);
+  const PackedCopies copies(name, fit);
   if (const std::optional<Path> path = current_copy(name, copies)) {
     try {
       return std::make_unique<HostedModel>(*path, verify);
@@ -199,7 +211,7 @@ std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t thread
     }
   }
   try {
-    return std::make_unique<HostedModel>(pack_copy(name, copies, threads), verify);
+    return std::make_unique<HostedModel>(pack_copy(name, copies, threads, fit), verify);
   } catch (const Unreachable& failure) {
     const std::vector<Path> earlier = copies.all();
     if (earlier.empty()) throw;

@@ -17,7 +17,8 @@ void pack_model(const std::string& name, const std::string& chat, const PackOpti
 // A text that changes when a GGUF file or a folder does. Empty for anything else.
 std::string source_stamp(const std::string& name);
 
-// All but a .thimble file are packed once, with the default options, into the user's cache.
-std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t threads, Verify verify);
+// All but a .thimble file are packed once, into the user's cache: quickly, or else to the `fit`.
+std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t threads, Verify verify,
+                                        const std::optional<Fit>& fit);
 
 }  // namespace thimble::tools

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "tools/pack/draft.hpp"
+#include "tools/draft/draft.hpp"
 
 namespace thimble::tools {
 

@@ -6,7 +6,7 @@
 
 #include <string>
 
-#include "tools/pack/tensors.hpp"
+#include "tools/draft/tensors.hpp"
 
 namespace thimble::tools {
 

@@ -37,6 +37,7 @@ class Importer {
         });
     refuse_unused(draft->shape.layers);
     draft->keeps_types = true;
+    draft->release_source = [mapping = mapping_] { release_pages(*mapping); };
     set_sampling(sampling(), file_.name(), draft->model);
     import_gguf_text(file_, chat, draft->model);
     draft->finish_end_tokens();

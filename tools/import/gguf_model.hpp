@@ -1,7 +1,7 @@
 // Reads a model from a GGUF file.
 #pragma once
 
-#include "tools/pack/draft.hpp"
+#include "tools/draft/draft.hpp"
 #include "tools/util/files.hpp"
 
 namespace thimble::tools {

@@ -106,6 +106,7 @@ std::unique_ptr<Draft> import_hf_model(const Path& folder, const std::string& ch
   const auto weights = std::make_shared<Safetensors>(folder);
   if (has_own_head(*weights)) config.blueprint.features.tied_output = false;
   auto draft = std::make_unique<Draft>(config.blueprint, source_of(weights, *config.family));
+  draft->release_source = [weights] { weights->release_pages(); };
   const std::string prefix = text_prefix(*weights);
   for (const std::string& name : weights->unused()) {
     if (!is_spare(name, prefix))

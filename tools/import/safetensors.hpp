@@ -47,6 +47,9 @@ class Safetensors {
   const Tensor& take(const std::string& name, const std::vector<uint64_t>& shape);
   // The tensors that `take` was never asked for.
   [[nodiscard]] std::vector<std::string> unused() const;
+  void release_pages() const {
+    for (const posix::Mapping& file : files_) tools::release_pages(file);
+  }
 
  private:
   std::string folder_;

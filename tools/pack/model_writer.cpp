@@ -1,10 +1,8 @@
 #include "tools/pack/model_writer.hpp"
 
-#include <set>
-
 #include "codecs/checksum.hpp"
-#include "codecs/half.hpp"
 #include "runtime/base/container.hpp"
+#include "tools/util/parallel.hpp"
 #include "tools/util/progress.hpp"
 
 namespace thimble::tools {
@@ -21,81 +19,127 @@ std::vector<std::byte> serialise(const schema::ModelT& model) {
   return {bytes.begin(), bytes.end()};
 }
 
-core::Matrix layout_of(const schema::MatrixT& stored) {
-  return {nullptr, static_cast<core::WeightType>(stored.type), stored.rows, stored.columns};
+// The header and the metadata, padded to `size`.
+std::vector<std::byte> file_start(Draft& draft, uint64_t size, uint64_t data_bytes) {
+  uint64_t features = 0;
+  for (size_t index = 0; index < draft.matrices.size(); ++index) {
+    if (!gains_of(draft, index).empty()) features = core::kRotationFeature;
+  }
+  std::vector<std::byte> bytes = serialise(draft.model);
+  const size_t room = size - sizeof(core::FileHeader);
+  if (bytes.size() > room) fail("the model's metadata outgrew its place in the file");
+  bytes.resize(room);
+  const core::FileHeader header = core::make_header(core::kModelFile, bytes, data_bytes, features);
+  const auto header_bytes = std::as_bytes(std::span(&header, 1));
+  bytes.insert(bytes.begin(), header_bytes.begin(), header_bytes.end());
+  return bytes;
 }
 
-// Strips that already have the type are carried over as they are.
-bool write_row(const TensorReader& reader, const core::Matrix& matrix, uint32_t row,
-               std::byte* panel) {
-  const size_t lane = row % core::kPanelRows;
-  if (reader.type != matrix.type || matrix.type == core::WeightType::kF16) {
-    std::vector<float> values(matrix.columns);
-    reader.read_row(row, values);
-    return core::pack_row(matrix.type, values, lane, panel);
+// Puts a matrix after the `data_bytes` so far, and adds its own.
+void place(Draft& draft, size_t index, core::WeightType type, uint64_t& data_bytes) {
+  const Draft::PendingMatrix& matrix = draft.matrices[index];
+  matrix.stored->type = static_cast<uint8_t>(type);
+  matrix.stored->offset = core::round_up<uint64_t>(data_bytes, core::kFileAlignment);
+  data_bytes = matrix.stored->offset + matrix.layout(type).bytes();
+  draft.model.data_checksums.assign(core::ceil_div<uint64_t>(data_bytes, core::kChecksumBytes), 0);
+  if (draft.tied_output && index == draft.embedding_index()) {
+    draft.model.output = std::make_unique<schema::MatrixT>(*matrix.stored);
+    draft.model.output_gains = draft.model.embedding_gains;
   }
-  std::vector<core::WeightStrip> strips(matrix.strips());
-  reader.read_strips(row, strips);
-  for (const core::WeightStrip& strip : strips) {
-    if (!core::is_finite(core::from_f16(strip.scale) + core::from_f16(strip.extra))) return false;
-    strip.write(matrix.type, lane, panel);
-    panel += core::weight_strip_bytes(matrix.type);
+}
+
+uint64_t gains_bytes(const core::Shape& shape) {
+  constexpr uint64_t kAroundEach = 16;  // a vector's length, its offset and its place in a table
+  const auto bytes_for = [](uint64_t size) { return size * sizeof(float) + kAroundEach; };
+  uint64_t bytes = 2 * bytes_for(shape.hidden_size);
+  for (uint32_t index = 0; index < shape.layers; ++index) {
+    const core::LayerShape own = shape.layer(index);
+    bytes += 2 * bytes_for(shape.hidden_size) + bytes_for(shape.mixed_size(own)) +
+             bytes_for(own.ffn_size);
   }
-  return true;
+  return bytes;
 }
 
 }  // namespace
 
-ModelWriter::ModelWriter(Draft& draft, std::optional<core::WeightType> weights, const Path& path)
-    : draft_(draft), file_(path, posix::kModelOutput) {
-  place_matrices(weights);
-  draft_.model.data_checksums.assign(core::ceil_div<uint64_t>(data_bytes_, core::kChecksumBytes),
-                                     0);
-  metadata_bytes_ = core::round_up(
-      serialise(draft_.model).size() + kMetadataSlack + kSlackPerLayer * draft_.shape.layers,
-      core::kFileAlignment);
-  write_weights();
-}
-
-void ModelWriter::place_matrices(std::optional<core::WeightType> weights) {
-  schema::ModelT& model = draft_.model;
-  const schema::MatrixT* output = draft_.tied_output ? model.embedding.get() : model.output.get();
-  std::set<const schema::MatrixT*> gates;
-  for (const auto& layer : model.layers) gates.insert({layer->decay.get(), layer->strength.get()});
-  for (const Draft::PendingMatrix& matrix : draft_.matrices) {
+uint64_t place_plain_matrices(Draft& draft, std::optional<core::WeightType> weights) {
+  uint64_t data_bytes = 0;
+  for (size_t index = 0; index < draft.matrices.size(); ++index) {
+    const Draft::PendingMatrix& matrix = draft.matrices[index];
     core::WeightType type =
-        weights.value_or(draft_.keeps_types ? matrix.reader.type : kDefaultWeights);
-    // Errors in the output matrix reach the logits undiluted, and those in a DeltaNet's few gates
-    // add up.
-    if (weights && (matrix.stored == output || gates.contains(matrix.stored)))
+        weights.value_or(draft.keeps_types ? matrix.reader.type : core::WeightType::kQ8);
+    // Errors in the output matrix reach the logits undiluted.
+    if (weights && (index == draft.output_index() || matrix.is_state_gate())) {
       type = std::max(type, core::WeightType::kQ8);
-    matrix.stored->type = static_cast<uint8_t>(type);
-    matrix.stored->offset = core::round_up<uint64_t>(data_bytes_, core::kFileAlignment);
-    data_bytes_ = matrix.stored->offset + layout_of(*matrix.stored).bytes();
+    }
+    place(draft, index, type, data_bytes);
   }
-  if (draft_.tied_output) model.output = std::make_unique<schema::MatrixT>(*model.embedding);
+  return data_bytes;
 }
 
-void ModelWriter::write_weights() {
-  const uint64_t start = sizeof(core::FileHeader) + metadata_bytes_;
-  Progress progress("packing weights", data_bytes_);
-  for (const Draft::PendingMatrix& pending : draft_.matrices) {
-    const core::Matrix matrix = layout_of(*pending.stored);
-    for (uint32_t index = 0; index < matrix.panels(); ++index) {
+uint64_t overhead_bytes(const Draft& draft, bool will_rotate) {
+  const uint64_t room = kMetadataSlack + kSlackPerLayer * draft.shape.layers +
+                        (will_rotate ? gains_bytes(draft.shape) : 0);
+  return sizeof(core::FileHeader) +
+         core::round_up<uint64_t>(serialise(draft.model).size() + room, core::kFileAlignment);
+}
+
+std::unique_ptr<HostedModel> open_outline(Draft& draft, Verify verify) {
+  const uint64_t data_bytes = place_plain_matrices(draft, core::WeightType::kQ8);
+  const std::vector<std::byte> zeros(core::kChecksumBytes);
+  std::ranges::fill(draft.model.data_checksums, core::checksum(zeros));
+  const size_t last_part = (data_bytes - 1) % zeros.size() + 1;
+  draft.model.data_checksums.back() = core::checksum(std::span(zeros).first(last_part));
+  const auto start = file_start(draft, overhead_bytes(draft, false), data_bytes);
+  posix::Mapping file;
+  check(file.map_arena(start.size() + data_bytes, false));
+  std::ranges::copy(start, file.bytes().begin());
+  return std::make_unique<HostedModel>(std::move(file), "the model", verify);
+}
+
+ModelWriter::ModelWriter(Draft& draft, std::optional<core::WeightType> weights, const Path& path,
+                         const core::Tasks& tasks)
+    : draft_(draft),
+      file_(path, posix::kModelOutput),
+      data_bytes_(place_plain_matrices(draft, weights)),
+      data_offset_(overhead_bytes(draft, false)),
+      rotated_data_offset_(overhead_bytes(draft, true)) {
+  write_plain_weights(tasks);
+  sum_weights();
+}
+
+void ModelWriter::write_plain_weights(const core::Tasks& tasks) {
+  Progress progress("packing weights", data_bytes_, kPlainWeightsCost);
+  for (size_t i = 0; i < draft_.matrices.size(); ++i) {
+    const Draft::PendingMatrix pending = rotated(draft_.matrices[i], gains_of(draft_, i));
+    const core::Matrix matrix = pending.layout(static_cast<core::WeightType>(pending.stored->type));
+    run_in_parallel(tasks, matrix.panels(), [&](size_t index) {
       std::vector<std::byte> panel(matrix.panel_bytes());
-      const uint32_t first = index * core::kPanelRows;
-      for (uint32_t row = first; row < std::min(first + core::kPanelRows, matrix.rows); ++row) {
-        if (!write_row(pending.reader, matrix, row, panel.data())) {
-          fail(pending.reader.name, " holds a value that is not finite or is beyond 65,504");
-        }
-      }
+      pending.write_panel(matrix.type, static_cast<uint32_t>(index), panel.data());
       const uint64_t offset = pending.stored->offset + uint64_t{index} * panel.size();
-      file_.write_at(start + offset, panel);
-      progress.set(offset);
-    }
+      file_.write_at(data_offset_ + offset, panel);
+    });
+    progress.set(pending.stored->offset);
+    draft_.release_source();
   }
+}
+
+void ModelWriter::replace_weights(const MatrixSource& source) {
+  file_.clear();
+  data_offset_ = rotated_data_offset_;
+  data_bytes_ = 0;
+  for (size_t index = 0; index < draft_.matrices.size(); ++index) {
+    const LoadedMatrix matrix = source(index);
+    gains_of(draft_, index).assign(matrix.gains.begin(), matrix.gains.end());
+    place(draft_, index, matrix.layout.type, data_bytes_);
+    file_.write_at(data_offset_ + draft_.matrices[index].stored->offset, matrix.bytes);
+  }
+  sum_weights();
+}
+
+void ModelWriter::sum_weights() {
   const posix::Mapping written = file_.map();
-  auto rest = written.bytes().subspan(static_cast<size_t>(start));
+  auto rest = written.bytes().subspan(static_cast<size_t>(data_offset_));
   for (uint64_t& sum : draft_.model.data_checksums) {
     const auto part = rest.first(std::min(rest.size(), core::kChecksumBytes));
     sum = core::checksum(part);
@@ -103,18 +147,9 @@ void ModelWriter::write_weights() {
   }
 }
 
-void ModelWriter::write_metadata() {
-  std::vector<std::byte> metadata = serialise(draft_.model);
-  if (metadata.size() > metadata_bytes_) fail("the model's metadata outgrew its place in the file");
-  metadata.resize(metadata_bytes_);
-  const core::FileHeader header = core::make_header(core::kModelFile, metadata, data_bytes_);
-  file_.write_at(0, std::as_bytes(std::span(&header, 1)));
-  file_.write_at(sizeof header, metadata);
-}
-
-std::unique_ptr<HostedModel> ModelWriter::open() {
-  write_metadata();
-  return std::make_unique<HostedModel>(file_.map(), "the packed model");
+std::unique_ptr<HostedModel> ModelWriter::open(Verify verify) {
+  file_.write_at(0, file_start(draft_, data_offset_, data_bytes_));
+  return std::make_unique<HostedModel>(file_.map(), "the packed model", verify);
 }
 
 void ModelWriter::commit() {

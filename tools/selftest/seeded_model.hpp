@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/pack/draft.hpp"
+#include "tools/draft/draft.hpp"
 #include "tools/util/hosted.hpp"
 
 namespace thimble::tools {

@@ -1,6 +1,7 @@
 #include "tools/util/files.hpp"
 
 #include <pwd.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -87,6 +88,10 @@ posix::Mapping map_file(const Path& path) {
   check(mapping.map_file(path.c_str()), path.string());
   note_input(posix::FileStamp::of_path(path.c_str()));
   return mapping;
+}
+
+void release_pages(const posix::Mapping& file) {
+  madvise(file.bytes().data(), file.bytes().size(), MADV_DONTNEED);
 }
 
 void refuse_lfs_pointer(std::span<const std::byte> file, const std::string& name) {

@@ -15,6 +15,10 @@ using Path = std::filesystem::path;
 
 posix::Mapping map_file(const Path& path);
 
+// Gives back the memory of the pages that were read. They are read again if they are needed. It
+// is not for a model file, whose mapping starts with a copy.
+void release_pages(const posix::Mapping& file);
+
 // Throws if the file holds only the address of its content.
 void refuse_lfs_pointer(std::span<const std::byte> file, const std::string& name);
 

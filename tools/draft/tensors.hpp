@@ -4,6 +4,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "codecs/weights.hpp"
 
@@ -52,6 +53,18 @@ struct TensorReader {
   core::WeightType type = core::WeightType::kF16;
   std::function<void(uint32_t row, std::span<core::WeightStrip> strips)> read_strips;
 };
+
+// Row i of the result is row order[i] of `whole`.
+inline TensorReader reordered(const TensorReader& whole, const std::vector<uint32_t>& order) {
+  TensorReader part = whole;
+  part.read_row = [=](uint32_t row, std::span<float> values) {
+    whole.read_row(order[row], values);
+  };
+  part.read_strips = [=](uint32_t row, std::span<core::WeightStrip> strips) {
+    whole.read_strips(order[row], strips);
+  };
+  return part;
+}
 
 // Throws unless the tensor is there, with this shape.
 using TensorSource =

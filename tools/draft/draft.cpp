@@ -1,7 +1,8 @@
-#include "tools/pack/draft.hpp"
+#include "tools/draft/draft.hpp"
 
 #include <cmath>
 
+#include "codecs/half.hpp"
 #include "tools/util/failure.hpp"
 
 namespace thimble::tools {
@@ -42,18 +43,7 @@ Order rotary_order(const Blueprint& blueprint, const core::LayerShape& layer, ui
   return order;
 }
 
-TensorReader reordered(const TensorReader& whole, const Order& order) {
-  TensorReader part = whole;
-  part.read_row = [=](uint32_t row, std::span<float> values) {
-    whole.read_row(order[row], values);
-  };
-  part.read_strips = [=](uint32_t row, std::span<core::WeightStrip> strips) {
-    whole.read_strips(order[row], strips);
-  };
-  return part;
-}
-
-Floats reordered(const Floats& values, const Order& order) {
+Floats reordered_values(const Floats& values, const Order& order) {
   Floats out;
   out.reserve(order.size());
   for (const uint32_t index : order) out.push_back(values[index]);
@@ -67,18 +57,18 @@ struct Reader {
   const TensorSource& source;
   uint32_t index = 0;  // of the layer
 
-  [[nodiscard]] std::unique_ptr<schema::MatrixT> pending(TensorReader reader, uint32_t rows,
-                                                         uint32_t columns) const {
+  [[nodiscard]] std::unique_ptr<schema::MatrixT> pending(Role role, TensorReader reader,
+                                                         uint32_t rows, uint32_t columns) const {
     auto stored = std::make_unique<schema::MatrixT>();
     stored->rows = rows;
     stored->columns = columns;
-    draft.matrices.push_back({stored.get(), std::move(reader)});
+    draft.matrices.push_back({stored.get(), std::move(reader), role, index});
     return stored;
   }
 
   [[nodiscard]] std::unique_ptr<schema::MatrixT> matrix(Role role, uint32_t rows,
                                                         uint32_t columns) const {
-    return pending(source(role, index, rows, columns), rows, columns);
+    return pending(role, source(role, index, rows, columns), rows, columns);
   }
 
   // Column by column, with `change` applied to each value.
@@ -114,30 +104,32 @@ struct Reader {
     const Order query_order = rotary_order(blueprint, own, s.heads, stride);
     const Order key_order = rotary_order(blueprint, own, own.kv_heads, own.head_size);
     const TensorReader queries = source(Role::kQuery, index, s.heads * stride, s.hidden_size);
-    layer.query = pending(reordered(queries, query_order), own.query_size(), s.hidden_size);
-    layer.key =
-        pending(reordered(source(Role::kKey, index, own.kv_size(), s.hidden_size), key_order),
-                own.kv_size(), s.hidden_size);
+    layer.query =
+        pending(Role::kQuery, reordered(queries, query_order), own.query_size(), s.hidden_size);
+    layer.key = pending(
+        Role::kKey, reordered(source(Role::kKey, index, own.kv_size(), s.hidden_size), key_order),
+        own.kv_size(), s.hidden_size);
     layer.value = matrix(Role::kValue, own.kv_size(), s.hidden_size);
     if (s.gated_attention) {
       Order gates(own.query_size());
       for (uint32_t i = 0; i < gates.size(); ++i)
         gates[i] = i + (i / own.head_size + 1) * own.head_size;
-      layer.output_gate = pending(reordered(queries, gates), own.query_size(), s.hidden_size);
+      layer.output_gate =
+          pending(Role::kOutputGate, reordered(queries, gates), own.query_size(), s.hidden_size);
     }
     layer.output = matrix(Role::kAttentionOutput, s.hidden_size, own.query_size());
     if (features.qkv_bias) {
       if (s.gated_attention) fail("gated attention with biases is not supported");
-      layer.query_bias = reordered(vector(Role::kQueryBias, own.query_size()), query_order);
-      layer.key_bias = reordered(vector(Role::kKeyBias, own.kv_size()), key_order);
+      layer.query_bias = reordered_values(vector(Role::kQueryBias, own.query_size()), query_order);
+      layer.key_bias = reordered_values(vector(Role::kKeyBias, own.kv_size()), key_order);
       layer.value_bias = vector(Role::kValueBias, own.kv_size());
     }
     if (features.output_bias) layer.output_bias = vector(Role::kOutputBias, s.hidden_size);
     if (features.head_norms) {
       const Order order = rotary_order(blueprint, own, 1, 0);
       layer.query_norm =
-          reordered(norm(Role::kQueryNorm, own.head_size, blueprint.query_gain), order);
-      layer.key_norm = reordered(norm(Role::kKeyNorm, own.head_size), order);
+          reordered_values(norm(Role::kQueryNorm, own.head_size, blueprint.query_gain), order);
+      layer.key_norm = reordered_values(norm(Role::kKeyNorm, own.head_size), order);
     }
     layer.keys = no_conditioning(own.kv_size());
     layer.values = no_conditioning(own.kv_size());
@@ -189,6 +181,25 @@ struct Reader {
     return layer;
   }
 };
+
+// False if a value is out of range.
+bool write_row(const TensorReader& reader, const core::Matrix& matrix, uint32_t row,
+               std::byte* panel) {
+  const size_t lane = row % core::kPanelRows;
+  if (reader.type != matrix.type || matrix.type == core::WeightType::kF16) {
+    std::vector<float> values(matrix.columns);
+    reader.read_row(row, values);
+    return core::pack_row(matrix.type, values, lane, panel);
+  }
+  std::vector<core::WeightStrip> strips(matrix.strips());
+  reader.read_strips(row, strips);
+  for (const core::WeightStrip& strip : strips) {
+    if (!core::is_finite(core::from_f16(strip.scale) + core::from_f16(strip.extra))) return false;
+    strip.write(matrix.type, lane, panel);
+    panel += core::weight_strip_bytes(matrix.type);
+  }
+  return true;
+}
 
 void describe(const Blueprint& blueprint, schema::ModelT& model) {
   const core::Shape& shape = blueprint.shape;
@@ -245,6 +256,31 @@ Draft::Draft(const Blueprint& blueprint, const TensorSource& source)
   if (!tied_output)
     model.output = reader.matrix(Role::kOutput, shape.vocabulary, shape.hidden_size);
   model.embedding = reader.matrix(Role::kEmbedding, shape.vocabulary, shape.hidden_size);
+}
+
+void Draft::PendingMatrix::write_panel(core::WeightType type, uint32_t index,
+                                       std::byte* panel) const {
+  const uint32_t first = index * core::kPanelRows;
+  for (uint32_t row = first; row < std::min(first + core::kPanelRows, stored->rows); ++row) {
+    if (!write_row(reader, layout(type), row, panel)) {
+      fail(reader.name, " holds a value that is not finite or is beyond 65,504");
+    }
+  }
+}
+
+std::vector<size_t> Draft::matrices_of(uint32_t layer) const {
+  std::vector<size_t> indices;
+  for (size_t i = 0; i < matrices.size(); ++i) {
+    if (matrices[i].layer == layer) indices.push_back(i);
+  }
+  return indices;
+}
+
+uint64_t Draft::weight_count() const {
+  uint64_t count = 0;
+  for (const PendingMatrix& matrix : matrices)
+    count += uint64_t{matrix.stored->rows} * matrix.stored->columns;
+  return count;
 }
 
 void Draft::finish_end_tokens() {

@@ -7,7 +7,7 @@
 
 #include "runtime/model/model.hpp"
 #include "runtime/model/schema.hpp"
-#include "tools/pack/tensors.hpp"
+#include "tools/draft/tensors.hpp"
 
 namespace thimble::tools {
 
@@ -40,6 +40,18 @@ struct Draft {
   struct PendingMatrix {
     schema::MatrixT* stored;  // in `model`
     TensorReader reader;
+    Role role;
+    uint32_t layer;  // for the embedding and the output matrix, the number of layers
+
+    [[nodiscard]] core::Matrix layout(core::WeightType type) const {
+      return {nullptr, type, stored->rows, stored->columns};
+    }
+    // A DeltaNet's few gates keep 8 bits, since their errors add up over a text.
+    [[nodiscard]] bool is_state_gate() const {
+      return role == Role::kDecay || role == Role::kStrength;
+    }
+    // Rounds 16 rows to the nearest levels, or carries them over if they already have the type.
+    void write_panel(core::WeightType type, uint32_t index, std::byte* panel) const;
   };
 
   // With no conditioning, no tokenizer and greedy sampling. The shape must pass its check.
@@ -48,12 +60,21 @@ struct Draft {
   // Adds the chat format's, and puts them in order.
   void finish_end_tokens();
 
+  // These give indices into `matrices`. A tied output matrix is the embedding.
+  [[nodiscard]] std::vector<size_t> matrices_of(uint32_t layer) const;
+  [[nodiscard]] size_t embedding_index() const { return matrices.size() - 1; }
+  [[nodiscard]] size_t output_index() const { return embedding_index() - (tied_output ? 0 : 1); }
+
+  [[nodiscard]] uint64_t weight_count() const;
+
   core::Shape shape;
   bool tied_output;
   // Unless the user asks for a type, each matrix keeps the one that it has in its file.
   bool keeps_types = false;
   schema::ModelT model;
   std::vector<PendingMatrix> matrices;
+  // Gives back the memory that reading the source's mapped files has taken so far.
+  std::function<void()> release_source = [] {};
 };
 
 }  // namespace thimble::tools

@@ -79,7 +79,8 @@ thimble_test(runtime
 thimble_test(accelerators
   accelerators/seam_test.cpp accelerators/self_test_test.cpp accelerators/simulators_test.cpp)
 target_link_libraries(accelerators_tests PRIVATE metal_simulator xdna_simulator)
-thimble_test(tools tools/calibrate_test.cpp tools/import_test.cpp tools/processors_test.cpp)
+thimble_test(tools tools/calibrate_test.cpp tools/import_test.cpp tools/processors_test.cpp
+  tools/weights_test.cpp)
 
 add_subdirectory(schema)
 

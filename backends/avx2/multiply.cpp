@@ -149,7 +149,8 @@ THIMBLE_AVX2 void multiply_panel(const Matrix& matrix, size_t panel, const Activ
   }
   const std::byte* strip = matrix.data + panel * matrix.panel_bytes();
   for (size_t i = 0; i < strips; ++i, strip += weight_strip_bytes(kType)) {
-    prefetch(strip, kSingle ? kStreamAhead : matrix.panel_bytes(), weight_strip_bytes(kType));
+    prefetch(strip, kSingle ? stream_ahead(weight_strip_bytes(kType)) : matrix.panel_bytes(),
+             weight_strip_bytes(kType));
 #pragma GCC unroll 2
     for (size_t half = 0; half < kHalves; ++half) {
       add_half_strip<kVnni, kType>(strip, half, input.strips + first * strips + i, strips, tokens,

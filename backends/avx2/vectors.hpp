@@ -53,9 +53,10 @@ THIMBLE_AVX2_INLINE Words load_signed_bytes(const void* from) {
   return as<Words>(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(eight)));
 }
 
-// How far ahead to prefetch a plain stream of weights. From 2 to 4 KiB ahead it gets in the way of
-// the processor's own prefetcher, and costs a third of the bandwidth on Zen 4.
-inline constexpr size_t kStreamAhead = 768;
+// How far ahead to prefetch a plain stream of weights, in strips of this size. Intel's servers gain
+// from every further line. But from 2 to 4 KiB ahead it gets in the way of Zen 4's own prefetcher,
+// and costs a third of the bandwidth there.
+constexpr size_t stream_ahead(size_t strip_bytes) { return 1920 - strip_bytes; }
 
 // The address need not be valid, so it is not formed as a pointer into the buffer.
 THIMBLE_AVX2_INLINE void prefetch(const std::byte* base, size_t ahead, size_t bytes) {

@@ -133,7 +133,7 @@ THIMBLE_AVX512 void multiply_panels(const Matrix& matrix, const size_t (&panels)
     }
   }
   // A batch takes neighbouring panels, and is slow enough to fetch the next two meanwhile.
-  const size_t ahead = kSingle ? avx2::kStreamAhead : kPanels * matrix.panel_bytes();
+  const size_t ahead = kSingle ? stream_ahead(kBytes) : kPanels * matrix.panel_bytes();
   for (size_t i = 0; i < count; ++i) {
     size_t token = 0;
 #pragma GCC unroll 2

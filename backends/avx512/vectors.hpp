@@ -26,8 +26,8 @@ inline constexpr size_t kVectorBytes = 64;
 
 namespace thimble::core::avx512 {
 
-using avx2::kStreamAhead;
 using avx2::prefetch;
+using avx2::stream_ahead;
 using avx2::StripBytes;
 using avx2::total_each;
 

@@ -105,7 +105,7 @@ THIMBLE_SIMD void multiply_token(const PanelJob& job, PanelSums& sums) {
   Floats totals[kQuarters] = {};
   const std::byte* strip = job.panel;
   for (const ActivationStrip& input : std::span(job.inputs, job.strips)) {
-    prefetch(strip, kStreamAhead, weight_strip_bytes(kType));
+    prefetch(strip, stream_ahead(weight_strip_bytes(kType)), weight_strip_bytes(kType));
     const StripHeader<kType> header(strip);
 #pragma GCC unroll 2
     for (size_t first = 0; first < kQuarters; first += Levels::kCount) {
@@ -125,7 +125,7 @@ THIMBLE_SIMD void multiply_batch(const PanelJob& job, PanelSums& sums) {
   const auto [panel, strips, inputs, tokens] = job;
   for (size_t index = 0; index < strips; ++index) {
     const std::byte* strip = panel + index * weight_strip_bytes(kType);
-    prefetch(strip, kStreamAhead, weight_strip_bytes(kType));
+    prefetch(strip, stream_ahead(weight_strip_bytes(kType)), weight_strip_bytes(kType));
     const StripHeader<kType> header(strip);
 #pragma GCC unroll 1
     for (size_t first = 0; first < kQuarters; first += Levels::kCount) {

@@ -93,7 +93,7 @@ THIMBLE_SIMD_INLINE void store_f16(uint16_t* to, Floats x) {
 }
 
 // How far ahead to prefetch a plain stream of weights.
-inline constexpr size_t kStreamAhead = 1024;
+constexpr size_t stream_ahead(size_t /*strip_bytes*/) { return 1024; }
 
 // In-order cores stall on a miss. The address need not be valid, so it is formed as an integer.
 THIMBLE_SIMD_INLINE void prefetch(const std::byte* base, size_t ahead, size_t bytes) {

@@ -28,7 +28,7 @@ THIMBLE_VECTOR inline void multiply_f16(const Matrix& matrix, Range panels,
   constexpr size_t kTokensInFlight = 8 / kPanelVectors;
   constexpr size_t kStripBytes = weight_strip_bytes(WeightType::kF16);
   const size_t columns = matrix.columns;
-  const size_t ahead = input.tokens == 1 ? kStreamAhead : matrix.panel_bytes();
+  const size_t ahead = input.tokens == 1 ? stream_ahead(kStripBytes) : matrix.panel_bytes();
   for (size_t panel = panels.begin; panel < panels.end; ++panel) {
     const size_t rows = std::min<size_t>(kPanelRows, matrix.rows - panel * kPanelRows);
     for (size_t first = 0; first < input.tokens; first += kTokensAtOnce) {

@@ -138,16 +138,45 @@ struct AttentionCase {
 
 }  // namespace
 
+TEST_CASE("the rotation of an input agrees, and is the Hadamard matrix times the gains") {
+  Random random(1);
+  for (const size_t size : {kRotatedChannels, 3 * kRotatedChannels}) {
+    const Floats gains = normals(size, random);
+    const Floats input = normals(size, random);
+    const auto rotate = [&](const Backend& backend) {
+      Floats values = input;
+      backend.rotate_input(gains, values);
+      return values;
+    };
+    check_backends_agree(rotate);
+
+    const Floats found = rotate(scalar::kBackend);
+    for (size_t i = 0; i < size; ++i) {
+      const size_t first = i / kRotatedChannels * kRotatedChannels;
+      float expected = 0;
+      for (size_t j = 0; j < kRotatedChannels; ++j) {
+        const float term = gains[first + j] * input[first + j];
+        expected += std::popcount((i - first) & j) % 2 == 0 ? term : -term;
+      }
+      CHECK(std::fabs(found[i] - expected) < 1e-4F);
+    }
+  }
+}
+
 TEST_CASE("matrix products agree, on any sub-range and on extreme codes") {
   Random random(1);
-  for (int round = 0; round < 160 * test_scale(); ++round) {
+  for (int round = 0; round < 240 * test_scale(); ++round) {
     const int kind = round % 5;
     Matrix matrix{nullptr, kWeightTypes[static_cast<size_t>(round) % kWeightTypes.size()],
                   pick(std::array{1U, 15U, 16U, 17U, 50U}, random), 32 * (1 + below(3, random))};
     const uint32_t tokens = pick(std::array{1U, 2U, 4U, 5U, 17U, 32U, 33U, 65U}, random);
     Bytes data(static_cast<size_t>(matrix.bytes()));
     for (std::byte& byte : data) byte = code_byte(kind, random);
-    for (size_t strip = 0; strip < data.size(); strip += weight_strip_bytes(matrix.type)) {
+    for (size_t at = matrix.row_scales_offset(0); at < data.size(); at += 2) {
+      store(&data[at], to_f16(normal(random) * 0.01F));
+    }
+    for (size_t strip = 0; strip < matrix.row_scales_offset(0);
+         strip += weight_strip_bytes(matrix.type)) {
       const size_t halves = matrix.type == WeightType::kF16 ? weight_strip_bytes(matrix.type)
                                                             : weight_header_bytes(matrix.type);
       for (size_t at = 0; at < halves; at += 2)
@@ -155,7 +184,7 @@ TEST_CASE("matrix products agree, on any sub-range and on extreme codes") {
     }
     matrix.data = data.data();
     Floats input = normals(size_t{tokens} * matrix.columns, random);
-    if (kind < 3) std::ranges::fill(input, round / 40 % 2 == 0 ? 1.0F : -1.0F);
+    if (kind < 3) std::ranges::fill(input, round / 60 % 2 == 0 ? 1.0F : -1.0F);
     const uint32_t cut = below(matrix.panels() + 1, random);
 
     const auto multiply = [&](const Backend& backend) {

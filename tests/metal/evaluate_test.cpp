@@ -70,6 +70,11 @@ TEST_CASE("in f16, Llama, Qwen2 and Qwen3 give the scalar backend's logits") {
   ModelSpec spec = spec_with_every_part();
   spec.weights = core::WeightType::kF16;
   CHECK(error_against_scalar(*seeded_model(spec), Rig(64, "f16"), 12) < 1e-4);
+
+  spec.is_rotated = true;
+  spec.shape.hidden_size = 128;
+  spec.shape.sizes = core::in_every_layer({spec.shape.sizes[0].kv_heads, 64, 192});
+  CHECK(error_against_scalar(*seeded_model(spec), Rig(64, "f16"), 12) < 1e-4);
 }
 
 // The processor rounds activations, queries and softmax weights to 8 bits or fewer. The GPU does

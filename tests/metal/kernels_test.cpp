@@ -147,7 +147,7 @@ struct Product {
     const auto bytes = std::as_writable_bytes(std::span(file).subspan(kColumns));
     matrix.data = bytes.data();
     for (size_t at = 0; at < bytes.size(); at += 2) {
-      const bool is_half = type == core::WeightType::kF16 ||
+      const bool is_half = type == core::WeightType::kF16 || at >= matrix.row_scales_offset(0) ||
                            at % core::weight_strip_bytes(type) < core::weight_header_bytes(type);
       core::store(&bytes[at],
                   is_half ? core::to_f16(normal(random)) : static_cast<uint16_t>(random.next()));

@@ -34,6 +34,7 @@ TEST_CASE("logits are the same bits for any backend, threads, batch and capacity
         pick(std::array{core::WeightType::kQ4, core::WeightType::kQ5, core::WeightType::kQ6,
                         core::WeightType::kQ8, core::WeightType::kF16},
              random);
+    spec.is_rotated = round % 3 != 1;
     const auto model = seeded_model(spec);
     const auto tokens =
         random_tokens(round % 2 == 0 ? 257 + below(50, random) : 1 + below(100, random), random);

@@ -89,6 +89,41 @@ std::unique_ptr<HostedModel> golden_model(const Golden& golden) {
 
 }  // namespace
 
+// The codes are seeded, so that this holds what a stored file means, whatever `pack` comes to
+// choose.
+TEST_CASE("rotated weights of every width have the golden hash") {
+  ModelSpec spec{.is_rotated = true};
+  spec.shape.hidden_size = 64;
+  spec.shape.sizes = core::in_every_layer({1, 64, 128});
+  const auto draft = seeded_draft(spec);
+  const TempFolder folder;
+  tools::ModelWriter writer(*draft, std::nullopt, folder / "model");
+  core::Random random(1);
+  std::vector<float> gains;
+  writer.replace_weights([&](size_t index) {
+    using enum core::WeightType;
+    const core::Matrix layout =
+        draft->matrices[index].layout(std::array{kRow3, kRow4, kRow5, kRow6}[index % 4]);
+    std::vector<std::byte> bytes(static_cast<size_t>(layout.bytes()));
+    for (std::byte& byte : bytes) byte = static_cast<std::byte>(random.next());
+    for (size_t at = layout.row_scales_offset(0); at < bytes.size(); at += 2)
+      bytes[at + 1] = std::byte{0x20};
+    gains = gains_of(*draft, index);
+    return tools::LoadedMatrix{layout, bytes, gains};
+  });
+  const auto model = writer.open();
+  const auto tokens = random_tokens(40, random);
+  for (const char* backend : runnable_backends()) {
+    for (const bool flush : {false, !kSanitized}) {
+      Options options = options_for(40, "f16");
+      options.backend = backend;
+      const FlushToZero mode(flush);
+      const std::vector<float> logits = all_logits(*model, options, tokens);
+      CHECK(tools::hex(core::checksum(std::as_bytes(std::span(logits))), 16) == "GOLD");
+    }
+  }
+}
+
 TEST_CASE("KV bytes and logits have the golden hashes, also with flush-to-zero") {
   CHECK(core::kArithmeticId == kGoldenArithmeticId);
   core::Random random(1);

@@ -38,7 +38,7 @@ double kl_of(const HostedModel& model, const char* kv, size_t length = 256) {
 
 tools::PackOptions f16_weights() {
   tools::PackOptions options;
-  options.weights = core::WeightType::kF16;
+  options.weights = tools::WeightSetting::parse("f16");
   return options;
 }
 

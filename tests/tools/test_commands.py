@@ -304,7 +304,7 @@ def test_a_pack_that_fails_or_is_killed_leaves_the_old_file(model, folder, tmp_p
     assert output.read_bytes() == model.read_bytes()
     thimble("pack", folder, "-o", output, "--weights", "q4")
     assert not partial.exists()
-    assert "4-bit weights" in thimble("doctor", output)[0]
+    assert "weights: 4.3" in thimble("doctor", output)[0]
 
 
 def test_measurements_report_each_setting(model):

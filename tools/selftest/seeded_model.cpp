@@ -82,6 +82,12 @@ std::unique_ptr<Draft> seeded_draft(const ModelSpec& spec) {
       side->order = std::move(bands.order);
     }
   }
+  if (!spec.is_rotated) return draft;
+  rotate_by_signs(*draft);
+  for (size_t index = 0; index < draft->matrices.size(); ++index) {
+    for (float& gain : gains_of(*draft, index))
+      gain *= static_cast<float>(0.7 + 0.6 * random.uniform());
+  }
   return draft;
 }
 

@@ -36,6 +36,7 @@ struct ModelSpec {
   double rope_base = 10000;
   uint64_t seed = 1;
   bool has_bands = false;
+  bool is_rotated = false;  // those of its inputs whose width allows it
 };
 
 inline constexpr std::array kStatefulKinds = {core::LayerKind::kWindow, core::LayerKind::kDelta,

@@ -39,11 +39,12 @@ std::vector<std::pair<std::string, ModelSpec>> tiny_models() {
   window.weights = core::WeightType::kF16;
   ModelSpec delta = spec_with(core::LayerKind::kDelta);
   delta.weights = core::WeightType::kQ6;
-  return {{"attention, q8 weights", llama},
-          {"biases and head norms, q4 weights", qwen},
-          {"window layers, f16 weights", window},
-          {"recurrent layers, q6 weights", delta},
-          {"bands, q8 weights", with_bands(llama)}};
+  ModelSpec rotated = llama;
+  rotated.shape.sizes = core::in_every_layer({1, 64, 128});
+  rotated.is_rotated = true;
+  return {{"attention, q8 weights", llama},        {"biases and head norms, q4 weights", qwen},
+          {"rotated q8 weights", rotated},         {"window layers, f16 weights", window},
+          {"recurrent layers, q6 weights", delta}, {"bands, q8 weights", with_bands(llama)}};
 }
 
 // The logits of a prompt, in batches, and of three generated tokens that are fed back as given.

@@ -67,7 +67,7 @@ Floats column_energies(std::span<const Draft::PendingMatrix> matrices, size_t co
 // are of one size, since a row has only one scale.
 Floats choose_gains(const MatrixXf& covariance, std::span<const Draft::PendingMatrix> matrices,
                     uint64_t seed) {
-  float mean_square = 0;
+  float mean_square = core::kTiny;
   Floats gains(static_cast<size_t>(covariance.rows()));
   const Floats weights = column_energies(matrices, gains.size(), mean_square);
   const float unit = mean_square / mean_of(weights);

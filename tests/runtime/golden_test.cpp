@@ -119,7 +119,7 @@ TEST_CASE("rotated weights of every width have the golden hash") {
       options.backend = backend;
       const FlushToZero mode(flush);
       const std::vector<float> logits = all_logits(*model, options, tokens);
-      CHECK(tools::hex(core::checksum(std::as_bytes(std::span(logits))), 16) == "GOLD");
+      CHECK(tools::hex(core::checksum(std::as_bytes(std::span(logits))), 16) == "808c1952eb8e366a");
     }
   }
 }

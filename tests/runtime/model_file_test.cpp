@@ -74,7 +74,7 @@ TEST_CASE("metadata that contradicts itself is refused, though its checksum is r
                                    [](auto& m) { m.layers[1]->keys->band_harm[0] = 0; },
                                    [](auto& m) { m.auto_budget = -1; },
                                    [](auto& m) { m.layers[0]->down_gains.resize(7); },
-                                   [](auto& m) { m.embedding_gains.resize(6400); },
+                                   [](auto& m) { m.embedding_gains.resize(192); },
                                    [](auto& m) { m.weights_kl = std::nanf(""); },
                                    [](auto& m) { m.kv_heads = 0; },
                                    [](auto& m) { m.head_size = 96; },

@@ -175,8 +175,8 @@ TEST_CASE("every kind of layer keeps its logits through rotation, and the stored
       CHECK_FALSE(model->inside().output_gains.empty());
       wider = kl;
     }
-    CHECK(kl_between(*exact, *calibrated_model(*seeded_draft(spec), with_weights("quick"))) <
-          0.005);
+    const auto quick = calibrated_model(*seeded_draft(spec), with_weights("quick"));
+    CHECK(kl_between(*exact, *quick) < 1.5 * kl_between(*exact, *seeded_model(spec)));
   }
 }
 

@@ -91,7 +91,10 @@ posix::Mapping map_file(const Path& path) {
 }
 
 void release_pages(const posix::Mapping& file) {
-  madvise(file.bytes().data(), file.bytes().size(), MADV_DONTNEED);
+  // The first page of a mapped file is a private copy, which would come back as zeros.
+  constexpr size_t kLargestPage = size_t{2} << 20U;
+  const auto rest = file.bytes().subspan(std::min(kLargestPage, file.bytes().size()));
+  if (!rest.empty()) madvise(rest.data(), rest.size(), MADV_DONTNEED);
 }
 
 void refuse_lfs_pointer(std::span<const std::byte> file, const std::string& name) {

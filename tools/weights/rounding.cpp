@@ -67,7 +67,7 @@ Floats column_energies(std::span<const Draft::PendingMatrix> matrices, size_t co
 // are of one size, since a row has only one scale.
 Floats choose_gains(const MatrixXf& covariance, std::span<const Draft::PendingMatrix> matrices,
                     uint64_t seed) {
-  float mean_square = core::kTiny;
+  float mean_square = 1e-6F;  // at least, so that no gain takes an input near to kTiny
   Floats gains(static_cast<size_t>(covariance.rows()));
   const Floats weights = column_energies(matrices, gains.size(), mean_square);
   const float unit = mean_square / mean_of(weights);
@@ -182,6 +182,7 @@ Rounder::Rounder(const core::Machine& machine, const Covariance& inputs,
     : columns_(inputs.channels()), order_(columns_) {
   MatrixXf covariance = damped_covariance(inputs);
   if (columns_ % core::kRotatedChannels == 0) gains_ = choose_gains(covariance, matrices, seed);
+  if (!gains_.empty()) covariance /= core::dot(gains_, gains_);  // it stays clear of kTiny too
   for (int side = 0; side < 2; ++side) {
     for (Index i = 0; i < columns_; ++i)
       machine.backend->rotate_input(gains_, column_of(covariance, i));

@@ -133,12 +133,13 @@ THIMBLE_API const char* thimble_operation_name(thimble_operation operation);
 
 typedef struct thimble_options {
   size_t struct_size;
-  uint32_t context;         /* tokens a session can hold. Default: as trained, at most 8,192 */
-  uint32_t batch;           /* the most tokens that one step evaluates, in all. Default: 32 */
-  uint32_t threads;         /* default: 1 */
-  uint32_t sessions;        /* default: 1 */
-  uint32_t cache_tokens;    /* KV positions in all, pinned too. Default: sessions * context */
-  uint32_t file_tokens;     /* the largest prefix file. Default: 131,072, or twice the cache */
+  uint32_t context;      /* tokens a session can hold. Default: that which the model was fitted for,
+                          * or else as trained, at most 8,192 */
+  uint32_t batch;        /* the most tokens that one step evaluates, in all. Default: 32 */
+  uint32_t threads;      /* default: 1 */
+  uint32_t sessions;     /* default: 1 */
+  uint32_t cache_tokens; /* KV positions in all, pinned too. Default: sessions * context */
+  uint32_t file_tokens;  /* the largest prefix file. Default: 131,072, or twice the cache */
   uint32_t max_input_bytes; /* the longest text or message. Default: 8 * context */
   /* How many copies of a session's state are cached, besides its own. The state is the KV cache's
    * recent window, and what window and recurrent layers remember; reuse ends at such a copy.
@@ -153,7 +154,7 @@ typedef struct thimble_options {
   void (*run_tasks)(void* user, thimble_task task, void* argument, uint32_t count);
   void* run_tasks_user;
 
-  /* Receives warnings, such as a KV setting that harms this model. Optional. */
+  /* Receives warnings, such as weights or a KV setting that harm this model. Optional. */
   void (*warn)(void* user, const char* message);
   void* warn_user;
 

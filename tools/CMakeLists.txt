@@ -50,7 +50,8 @@ add_library(thimble_tools STATIC
   pack/kv_settings.cpp
   pack/model_writer.cpp
   pack/pack.cpp
-  pack/rotated_weights.cpp
+  pack/weight_chooser.cpp
+  pack/texts.cpp
   pack/weight_setting.cpp
   selftest/attention_case.cpp
   selftest/processor.cpp

@@ -47,11 +47,13 @@ def expected(packed):
 
 
 @installed
-def test_the_installed_command_packs_and_answers(prefix, expected, tmp_path):
+def test_the_installed_command_packs_and_answers(prefix, tmp_path):
     model = shutil.copytree(ROOT / "tests/fixtures/llama", tmp_path / "llama")
     ask = ("run", model, "-p", QUESTION, "--temp", 0, "--repeat-penalty", 1, "-n", 40)
     env = {"THIMBLE_CACHE": tmp_path / "cache"}
+    expected = run(BIN / "thimble", *ask, env={"THIMBLE_CACHE": tmp_path / "other"})
     assert run(prefix / "bin/thimble", *ask, cwd=tmp_path, env=env) == expected
+    assert len(expected) > 10
 
 
 @installed

@@ -119,7 +119,7 @@ def test_a_model_is_downloaded_once_and_the_token_stays_with_the_hub(
     assert result("tokenize", "owner/tiny", "-p", "a")["tokens"]
     assert hub.requests == []
     (packed,) = (tmp_path / "packed").iterdir()
-    assert packed.read_bytes() == (tmp_path / "a").read_bytes()
+    assert packed.read_bytes() == Path(result("plan", folder)["model_file"]).read_bytes()
 
 
 @pytest.fixture

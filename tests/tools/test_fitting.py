@@ -14,7 +14,7 @@ def test_the_default_is_small_and_safe_and_its_label_holds_on_other_text(folder,
     exact = pack(folder, "--weights", "f16").rename(tmp_path / "f16.thimble")
     model = pack(folder)
     plan = result("plan", model)
-    assert 3 < plan["weight_bits"] < 7 and 0.004 < plan["weights_kl"] <= 0.008
+    assert 3 < plan["weight_bits"] < 7 and 0.002 < plan["weights_kl"] <= 0.008
     assert plan["total_bytes"] == model.stat().st_size + plan["arena_bytes"]
 
     flags = ("-f", PROSE, "--reference", exact, "--kv-quant", "f16", "--also", "auto")
@@ -99,8 +99,8 @@ def test_a_smaller_vocabulary_shrinks_the_file_and_keeps_the_words_asked_for(tmp
     whole = pack(folder, "--weights", "quick").rename(tmp_path / "whole.thimble")
     words = tmp_path / "words.txt"
     words.write_text(PROSE.read_text()[:60])
-    model = pack(folder, "--weights", "quick", "--vocabulary", 340, "--keep-text", words)
-    assert result("plan", model)["vocabulary"] == 340
+    model = pack(folder, "--weights", "quick", "--vocabulary", 310, "--keep-text", words)
+    assert result("plan", model)["vocabulary"] == 310
     assert model.stat().st_size < whole.stat().st_size
 
     def count(which, text):

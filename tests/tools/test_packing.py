@@ -1,6 +1,7 @@
 """A packed model is what its source says, and its labels hold."""
 
 import os
+import shutil
 import subprocess
 
 import numpy as np
@@ -39,7 +40,8 @@ def test_a_named_chat_format_keeps_the_templates_own_settings(tmp_path, family, 
     assert logits_hash(pack(folder, "--chat-format", name)) == recognised
     gguf = FIXTURES / family / "model.gguf"
     thimble("pack", gguf, "-o", tmp_path / "named.thimble", "--chat-format", name)
-    assert logits_hash(tmp_path / "named.thimble") == logits_hash(gguf)
+    exact = ("--kv-quant", "f16")
+    assert logits_hash(tmp_path / "named.thimble", *exact) == logits_hash(gguf, *exact)
 
 
 def test_a_named_chat_format_says_so_if_it_cannot_read_the_template(folder):
@@ -75,7 +77,7 @@ def test_auto_is_a_named_width_where_bands_would_take_more_bits(tmp_path, family
     digits = tmp_path / "digits.txt"
     digits.write_text("0123456789 " * 300 + "\n")
     model = tmp_path / "model.thimble"
-    thimble("pack", FIXTURES / family, "-o", model, "--calibrate", digits)
+    thimble("pack", FIXTURES / family, "-o", model, "--calibrate", digits, "--weights", "f16")
     settings = {row.pop("kv_quant"): row for row in result("plan", model)["settings"]}
     assert settings["auto"] == settings[width] and settings["auto"]["verdict"] == "safe"
     assert logits_hash(model) == logits_hash(model, "--kv-quant", width)
@@ -95,7 +97,8 @@ def test_a_source_that_changes_with_the_same_size_and_time_is_packed_again(folde
         file.seek(len(data) // 2 // 4 * 4)
         file.write(bytes(4096))
     os.utime(shard, ns=(times.st_atime_ns, times.st_mtime_ns))
-    assert before != logits_hash(folder) == logits_hash(pack(folder))
+    copy = shutil.copytree(folder, folder.with_name("copy"))
+    assert before != logits_hash(folder) == logits_hash(copy)
 
 
 def test_a_source_that_is_cut_while_it_is_packed_gives_an_error_and_no_file(tmp_path):

@@ -45,6 +45,12 @@ def test_a_compressed_cache_stays_close_to_f16(real):
     assert "harms" in thimble("run", real, "-p", "Hi", "-n", 1, "--kv-quant", "tq2")[1]
 
 
+def test_the_default_weights_are_small_and_close_to_f16(real):
+    plan = result("plan", real)
+    assert plan["weights_bytes"] <= 112e6
+    assert 0 < plan["weights_kl"] <= 0.01 and plan["total_kl"] <= 0.02
+
+
 def test_the_default_cache_is_a_fifth_of_f16s_and_no_larger_than_in_0_1_0(real):
     def plan(context, *flags):
         return result("plan", real, "-c", context, "-t", 2, *flags)

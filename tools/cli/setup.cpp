@@ -84,9 +84,8 @@ void Setup::fit_beside_file(uint64_t total_bytes) {
   const bool is_roomy = usual.arena_bytes <= arena_bytes_;
   if (flags_.kv == "auto" && (is_roomy || flags_.context != 0)) {
     std::vector<KvOffer> offers = kv_offers(*model_, options_);
-    const KvOffer smallest = offers[0];
     offers.insert(offers.begin(), kv_offer("auto", usual));
-    settings_[0].kv = least_harmful_within(offers, arena_bytes_).value_or(smallest).setting;
+    settings_[0].kv = least_harmful_within(offers, arena_bytes_).setting;
     options_ = settings_[0].applied_to(options_);
   }
 

@@ -1,6 +1,7 @@
-"""Draw docs/kv-quality.svg from the first table of docs/kv-quality.md. It needs matplotlib."""
+"""Draw the plots of docs/kv-quality.md and docs/weights.md from their tables. It needs matplotlib."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from itertools import dropwhile, takewhile
 from pathlib import Path
 
@@ -9,33 +10,48 @@ import matplotlib.pyplot as plt
 DOCS = Path(__file__).parents[2] / "docs"
 STYLES = ("o-", "^:", "s--")
 
+# By model and then by series: a size, and the mean KL.
+Points = dict[str, dict[str, list[tuple[float, float]]]]
 
-def read_points() -> dict[str, dict[str, list[tuple[float, float]]]]:
-    """Bits and mean KL, by model and then by engine."""
-    lines = (DOCS / "kv-quality.md").read_text().splitlines()
+
+def kv_series(setting: str) -> str:
+    if "llama.cpp" in setting:
+        return "llama.cpp, rotated"
+    return "Thimble, named widths" if "tq" in setting else "Thimble, auto and budgets"
+
+
+def weights_series(setting: str) -> str:
+    return "llama.cpp, with an importance matrix" if "llama.cpp" in setting else "Thimble"
+
+
+def read_points(page: str, series_of: Callable[[str], str]) -> Points:
+    """The page's first table of models starts with a model, a setting, a size and a KL."""
+    lines = (DOCS / f"{page}.md").read_text().splitlines()
     table = takewhile(bool, dropwhile(lambda line: not line.startswith("| Model"), lines))
-    points: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
+    points: Points = defaultdict(lambda: defaultdict(list))
     for row in list(table)[2:]:
-        model, setting, bits, kl = (cell.strip() for cell in row.split("|")[1:5])
-        engine = "Thimble, named widths" if "tq" in setting else "Thimble, auto and budgets"
-        if "llama.cpp" in setting:
-            engine = "llama.cpp, rotated"
-        points[model][engine].append((float(bits), float(kl)))
+        model, setting, size, kl = (cell.strip() for cell in row.split("|")[1:5])
+        points[model][series_of(setting)].append((float(size), float(kl)))
     return points
+
+
+def draw(page: str, series_of: Callable[[str], str], size_label: str, kl_label: str) -> None:
+    points = read_points(page, series_of)
+    figure, axes = plt.subplots(1, len(points), figsize=(9, 3.6), sharey=True, layout="tight")
+    for axis, (model, series) in zip(axes, points.items(), strict=True):
+        for (name, pairs), style in zip(sorted(series.items()), STYLES, strict=False):
+            axis.semilogy(*zip(*sorted(pairs), strict=True), style, label=name)
+        axis.set(title=model, xlabel=size_label)
+        axis.grid(alpha=0.3, which="both")
+    axes[0].set_ylabel(kl_label)
+    axes[0].legend()
+    figure.savefig(DOCS / f"{page}.svg", metadata={"Date": None, "Creator": None})
 
 
 def main() -> None:
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "thimble"})
-    points = read_points()
-    figure, axes = plt.subplots(1, len(points), figsize=(9, 3.6), sharey=True, layout="tight")
-    for axis, (model, engines) in zip(axes, points.items(), strict=True):
-        for (engine, pairs), style in zip(sorted(engines.items()), STYLES, strict=True):
-            axis.semilogy(*zip(*sorted(pairs), strict=True), style, label=engine)
-        axis.set(title=model, xlabel="bits a value, scales included")
-        axis.grid(alpha=0.3, which="both")
-    axes[0].set_ylabel("mean KL from an f16 cache")
-    axes[0].legend()
-    figure.savefig(DOCS / "kv-quality.svg", metadata={"Date": None, "Creator": None})
+    draw("kv-quality", kv_series, "bits a value, scales included", "mean KL from an f16 cache")
+    draw("weights", weights_series, "file, MB", "mean KL from f16 weights")
 
 
 if __name__ == "__main__":

@@ -8,12 +8,13 @@ double cost_of_calibration(size_t chunk_tokens, size_t written_tokens) {
   return 3 * static_cast<double>(chunk_tokens) + 4 * static_cast<double>(written_tokens);
 }
 
-void calibrate(LayerRunner& runner, const CalibrationTexts& texts, Remedies remedies,
-               KvSearch search, Draft& draft, Candidates* candidates) {
+void calibrate(LayerRunner& runner, const PackTexts& texts, const PackOptions& options,
+               Draft& draft, Candidates* candidates) {
   const core::Machine& machine = runner.machine();
   const core::Model& model = runner.model();
   // Neighbouring queries read much the same. An odd step meets every place in a block.
-  KvCalibration cache(machine, texts.chunks, remedies, search == KvSearch::kQuick ? 5 : 3);
+  KvCalibration cache(machine, texts.chunks, options.remedies,
+                      options.kv_search == KvSearch::kQuick ? 5 : 3);
   std::vector<Stream> streams;
   for (const Texts* list : {&cache.texts(), &texts.written}) {
     for (const auto& text : *list)

@@ -60,22 +60,20 @@ std::vector<KvOffer> kv_offers(const HostedModel& model, const Options& options)
   return offers;
 }
 
-std::optional<KvOffer> least_harmful(
-    const std::vector<KvOffer>& offers,
-    const std::function<std::optional<double>(const KvOffer&)>& harm) {
-  std::optional<KvOffer> best;
-  double least = 0;
+KvOffer least_harmful(const std::vector<KvOffer>& offers,
+                      const std::function<std::optional<double>(const KvOffer&)>& harm) {
+  KvOffer best = std::ranges::min(offers, {}, &KvOffer::arena_bytes);
+  double least = std::numeric_limits<double>::infinity();
   for (const KvOffer& offer : offers) {
     const std::optional<double> own = harm(offer);
-    if (!own || (best && *own >= least)) continue;
+    if (!own || *own >= least) continue;
     best = offer;
     least = *own;
   }
   return best;
 }
 
-std::optional<KvOffer> least_harmful_within(const std::vector<KvOffer>& offers,
-                                            uint64_t arena_bytes) {
+KvOffer least_harmful_within(const std::vector<KvOffer>& offers, uint64_t arena_bytes) {
   return least_harmful(offers, [&](const KvOffer& offer) {
     return offer.arena_bytes <= arena_bytes ? std::optional(offer.kl) : std::nullopt;
   });

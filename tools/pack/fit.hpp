@@ -31,12 +31,11 @@ KvOffer kv_offer(std::string setting, const Plan& plan);
 // Every compressed KV setting that is worth a look, from the smallest arena.
 std::vector<KvOffer> kv_offers(const HostedModel& model, const Options& options);
 
-// `harm` gives nothing for an offer that does not fit. Of equals, the smallest is taken.
-std::optional<KvOffer> least_harmful(
-    const std::vector<KvOffer>& offers,
-    const std::function<std::optional<double>(const KvOffer&)>& harm);
-std::optional<KvOffer> least_harmful_within(const std::vector<KvOffer>& offers,
-                                            uint64_t arena_bytes);
+// `harm` gives nothing for an offer that does not fit. Of equals the first is taken, and if none
+// fits, the smallest.
+KvOffer least_harmful(const std::vector<KvOffer>& offers,
+                      const std::function<std::optional<double>(const KvOffer&)>& harm);
+KvOffer least_harmful_within(const std::vector<KvOffer>& offers, uint64_t arena_bytes);
 
 // Throws unless the smallest arena fits beside a file of this size, and says what would.
 // `weight_bits` is that file's, for the advice.

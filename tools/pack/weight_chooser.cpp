@@ -1,4 +1,4 @@
-#include "tools/pack/rotated_weights.hpp"
+#include "tools/pack/weight_chooser.hpp"
 
 #include "runtime/kv/kv_quality.hpp"
 
@@ -28,7 +28,7 @@ double WeightChooser::cost_of_comparing(const Draft& draft, size_t text_tokens) 
 }
 
 WeightChooser::WeightChooser(const Draft& draft, LayerRunner& runner, const Candidates& candidates,
-                             const CalibrationTexts& texts, const WeightsJudge& judge,
+                             const PackTexts& texts, const WeightsJudge& judge,
                              bool compares_matrices)
     : candidates_(candidates),
       judge_(judge),

@@ -14,7 +14,7 @@ class WeightChooser {
   // `candidates` are all made. Without `compares_matrices` it can give only the widest or the
   // narrowest choice, and saves the time to measure each matrix.
   WeightChooser(const Draft& draft, LayerRunner& runner, const Candidates& candidates,
-                const CalibrationTexts& texts, const WeightsJudge& judge, bool compares_matrices);
+                const PackTexts& texts, const WeightsJudge& judge, bool compares_matrices);
 
   [[nodiscard]] const Allocation& allocation() const { return allocation_; }
 

@@ -50,6 +50,14 @@ bool is_safe(const core::KvQuality& quality) {
   return quality.kl >= 0 && quality.worse_kl() <= core::kSafeKl;
 }
 
+// Of many budgets a tenth of a bit apart, the lowest that passes has often been lucky with the
+// text. So it has to pass with room to spare, which is about the noise of a measurement.
+constexpr float kBudgetLimit = 0.9F * core::kSafeKl;
+
+bool is_safe_budget(const core::KvQuality& quality) {
+  return is_safe(quality) && quality.worse_kl() <= kBudgetLimit;
+}
+
 core::KvWidths widths_of(const core::Model& model, const std::string& setting) {
   core::KvWidths widths;
   check(core::parse_kv_setting(model, setting, "", widths));
@@ -115,15 +123,15 @@ int KvChooser::least_safe_tenths() {
   int unsafe = kLeastAutoTenths - 1;
   int safe = kMostAutoTenths;
   if (search_ == KvSearch::kQuick) {
-    if (is_safe(settled_quality_of(budget_name(kQuickTenths)))) return kQuickTenths;
+    if (is_safe_budget(settled_quality_of(budget_name(kQuickTenths)))) return kQuickTenths;
     unsafe = kQuickTenths;
   }
   for (int tries = 0; unsafe + 1 < safe; ++tries) {
     // The measurements so far usually tell where to look. If they keep missing, it bisects.
     int next = unsafe + 1;
-    while (next + 1 < safe && !is_safe(quality_of(budget_name(next)))) ++next;
+    while (next + 1 < safe && !is_safe_budget(quality_of(budget_name(next)))) ++next;
     if (tries >= 3) next = (unsafe + safe) / 2;
-    (is_safe(settled_quality_of(budget_name(next))) ? safe : unsafe) = next;
+    (is_safe_budget(settled_quality_of(budget_name(next))) ? safe : unsafe) = next;
     if (search_ == KvSearch::kQuick && safe == next) break;
   }
   return safe;
@@ -205,7 +213,7 @@ core::KvQuality KvChooser::settled_quality_of(const std::string& setting) {
   if (search_ == KvSearch::kQuick) {
     measure({setting.c_str()}, Effort::kSecondHalf);
     const float kl = quality_of(setting).worse_kl();
-    if (std::fabs(kl - core::kSafeKl) > kHalfTextDoubt * core::kSafeKl) return quality_of(setting);
+    if (std::fabs(kl - kBudgetLimit) > kHalfTextDoubt * kBudgetLimit) return quality_of(setting);
   }
   measure({setting.c_str()}, Effort::kBothHalves);
   return quality_of(setting);

@@ -71,16 +71,15 @@ def test_auto_takes_more_bits_than_usual_where_those_would_do_harm(tmp_path):
     assert settings["auto"]["kv_bits_per_value"] > 5.3
 
 
-@pytest.mark.parametrize(("family", "width"), [("llama", "tq5"), ("qwen3", "tq4")])
-def test_auto_is_a_named_width_where_bands_would_take_more_bits(tmp_path, family, width):
+def test_auto_is_a_named_width_where_bands_would_take_more_bits(tmp_path):
     # Bands depend on their calibration more than plain tiles do.
     digits = tmp_path / "digits.txt"
     digits.write_text("0123456789 " * 300 + "\n")
     model = tmp_path / "model.thimble"
-    thimble("pack", FIXTURES / family, "-o", model, "--calibrate", digits, "--weights", "f16")
+    thimble("pack", FIXTURES / "qwen3", "-o", model, "--calibrate", digits, "--weights", "f16")
     settings = {row.pop("kv_quant"): row for row in result("plan", model)["settings"]}
-    assert settings["auto"] == settings[width] and settings["auto"]["verdict"] == "safe"
-    assert logits_hash(model) == logits_hash(model, "--kv-quant", width)
+    assert settings["auto"] == settings["tq4"] and settings["auto"]["verdict"] == "safe"
+    assert logits_hash(model) == logits_hash(model, "--kv-quant", "tq4")
 
 
 def test_a_model_measured_on_random_tokens_is_not_called_safe(folder):

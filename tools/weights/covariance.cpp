@@ -74,16 +74,16 @@ struct Operands {
 }  // namespace
 
 void Covariance::add(const core::Machine& machine, std::span<const float> inputs) {
-  constexpr uint32_t kRowsAtOnce = core::kStripSize;
+  constexpr uint32_t kRowsInTask = core::kStripSize;
   const Operands operands(machine, inputs, channels_);
-  const uint32_t parts = channels_ / kRowsAtOnce;
-  std::vector<Floats> products(machine.tasks.threads, Floats(size_t{kRowsAtOnce} * channels_));
+  const uint32_t parts = channels_ / kRowsInTask;
+  std::vector<Floats> products(machine.tasks.threads, Floats(size_t{kRowsInTask} * channels_));
   machine.tasks.run(parts, [&](uint32_t task, uint32_t worker) {
     // Later rows are longer. Taking them from both ends in turn keeps the threads level.
-    const uint32_t first = (task % 2 == 0 ? task / 2 : parts - 1 - task / 2) * kRowsAtOnce;
-    const uint32_t end = first + kRowsAtOnce;
+    const uint32_t first = (task % 2 == 0 ? task / 2 : parts - 1 - task / 2) * kRowsInTask;
+    const uint32_t end = first + kRowsInTask;
     const core::Activations rows{
-        nullptr, &operands.strips[size_t{first} * operands.matrix.strips()], kRowsAtOnce};
+        nullptr, &operands.strips[size_t{first} * operands.matrix.strips()], kRowsInTask};
     const core::Rows product{products[worker], channels_};
     machine.backend->multiply(operands.matrix, {0, end / core::kPanelRows}, rows,
                               product.values.data());

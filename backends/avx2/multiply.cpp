@@ -13,17 +13,15 @@ struct PanelSums {
 };
 
 template <WeightType kType>
-constexpr LevelShuffles kShuffles(kType, weight_zero(kType));
-
-template <WeightType kType>
 THIMBLE_AVX2_INLINE Ints look_up_quad(const std::byte* half, size_t quad) {
   constexpr unsigned kBits = weight_bits(kType);
+  static constexpr LevelShuffles kShuffles(kType, weight_zero(kType));
   const PlaneField high = high_field(kBits, quad);
   Ints index = read_field(half, low_field(kBits, quad));
   if constexpr (kBits == 3) index = _mm256_or_si256(index, read_field(half, high, 2));
-  const Ints levels = _mm256_shuffle_epi8(load_table(kShuffles<kType>.low.data()), index);
+  const Ints levels = _mm256_shuffle_epi8(load_table(kShuffles.low.data()), index);
   if constexpr (kBits <= 4) return levels;
-  const Ints table = load_table(kShuffles<kType>.high[high.shift % 4].data());
+  const Ints table = load_table(kShuffles.high[high.shift % 4].data());
   return _mm256_add_epi8(levels, _mm256_shuffle_epi8(table, read_field(half, high.nibble())));
 }
 

@@ -8,10 +8,11 @@ namespace {
 constexpr size_t kTokensAtOnce = 64;
 constexpr size_t kTokensInFlight = 4;
 
-template <WeightType kType>
-constexpr LevelTable kRaisedLevels = make_level_table(weight_bits(kType), [](unsigned code) {
-  return weight_level(kType, code) + weight_zero(kType);
-});
+constexpr LevelTable raised_levels(WeightType type) {
+  return make_level_table(weight_bits(type), [=](unsigned code) {
+    return weight_level(type, code) + weight_zero(type);
+  });
+}
 
 // One strip of a panel, with its levels raised by weight_zero.
 struct Strip {
@@ -29,7 +30,8 @@ THIMBLE_AVX512_INLINE void decode(const std::byte* bytes, Strip& strip) {
   for (size_t quad = 0; quad < kSlabQuads; ++quad) {
     const Ints codes = read_codes<kBits>(bytes + weight_header_bytes(kType), quad);
     if constexpr (kType == WeightType::kQ4Table || has_row_scales(kType)) {
-      strip.quads[quad] = look_up<kVbmi, kBits>(kRaisedLevels<kType>, codes);
+      static constexpr LevelTable kLevels = raised_levels(kType);
+      strip.quads[quad] = look_up<kVbmi, kBits>(kLevels, codes);
     } else {
       strip.quads[quad] =
           kBits == 8 ? codes ^ splat_byte(0x80) : codes & splat_byte((1U << kBits) - 1);

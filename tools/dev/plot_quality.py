@@ -1,4 +1,4 @@
-"""Draw the plots of docs/kv-quality.md and docs/weights.md from their tables. It needs matplotlib."""
+"""Draw the plots of docs/kv-quality.md and docs/weights.md from their tables, with matplotlib."""
 
 from collections import defaultdict
 from collections.abc import Callable

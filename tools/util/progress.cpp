@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <iostream>
 
 #include "tools/util/failure.hpp"
@@ -19,7 +20,7 @@ Forecast*& current_forecast() {
 
 std::string time_left(std::chrono::duration<double> elapsed, double share_done) {
   const double seconds = elapsed.count() * (1 - share_done) / std::max(share_done, 1e-3);
-  if (seconds >= 90) return join(", about ", static_cast<int>(seconds / 60 + 0.5), " min left");
+  if (seconds >= 90) return join(", about ", std::lround(seconds / 60), " min left");
   return join(", about ", (static_cast<int>(seconds / 10) + 1) * 10, " s left");
 }
 

@@ -184,7 +184,7 @@ Rounder::Rounder(const core::Machine& machine, const Covariance& inputs,
   if (columns_ % core::kRotatedChannels == 0) gains_ = choose_gains(covariance, matrices, seed);
   if (!gains_.empty()) covariance /= core::dot(gains_, gains_);  // it stays clear of kTiny too
   for (int side = 0; side < 2; ++side) {
-    for (Index i = 0; i < columns_; ++i)
+    for (Index i = 0; i < covariance.cols(); ++i)
       machine.backend->rotate_input(gains_, column_of(covariance, i));
     covariance.transposeInPlace();
   }
@@ -199,7 +199,7 @@ Rounder::Rounder(const core::Machine& machine, const Covariance& inputs,
     fail("the inputs of ", matrices[0].reader.name,
          " are too uneven to calibrate; pack with --weights quick");
   }
-  for (Index i = 0; i < columns_; ++i) {
+  for (Index i = 0; i < lower.cols(); ++i) {
     const float pivot = lower(i, i);
     costs_.push_back(pivot * pivot);
     lower.col(i).tail(columns_ - i) /= pivot;

@@ -266,7 +266,7 @@ class Kernel {
   // The lanes of one half of this tile that are among the task's first `end` rows.
   typename V::LaneMask lanes_before(int32_t end, size_t half) const {
     const int32_t lanes =
-        end - static_cast<int32_t>(state_.tile_index * kTileRows + half * kSlabLanes);
+        end - static_cast<int32_t>(size_t{state_.tile_index} * kTileRows + half * kSlabLanes);
     return V::first_lanes(lanes > 0 ? least(static_cast<uint32_t>(lanes), kSlabLanes) : 0);
   }
 

@@ -141,8 +141,8 @@ THIMBLE_SIMD void multiply_batch(const PanelJob& job, PanelSums& sums) {
 THIMBLE_SIMD void scale_rows(const std::byte* halves, size_t tokens, PanelSums& sums) {
   Floats scales[kQuarters];
   load_f16_line(halves, scales);
-  for (size_t i = 0; i < tokens * kQuarters; ++i) {
-    sums[i / kQuarters][i % kQuarters] *= scales[i % kQuarters];
+  for (size_t token = 0; token < tokens; ++token) {
+    for (size_t i = 0; i < kQuarters; ++i) sums[token][i] = sums[token][i] * scales[i];
   }
 }
 

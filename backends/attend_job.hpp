@@ -21,7 +21,7 @@ struct AttendJob {
   // How many of a tile's rows are among the segment's first `end`.
   [[nodiscard]] static size_t rows_before(size_t end, size_t tile) {
     const size_t start = tile * kTileTokens;
-    return std::clamp(end, start, start + kTileTokens) - start;
+    return std::clamp<size_t>(end, start, start + kTileTokens) - start;
   }
   // How many rows of a tile a query sees.
   [[nodiscard]] size_t rows(size_t query, size_t tile) const {

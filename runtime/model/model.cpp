@@ -40,7 +40,8 @@ class SizeCheck {
  public:
   explicit SizeCheck(size_t data_bytes) : data_bytes_(data_bytes) {}
 
-  void matrix(const schema::Matrix* stored, uint32_t rows, uint32_t columns) {
+  // Copies of these two at each call would take 5 KB of a small device's flash.
+  [[gnu::noinline]] void matrix(const schema::Matrix* stored, uint32_t rows, uint32_t columns) {
     ok &= (stored == nullptr) == (rows == 0);
     if (stored == nullptr) return;
     known_types &= is_weight_type(stored->type());
@@ -49,7 +50,7 @@ class SizeCheck {
           stored->offset() % kFileAlignment == 0 && stored->offset() <= data_bytes_ &&
           expected.bytes() <= data_bytes_ - stored->offset();
   }
-  void vector(const flatbuffers::Vector<float>* stored, uint32_t size) {
+  [[gnu::noinline]] void vector(const flatbuffers::Vector<float>* stored, uint32_t size) {
     ok &= view(stored).size() == size;
   }
   void optional(const flatbuffers::Vector<float>* stored, uint32_t size) {

@@ -1,6 +1,5 @@
 #include "backends/xdna/attention.hpp"
 
-#include <cmath>
 #include <numeric>
 
 namespace thimble::core::xdna {
@@ -14,6 +13,15 @@ constexpr DeviceStatus kNotFinite = {DeviceFault::kNonFinite, "attention is not 
 
 float sum_of(std::span<const float> parts) {
   return std::accumulate(parts.begin(), parts.end(), 0.0F);
+}
+
+// The score that has this share: log2, by Newton's method, since the library does not link libm.
+float score_of(float share) {
+  if (share <= exp2(1 - kExp2Limit)) return kUnseenScore;
+  // A float's bits are nearly its logarithm.
+  float score = static_cast<float>(std::bit_cast<int32_t>(share)) * 0x1p-23F - 127;
+  for (int round = 0; round < 3; ++round) score += (share * exp2(-score) - 1) * kLog2E;
+  return score;
 }
 
 void copy_magnitudes(const TileFormat& format, std::span<int8_t, 64> to) {
@@ -170,7 +178,7 @@ DeviceStatus Attention::merge(const Task& task, std::span<const Result, kRows> r
       if (positions.begin + row * kTileRows >= end) break;
       const Result& result = results[row];
       const Partial partial = {result.max[n], sum_of(result.totals[n]),
-                               result.max[n] + std::log2(sum_of(result.opening_totals[n]))};
+                               result.max[n] + score_of(sum_of(result.opening_totals[n]))};
       if (!is_finite(partial.max)) return kNotFinite;
       merge_segment(task.part == 0 && row == 0, partial, result.sums + size_t{n} * size_,
                     totals_[n], sums);

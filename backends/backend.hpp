@@ -158,6 +158,22 @@ struct DeltaToken {
   float strength;
 };
 
+// One side of one position of a banded layer. It is stored twice: in a tile of the layer's own
+// format, and with every band at the widest in a tile of the recent window.
+struct BandedWrite {
+  TileFormat format;
+  Side side;
+  uint32_t row;
+  std::span<const float> harm;  // of each band
+  std::byte* tile;
+  std::byte* recent_tile;
+
+  // A key's products must be right on average. Values are only averaged, and keep their length.
+  [[nodiscard]] turboquant::Scale scale_kind() const {
+    return side == Side::kKey ? turboquant::Scale::kUnbiased : turboquant::Scale::kNorm;
+  }
+};
+
 // What a backend has to provide. Backend says what each does.
 struct Kernels {
   void (*rotate_input)(const float* gains, std::span<float> values);
@@ -169,6 +185,7 @@ struct Kernels {
   void (*rotate)(const turboquant::Rotation& rotation, bool inverse, std::span<float> vector);
   bool (*encode)(const TileFormat& format, Side side, uint32_t row, std::span<const float> vector,
                  std::byte* tile);
+  bool (*encode_bands)(const BandedWrite& write, std::span<const float> vector);
   void (*attend)(const Segment& segment, std::span<const Query> queries, AttendScratch& scratch,
                  Partial* partials, float* sums);
 };
@@ -233,6 +250,14 @@ struct Backend {
     THIMBLE_ASSERT(format.is_valid() && vector.size() == format.head_size && row < kTileTokens);
     THIMBLE_ASSERT(!format.is_banded());
     return kernels.encode(format, side, row, vector, tile);
+  }
+
+  // The same for banded tiles, and a vector that is already mixed.
+  [[nodiscard]] bool encode_bands(const BandedWrite& write, std::span<const float> vector) const {
+    THIMBLE_ASSERT(write.format.is_valid() && write.format.is_banded() && write.row < kTileTokens);
+    THIMBLE_ASSERT(vector.size() == write.format.head_size);
+    THIMBLE_ASSERT(write.harm.size() == write.format.band_count());
+    return kernels.encode_bands(write, vector);
   }
 
   // Fills partials[i], and head_size sums, for each query. A row that a query does not see has no

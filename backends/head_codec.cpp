@@ -52,28 +52,6 @@ void prefetch_side(const TileFormat& format, Side side, const std::byte* tile) {
   if (format.is_banded()) prefetch_all(std::span(tile, kLineBytes));
 }
 
-bool write_both_copies(const LayerCodec& codec, Side side, uint32_t head, uint32_t position,
-                       std::span<const float> y, std::byte* tile) {
-  const TileFormat format = codec.format_of(head);
-  const bool is_key = side == Side::kKey;
-  const auto harm = (is_key ? codec.keys : codec.values)
-                        .band_harm.subspan(head * format.band_count(), format.band_count());
-  // A key's products must be right on average. Values are only averaged, and keep their length.
-  const auto kind = is_key ? turboquant::Scale::kUnbiased : turboquant::Scale::kNorm;
-  std::byte* recent = codec.recent.tile(format.head_size, head, position / kTileTokens);
-  return widened(*codec.backend, [=] {
-    const BandEncoder encoder(y);
-    if (!encoder.is_finite()) return false;
-    BandedRow row;
-    encoder.encode(format.bands.of(side), harm, kind, row);
-    write_bands(format, side, position % kTileTokens, row, tile);
-    encoder.encode_widest(row);
-    write_bands(TileFormat::widest_bands(format.head_size), side, position % kTileTokens, row,
-                recent);
-    return true;
-  });
-}
-
 }  // namespace
 
 void LayerCodec::prefetch(Side side, uint32_t head, uint32_t position,
@@ -85,6 +63,8 @@ void LayerCodec::prefetch(Side side, uint32_t head, uint32_t position,
   for (const float* table : {c.mean, c.gain, c.first}) prefetch_all(std::span(table, size));
   if (!format.is_banded()) return;
   prefetch_all(std::span(c.order, size));
+  const std::span<const float> all_harm = (side == Side::kKey ? keys : values).band_harm;
+  prefetch_all(all_harm.subspan(head * format.band_count(), format.band_count()));
   prefetch_side(TileFormat::widest_bands(format.head_size), side,
                 recent.tile(format.head_size, head, position / kTileTokens));
 }
@@ -111,9 +91,13 @@ bool LayerCodec::write(Side side, uint32_t head, uint32_t position, const float*
     rotate(*this, c.order, conditioned);
     vector = conditioned.data();
   }
-  if (format.is_banded())
-    return write_both_copies(*this, side, head, position, {vector, size}, tile);
-  return backend->encode(format, side, position % kTileTokens, {vector, size}, tile);
+  const uint32_t row = position % kTileTokens;
+  if (!format.is_banded()) return backend->encode(format, side, row, {vector, size}, tile);
+  const std::span<const float> all_harm = (side == Side::kKey ? keys : values).band_harm;
+  const auto harm = all_harm.subspan(head * format.band_count(), format.band_count());
+  std::byte* recent_tile = recent.tile(format.head_size, head, position / kTileTokens);
+  return backend->encode_bands({format_of(head), side, row, harm, tile, recent_tile},
+                               {vector, size});
 }
 
 Segment LayerCodec::recent_segment(uint32_t head) const {

@@ -107,9 +107,43 @@ struct BandedRow {
   uint8_t scale;
 };
 
-// Finds codes for a mixed vector. It is plain C++, and the same code on every backend.
+// Finds codes for a mixed vector. The vector backends find the same ones, and share its choices.
 class BandEncoder {
  public:
+  // A short vector is not exactly Gaussian, so it is tried at these sizes.
+  static constexpr std::array<float, 3> kStretches = {1.0F, 0.88F, 1.13F};
+  // A vector's energy may lie mostly in the band that matters most, which a size from the plain
+  // mean of the bands would clip. So the size is from at least this share of their weighted mean.
+  static constexpr float kWeightedShare = 0.6F;
+  // Twice a value that is beyond every book's last midpoint.
+  static constexpr int32_t kLastCell = 175;
+
+  using Fits = std::array<turboquant::Fit, kStretches.size()>;
+
+  // What the trials of all stretches share. In every product a band counts as much as its harm.
+  struct Search {
+    std::array<float, kMaxBands> weights;
+    float y_dot_y;
+    float unstretched_scale;
+
+    // It takes a value to twice its level.
+    [[nodiscard]] float gain(size_t trial) const {
+      return 2 * kStretches[trial] / unstretched_scale;
+    }
+    // Returns the trial whose levels lie at the smallest angle to the vector, and sets its scale.
+    size_t choose(const Fits& fits, turboquant::Scale kind, BandedRow& row) const {
+      size_t best = 0;
+      turboquant::Fit best_fit;
+      for (size_t trial = 0; trial < fits.size(); ++trial) {
+        if (fits[trial].merit() <= best_fit.merit()) continue;
+        best = trial;
+        best_fit = fits[trial];
+      }
+      row.scale = best_fit.y_dot_c > 0 ? to_scale_byte(best_fit.scale(kind, y_dot_y)) : 0;
+      return best;
+    }
+  };
+
   explicit BandEncoder(std::span<const float> y) : y_(y) {
     for (size_t band = 0; band < bands(); ++band) {
       const auto part = y.subspan(band * kBandChannels, kBandChannels);
@@ -121,67 +155,61 @@ class BandEncoder {
   // Nothing else may be called unless this is true.
   [[nodiscard]] bool is_finite() const { return core::is_finite(energy_); }
 
-  // At the widest width. Putting the largest value on the last level leaves a third less error
-  // than scaling by the length. The scale is rounded first, so that the codes make up for its
-  // error.
+  // Sets the scale at the widest width, and returns the gain that takes a value to twice its level.
+  // Putting the largest value on the last level leaves a third less error than scaling by the
+  // length. The scale is rounded first, so that the codes make up for its error.
+  static float choose_widest(float largest, BandedRow& row) {
+    row.scale = to_scale_byte(largest / static_cast<float>(band_book(kWidestBand).largest()));
+    return row.scale > 0 ? 2 / from_scale_byte(row.scale) : 0;
+  }
+
   void encode_widest(BandedRow& row) const {
-    row.scale = to_scale_byte(max_abs(y_) / static_cast<float>(band_book(kWidestBand).largest()));
-    const float gain = row.scale > 0 ? 2 / from_scale_byte(row.scale) : 0;
+    const float gain = choose_widest(max_abs(y_), row);
     for (size_t band = 0; band < bands(); ++band) {
       put_codes(band, kWidestBand, look_up(band, kWidestBand, gain), row);
     }
   }
 
-  // Keeps the stretch whose levels lie at the smallest angle to the vector. In every product a
-  // band counts as much as its harm.
-  void encode(BandWidths widths, std::span<const float> harm, turboquant::Scale kind,
-              BandedRow& row) const {
-    std::array<std::array<Indexes, kMaxBands>, kStretches.size()> trials;
+  [[nodiscard]] Search plan_search(std::span<const float> harm) const {
+    Search search;
+    search.y_dot_y = 0;
     const float most_harm = max_abs(harm);
-    std::array<float, kMaxBands> weights;
     float all_weights = 0;
-    float y_dot_y = 0;
     for (size_t band = 0; band < bands(); ++band) {
-      weights[band] = std::max(harm[band] / most_harm, kTiny);
-      all_weights += weights[band];
-      y_dot_y += weights[band] * energies_[band];
+      search.weights[band] = std::max(harm[band] / most_harm, kTiny);
+      all_weights += search.weights[band];
+      search.y_dot_y += search.weights[band] * energies_[band];
     }
     const float plain_energy = energy_ / static_cast<float>(bands());
-    const float unstretched =
-        scale_for(std::max(plain_energy, kWeightedShare * y_dot_y / all_weights));
-    size_t best = 0;
-    turboquant::Fit best_fit;
+    search.unstretched_scale =
+        scale_for(std::max(plain_energy, kWeightedShare * search.y_dot_y / all_weights));
+    return search;
+  }
+
+  void encode(BandWidths widths, std::span<const float> harm, turboquant::Scale kind,
+              BandedRow& row) const {
+    const Search search = plan_search(harm);
+    std::array<std::array<Indexes, kMaxBands>, kStretches.size()> trials;
+    Fits fits;
     for (size_t trial = 0; trial < kStretches.size(); ++trial) {
-      const float gain = 2 * kStretches[trial] / unstretched;
       Lanes y_dot_c{};
       Lanes c_dot_c{};
       for (size_t band = 0; band < bands(); ++band) {
-        trials[trial][band] = look_up(band, widths.of(band), gain);
-        add_products(band, trials[trial][band], weights[band], y_dot_c, c_dot_c);
+        trials[trial][band] = look_up(band, widths.of(band), search.gain(trial));
+        add_products(band, trials[trial][band], search.weights[band], y_dot_c, c_dot_c);
       }
-      const turboquant::Fit fit = {flush_tiny(sum_lanes(y_dot_c)), sum_lanes(c_dot_c)};
-      if (fit.merit() <= best_fit.merit()) continue;
-      best = trial;
-      best_fit = fit;
+      fits[trial] = {flush_tiny(sum_lanes(y_dot_c)), sum_lanes(c_dot_c)};
     }
+    const size_t best = search.choose(fits, kind, row);
     for (size_t band = 0; band < bands(); ++band) {
       put_codes(band, widths.of(band), trials[best][band], row);
     }
-    row.scale = best_fit.y_dot_c > 0 ? to_scale_byte(best_fit.scale(kind, y_dot_y)) : 0;
   }
-
-  // A short vector is not exactly Gaussian, so it is tried at these sizes.
-  static constexpr std::array<float, 3> kStretches = {1.0F, 0.88F, 1.13F};
-  // A vector's energy may lie mostly in the band that matters most, which a size from the plain
-  // mean of the bands would clip. So the size is from at least this share of their weighted mean.
-  static constexpr float kWeightedShare = 0.6F;
 
  private:
   // For each channel of a band: a magnitude in the low byte, and its index in the high one.
   using Indexes = std::array<uint16_t, kBandChannels>;
 
-  // Twice a value that is beyond every book's last midpoint.
-  static constexpr int32_t kLastCell = 175;
   static constexpr auto kNearest = [] {
     std::array<std::array<uint16_t, kLastCell + 1>, kWidestBand> tables{};
     for (const turboquant::Codebook& book : kBandBooks) {

@@ -152,6 +152,12 @@ struct Matrix {
   uint32_t rows = 0;
   uint32_t columns = 0;
 
+  // A copy for a kernel, whose sizes the compiler can work out once and keep in registers.
+  template <WeightType kType>
+  [[nodiscard]] constexpr Matrix known_to_be() const {
+    return {data, kType, rows, columns};
+  }
+
   [[nodiscard]] constexpr uint32_t panels() const { return ceil_div(rows, kPanelRows); }
   [[nodiscard]] constexpr uint32_t strips() const { return columns / kStripSize; }
   [[nodiscard]] constexpr size_t panel_bytes() const { return strips() * weight_strip_bytes(type); }

@@ -1,5 +1,6 @@
 // Matrix products with quantized weights.
 #include "backends/avx2/products.hpp"
+#include "backends/panel_streams.hpp"
 
 namespace thimble::core::avx2 {
 namespace {
@@ -7,10 +8,6 @@ namespace {
 constexpr size_t kTokensAtOnce = 32;
 constexpr size_t kTokensInFlight = 4;
 constexpr size_t kHalves = kPanelRows / kLanes;
-
-struct PanelSums {
-  Floats of[kTokensAtOnce][kHalves];
-};
 
 template <WeightType kType>
 THIMBLE_AVX2_INLINE Ints look_up_quad(const std::byte* half, size_t quad) {
@@ -99,7 +96,7 @@ THIMBLE_AVX2_INLINE void add_tokens(const HalfStrip& strip, size_t half,
 template <bool kVnni, WeightType kType>
 THIMBLE_AVX2_INLINE void add_half_strip(const std::byte* bytes, size_t half,
                                         const ActivationStrip* inputs, size_t stride, size_t tokens,
-                                        PanelSums& sums) {
+                                        Floats (*sums)[kHalves]) {
   const std::byte* header = bytes + half * 2 * kLanes;
   HalfStrip strip{{},
                   bytes + weight_header_bytes(kType) + half * kHalfLineBytes,
@@ -125,61 +122,97 @@ THIMBLE_AVX2_INLINE void add_half_strip(const std::byte* bytes, size_t half,
   size_t token = 0;
   for (; token + kTokensInFlight <= tokens; token += kTokensInFlight) {
     add_tokens<kVnni, kType, kTokensInFlight>(strip, half, inputs + token * stride, stride,
-                                              sums.of + token);
+                                              sums + token);
   }
   for (; token < tokens; ++token)
-    add_tokens<kVnni, kType, 1>(strip, half, inputs + token * stride, stride, sums.of + token);
+    add_tokens<kVnni, kType, 1>(strip, half, inputs + token * stride, stride, sums + token);
 }
 
-// With kSingle the compiler knows that there is one token, and keeps its sums in registers.
-template <bool kVnni, WeightType kType, bool kSingle>
-THIMBLE_AVX2 void multiply_panel(const Matrix& matrix, size_t panel, const Activations& input,
-                                 size_t first, float* out) {
-  const size_t tokens = kSingle ? 1 : std::min(kTokensAtOnce, input.tokens - first);
-  const size_t strips = matrix.strips();
-  PanelSums sums;
-  for (size_t token = 0; token < tokens; ++token) sums.of[token][0] = sums.of[token][1] = splat(0);
-  claim_lines(out + first * matrix.rows + panel * kPanelRows, matrix.rows, tokens);
-  const std::byte* row_scales = nullptr;
-  if constexpr (has_row_scales(kType)) {
-    row_scales = matrix.data + matrix.row_scales_offset(panel);
-    prefetch(row_scales, kLineBytes, 1);
-  }
-  const std::byte* strip = matrix.data + panel * matrix.panel_bytes();
-  for (size_t i = 0; i < strips; ++i, strip += weight_strip_bytes(kType)) {
-    prefetch(strip, kSingle ? stream_ahead(weight_strip_bytes(kType)) : matrix.panel_bytes(),
-             weight_strip_bytes(kType));
+template <bool kVnni, WeightType kType>
+THIMBLE_AVX2_INLINE void add_strip(const std::byte* bytes, const ActivationStrip* inputs,
+                                   size_t stride, size_t tokens, Floats (*sums)[kHalves]) {
 #pragma GCC unroll 2
-    for (size_t half = 0; half < kHalves; ++half) {
-      add_half_strip<kVnni, kType>(strip, half, input.strips + first * strips + i, strips, tokens,
-                                   sums);
-    }
+  for (size_t half = 0; half < kHalves; ++half) {
+    add_half_strip<kVnni, kType>(bytes, half, inputs, stride, tokens, sums);
+  }
+}
+
+// Stores each token's sums, if need be times their rows' scales.
+template <WeightType kType>
+THIMBLE_AVX2_INLINE void store_sums(const Matrix& matrix, size_t panel, size_t tokens,
+                                    const Floats (*sums)[kHalves], float* out) {
+  Floats scales[kHalves] = {};
+  for (size_t half = 0; has_row_scales(kType) && half < kHalves; ++half) {
+    scales[half] = load_f16(matrix.data + matrix.row_scales_offset(panel) + half * 2 * kLanes);
   }
   const size_t rows = matrix.rows - panel * kPanelRows;
   for (size_t token = 0; token < tokens; ++token) {
-    if constexpr (has_row_scales(kType)) {
-      sums.of[token][0] *= load_f16(row_scales);
-      sums.of[token][1] *= load_f16(row_scales + 2 * kLanes);
-    }
-    float* target = out + (first + token) * matrix.rows + panel * kPanelRows;
+    float* target = out + token * matrix.rows + panel * kPanelRows;
     std::array<float, kPanelRows> ragged;
     float* whole = rows >= kPanelRows ? target : ragged.data();
-    store_floats(whole, sums.of[token][0]);
-    store_floats(whole + kLanes, sums.of[token][1]);
+#pragma GCC unroll 2
+    for (size_t half = 0; half < kHalves; ++half) {
+      const Floats sum = sums[token][half];
+      store_floats(whole + half * kLanes, has_row_scales(kType) ? sum * scales[half] : sum);
+    }
     if (rows < kPanelRows) std::copy_n(ragged.begin(), rows, target);
   }
 }
 
+// For one token, where memory is the limit.
 template <bool kVnni, WeightType kType>
-THIMBLE_AVX2 void multiply_as(const Matrix& matrix, Range panels, const Activations& input,
-                              float* out) {
-  for (size_t panel = panels.begin; panel < panels.end; ++panel) {
-    if (input.tokens == 1) {
-      multiply_panel<kVnni, kType, true>(matrix, panel, input, 0, out);
-      continue;
+THIMBLE_AVX2 void multiply_streams(const Matrix& any, PanelGroup group,
+                                   const ActivationStrip* inputs, float* out) {
+  constexpr size_t kBytes = weight_strip_bytes(kType);
+  const Matrix matrix = any.known_to_be<kType>();
+  Floats sums[kMostStreams][kHalves] = {};
+  for (size_t stream = 0; stream < group.count; ++stream) {
+    prepare_panel<kType>(matrix, group.panel(stream), out, 1);
+  }
+  const size_t apart = group.step * matrix.panel_bytes();
+  const std::byte* first = matrix.data + group.first * matrix.panel_bytes();
+  for (size_t i = 0; i < matrix.strips(); ++i, first += kBytes) {
+#pragma GCC unroll 1
+    for (size_t stream = 0; stream < group.count; ++stream) {
+      const std::byte* bytes = first + stream * apart;
+      prefetch_stream(bytes, kBytes);
+      add_strip<kVnni, kType>(bytes, inputs + i, 0, 1, &sums[stream]);
     }
+  }
+  for (size_t stream = 0; stream < group.count; ++stream) {
+    store_sums<kType>(matrix, group.panel(stream), 1, &sums[stream], out);
+  }
+}
+
+// One panel, and up to kTokensAtOnce tokens from `first` on.
+template <bool kVnni, WeightType kType>
+THIMBLE_AVX2 void multiply_panel(const Matrix& any, size_t panel, const Activations& input,
+                                 size_t first, float* out) {
+  const Matrix matrix = any.known_to_be<kType>();
+  const size_t tokens = std::min(kTokensAtOnce, input.tokens - first);
+  const ActivationStrip* inputs = input.strips + first * matrix.strips();
+  out += first * matrix.rows;
+  Floats sums[kTokensAtOnce][kHalves];
+  for (size_t token = 0; token < tokens; ++token) sums[token][0] = sums[token][1] = splat(0);
+  prepare_panel<kType>(matrix, panel, out, tokens);
+  const std::byte* strip = matrix.data + panel * matrix.panel_bytes();
+  for (size_t i = 0; i < matrix.strips(); ++i, strip += weight_strip_bytes(kType)) {
+    prefetch(strip, matrix.panel_bytes(), weight_strip_bytes(kType));
+    add_strip<kVnni, kType>(strip, inputs + i, matrix.strips(), tokens, sums);
+  }
+  store_sums<kType>(matrix, panel, tokens, sums, out);
+}
+
+template <bool kVnni, WeightType kType>
+void multiply_as(const Matrix& matrix, Range panels, const Activations& input, float* out) {
+  if (input.tokens == 1) {
+    return for_each_panel_group(panels, [&](PanelGroup group) {
+      multiply_streams<kVnni, kType>(matrix, group, input.strips, out);
+    });
+  }
+  for (size_t panel = panels.begin; panel < panels.end; ++panel) {
     for (size_t first = 0; first < input.tokens; first += kTokensAtOnce) {
-      multiply_panel<kVnni, kType, false>(matrix, panel, input, first, out);
+      multiply_panel<kVnni, kType>(matrix, panel, input, first, out);
     }
   }
 }

@@ -12,10 +12,21 @@ THIMBLE_AVX2_INLINE Ints splat_byte(unsigned value) {
   return _mm256_set1_epi8(static_cast<char>(value));
 }
 
-// A panel's results are scattered over lines that another core may hold. Asking for them before
-// the products are made keeps the stores from waiting one after another.
-THIMBLE_AVX2_INLINE void claim_lines(const float* first, size_t stride, size_t count) {
-  for (size_t i = 0; i < count; ++i) __builtin_prefetch(first + i * stride, 1);
+// Asks for what the end of a panel's product needs: its rows' scales, and the lines of its results.
+// Another core may hold those, and the stores would wait one after another.
+template <WeightType kType>
+THIMBLE_AVX2_INLINE void prepare_panel(const Matrix& matrix, size_t panel, const float* out,
+                                       size_t tokens) {
+  for (size_t token = 0; token < tokens; ++token) {
+    __builtin_prefetch(out + token * matrix.rows + panel * kPanelRows, 1);
+  }
+  if constexpr (has_row_scales(kType)) prefetch(matrix.data, matrix.row_scales_offset(panel), 1);
+}
+
+// For one of several streams of weights that are read side by side: straight to the first-level
+// cache, and from nearer than stream_ahead, since the streams multiply the distance.
+THIMBLE_AVX2_INLINE void prefetch_stream(const std::byte* strip, size_t bytes) {
+  prefetch<3>(strip, 1024, bytes);
 }
 
 inline constexpr size_t kHalfLineBytes = kLineBytes / 2;

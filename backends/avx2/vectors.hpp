@@ -59,11 +59,12 @@ THIMBLE_AVX2_INLINE Words load_signed_bytes(const void* from) {
 constexpr size_t stream_ahead(size_t strip_bytes) { return 1920 - strip_bytes; }
 
 // The address need not be valid, so it is not formed as a pointer into the buffer.
+template <int kLocality = 2>
 THIMBLE_AVX2_INLINE void prefetch(const std::byte* base, size_t ahead, size_t bytes) {
 #pragma GCC unroll 16
   for (size_t offset = 0; offset < bytes; offset += kLineBytes) {
     __builtin_prefetch(std::bit_cast<const void*>(std::bit_cast<uintptr_t>(base) + ahead + offset),
-                       0, 2);
+                       0, kLocality);
   }
 }
 
@@ -124,6 +125,9 @@ struct LaneSums {
   }
   THIMBLE_AVX2_INLINE void add_products(const float* a, const float* b) {
     lanes += load_floats(a) * load_floats(b);
+  }
+  THIMBLE_AVX2_INLINE void add_weighted(const LaneSums& other, float weight) {
+    lanes += splat(weight) * other.lanes;
   }
   // As sum_lanes.
   [[nodiscard]] THIMBLE_AVX2_INLINE float total() const {

@@ -1,6 +1,7 @@
 // Matrix products with quantized weights. A batch takes two panels at a time, so that each
 // broadcast of an activation serves both, and decodes their strips once for all its tokens.
 #include "backends/avx512/products.hpp"
+#include "backends/panel_streams.hpp"
 
 namespace thimble::core::avx512 {
 namespace {
@@ -87,8 +88,8 @@ THIMBLE_AVX512_INLINE void multiply_quads(const Strip (&strips)[kPanels],
 }
 
 template <bool kVnni, WeightType kType, size_t kTokens, size_t kPanels>
-THIMBLE_AVX512_INLINE void add_strip(const Strip (&strips)[kPanels], const ActivationStrip* inputs,
-                                     size_t stride, Floats (*sums)[kPanels]) {
+THIMBLE_AVX512_INLINE void add_tokens(const Strip (&strips)[kPanels], const ActivationStrip* inputs,
+                                      size_t stride, Floats (*sums)[kPanels]) {
   constexpr size_t kCut = has_two_scales(kType) ? kSlabQuads / 2 : kSlabQuads;
   StripDots<kPanels, kTokens> first;
   StripDots<kPanels, kTokens> second;
@@ -115,70 +116,99 @@ THIMBLE_AVX512_INLINE void add_strip(const Strip (&strips)[kPanels], const Activ
   }
 }
 
-// With kSingle the compiler knows that there is one token, and keeps its sums in registers.
-template <bool kVnni, WeightType kType, bool kSingle, size_t kPanels>
-THIMBLE_AVX512 void multiply_panels(const Matrix& matrix, const size_t (&panels)[kPanels],
-                                    const Activations& input, size_t first, float* out) {
-  constexpr size_t kBytes = weight_strip_bytes(kType);
-  const size_t tokens = kSingle ? 1 : std::min(kTokensAtOnce, input.tokens - first);
-  const size_t count = matrix.strips();
-  Floats sums[kSingle ? 1 : kTokensAtOnce][kPanels];
-  for (size_t token = 0; token < tokens; ++token) {
-    for (Floats& sum : sums[token]) sum = splat(0);
+template <bool kVnni, WeightType kType>
+THIMBLE_AVX512_INLINE void add_strip(const Strip (&strips)[2], const ActivationStrip* inputs,
+                                     size_t stride, size_t tokens, Floats (*sums)[2]) {
+  size_t token = 0;
+  for (; token + kTokensInFlight <= tokens; token += kTokensInFlight) {
+    add_tokens<kVnni, kType, kTokensInFlight>(strips, inputs + token * stride, stride,
+                                              sums + token);
   }
-  const std::byte* bytes[kPanels];
-  for (size_t p = 0; p < kPanels; ++p) {
-    bytes[p] = matrix.data + panels[p] * matrix.panel_bytes();
-    avx2::claim_lines(out + first * matrix.rows + panels[p] * kPanelRows, matrix.rows, tokens);
-    if constexpr (has_row_scales(kType)) {
-      prefetch(matrix.data + matrix.row_scales_offset(panels[p]), kLineBytes, 1);
-    }
-  }
-  // A batch takes neighbouring panels, and is slow enough to fetch the next two meanwhile.
-  const size_t ahead = kSingle ? stream_ahead(kBytes) : kPanels * matrix.panel_bytes();
-  for (size_t i = 0; i < count; ++i) {
-    size_t token = 0;
-#pragma GCC unroll 2
-    for (const std::byte* strip : bytes) prefetch(strip, ahead, kBytes);
-    Strip strips[kPanels];
-#pragma GCC unroll 2
-    for (size_t p = 0; p < kPanels; ++p) decode<kVnni, kType>(bytes[p], strips[p]);
-    const ActivationStrip* inputs = input.strips + first * count + i;
-    for (; token + kTokensInFlight <= tokens; token += kTokensInFlight) {
-      add_strip<kVnni, kType, kTokensInFlight>(strips, inputs + token * count, count, sums + token);
-    }
-    for (; token < tokens; ++token) {
-      add_strip<kVnni, kType, 1>(strips, inputs + token * count, count, sums + token);
-    }
-#pragma GCC unroll 2
-    for (const std::byte*& strip : bytes) strip += kBytes;
-  }
-#pragma GCC unroll 2
-  for (size_t p = 0; p < kPanels; ++p) {
-    const size_t row = panels[p] * kPanelRows;
-    const auto rows = static_cast<__mmask16>((1U << std::min(matrix.rows - row, kWidth)) - 1);
-    for (size_t token = 0; token < tokens; ++token) {
-      if constexpr (has_row_scales(kType)) {
-        sums[token][p] *= load_f16(matrix.data + matrix.row_scales_offset(panels[p]));
-      }
-      _mm512_mask_storeu_ps(out + (first + token) * matrix.rows + row, rows, sums[token][p]);
-    }
+  for (; token < tokens; ++token) {
+    add_tokens<kVnni, kType, 1>(strips, inputs + token * stride, stride, sums + token);
   }
 }
 
+// Stores sums[token][which] for each token, if need be times their rows' scales.
+template <WeightType kType, size_t kPanels>
+THIMBLE_AVX512_INLINE void store_sums(const Matrix& matrix, size_t panel, size_t tokens,
+                                      const Floats (*sums)[kPanels], size_t which, float* out) {
+  const size_t row = panel * kPanelRows;
+  const auto rows = static_cast<__mmask16>((1U << std::min(matrix.rows - row, kWidth)) - 1);
+  Floats scales{};
+  if constexpr (has_row_scales(kType))
+    scales = load_f16(matrix.data + matrix.row_scales_offset(panel));
+  for (size_t token = 0; token < tokens; ++token) {
+    const Floats sum = sums[token][which];
+    _mm512_mask_storeu_ps(out + token * matrix.rows + row, rows,
+                          has_row_scales(kType) ? sum * scales : sum);
+  }
+}
+
+// For one token, where memory is the limit.
 template <bool kVnni, WeightType kType>
-THIMBLE_AVX512 void multiply_as(const Matrix& matrix, Range panels, const Activations& input,
-                                float* out) {
-  if (input.tokens == 1) {
-    for (size_t panel = panels.begin; panel < panels.end; ++panel) {
-      multiply_panels<kVnni, kType, true>(matrix, {panel}, input, 0, out);
+THIMBLE_AVX512 void multiply_streams(const Matrix& any, PanelGroup group,
+                                     const ActivationStrip* inputs, float* out) {
+  constexpr size_t kBytes = weight_strip_bytes(kType);
+  const Matrix matrix = any.known_to_be<kType>();
+  Floats sums[kMostStreams][1] = {};
+  for (size_t stream = 0; stream < group.count; ++stream) {
+    avx2::prepare_panel<kType>(matrix, group.panel(stream), out, 1);
+  }
+  const size_t apart = group.step * matrix.panel_bytes();
+  const std::byte* first = matrix.data + group.first * matrix.panel_bytes();
+  for (size_t i = 0; i < matrix.strips(); ++i, first += kBytes) {
+#pragma GCC unroll 1
+    for (size_t stream = 0; stream < group.count; ++stream) {
+      const std::byte* bytes = first + stream * apart;
+      avx2::prefetch_stream(bytes, kBytes);
+      Strip strip[1];
+      decode<kVnni, kType>(bytes, strip[0]);
+      add_tokens<kVnni, kType, 1>(strip, inputs + i, 0, &sums[stream]);
     }
-    return;
+  }
+  for (size_t stream = 0; stream < group.count; ++stream) {
+    store_sums<kType>(matrix, group.panel(stream), 1, &sums[stream], 0, out);
+  }
+}
+
+// Two panels, and up to kTokensAtOnce tokens from `first` on.
+template <bool kVnni, WeightType kType>
+THIMBLE_AVX512 void multiply_pair(const Matrix& any, std::array<size_t, 2> panels,
+                                  const Activations& input, size_t first, float* out) {
+  constexpr size_t kBytes = weight_strip_bytes(kType);
+  const Matrix matrix = any.known_to_be<kType>();
+  const size_t tokens = std::min(kTokensAtOnce, input.tokens - first);
+  const ActivationStrip* inputs = input.strips + first * matrix.strips();
+  out += first * matrix.rows;
+  Floats sums[kTokensAtOnce][2];
+  for (size_t token = 0; token < tokens; ++token) sums[token][0] = sums[token][1] = splat(0);
+  for (const size_t panel : panels) avx2::prepare_panel<kType>(matrix, panel, out, tokens);
+  for (size_t i = 0; i < matrix.strips(); ++i) {
+    Strip strips[2];
+#pragma GCC unroll 2
+    for (size_t p = 0; p < 2; ++p) {
+      const std::byte* bytes = matrix.data + panels[p] * matrix.panel_bytes() + i * kBytes;
+      // A batch is slow enough to fetch the next two panels meanwhile.
+      prefetch(bytes, 2 * matrix.panel_bytes(), kBytes);
+      decode<kVnni, kType>(bytes, strips[p]);
+    }
+    add_strip<kVnni, kType>(strips, inputs + i, matrix.strips(), tokens, sums);
+  }
+  for (size_t p = 0; p < 2; ++p) store_sums<kType>(matrix, panels[p], tokens, sums, p, out);
+}
+
+template <bool kVnni, WeightType kType>
+void multiply_as(const Matrix& matrix, Range panels, const Activations& input, float* out) {
+  if (input.tokens == 1) {
+    return for_each_panel_group(panels, [&](PanelGroup group) {
+      multiply_streams<kVnni, kType>(matrix, group, input.strips, out);
+    });
   }
   for (size_t first = 0; first < input.tokens; first += kTokensAtOnce) {
     for (size_t panel = panels.begin; panel < panels.end; panel += 2) {
       const size_t second = std::min<size_t>(panel + 1, panels.end - 1);
-      multiply_panels<kVnni, kType, false>(matrix, {panel, second}, input, first, out);
+      multiply_pair<kVnni, kType>(matrix, {panel, second}, input, first, out);
     }
   }
 }

@@ -113,9 +113,10 @@ struct LaneSums : avx2::LaneSums {
   }
 };
 
-// Each lane adds its partner to itself, or takes itself from its partner.
+// Each lane adds its partner to itself, or takes itself from its partner. A product with 1 or -1 is
+// exact, so fusing it changes no bit.
 THIMBLE_AVX512_INLINE Floats butterfly(Floats x, Floats partners, __mmask16 upper_lanes) {
-  return _mm512_mask_sub_ps(x + partners, upper_lanes, partners, x);
+  return _mm512_fmadd_ps(x, _mm512_mask_mov_ps(splat(1), upper_lanes, splat(-1)), partners);
 }
 THIMBLE_AVX512_INLINE Floats hadamard_lanes(Floats x) {
   x = butterfly(x, _mm512_permute_ps(x, 0xB1), 0xAAAA);

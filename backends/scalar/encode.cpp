@@ -30,4 +30,16 @@ bool encode(const TileFormat& format, Side side, uint32_t row, std::span<const f
   return true;
 }
 
+bool encode_bands(const BandedWrite& write, std::span<const float> vector) {
+  const BandEncoder encoder(vector);
+  if (!encoder.is_finite()) return false;
+  BandedRow row;
+  encoder.encode(write.format.bands.of(write.side), write.harm, write.scale_kind(), row);
+  write_bands(write.format, write.side, write.row, row, write.tile);
+  encoder.encode_widest(row);
+  write_bands(TileFormat::widest_bands(write.format.head_size), write.side, write.row, row,
+              write.recent_tile);
+  return true;
+}
+
 }  // namespace thimble::core::scalar

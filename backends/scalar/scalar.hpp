@@ -14,12 +14,13 @@ void delta_rule(const DeltaToken& token, std::span<float> value);
 void rotate(const turboquant::Rotation& rotation, bool inverse, std::span<float> vector);
 bool encode(const TileFormat& format, Side side, uint32_t row, std::span<const float> vector,
             std::byte* tile);
+bool encode_bands(const BandedWrite& write, std::span<const float> vector);
 void attend(const Segment& segment, std::span<const Query> queries, AttendScratch& scratch,
             Partial* partials, float* sums);
 
-inline constexpr Backend kBackend = {
-    "scalar",
-    {rotate_input, quantize, multiply, activate, convolve, delta_rule, rotate, encode, attend}};
+inline constexpr Backend kBackend = {"scalar",
+                                     {rotate_input, quantize, multiply, activate, convolve,
+                                      delta_rule, rotate, encode, encode_bands, attend}};
 
 // The integers in a slab, as levels[term][lane], for kernels that use them many times.
 using SlabLevels = std::array<std::array<int16_t, kSlabLanes>, kSlabTerms>;

@@ -143,6 +143,10 @@ struct LaneSums {
     low += load_floats(a) * load_floats(b);
     high += load_floats(a + kWidth) * load_floats(b + kWidth);
   }
+  THIMBLE_SIMD_INLINE void add_weighted(const LaneSums& other, float weight) {
+    low += splat(weight) * other.low;
+    high += splat(weight) * other.high;
+  }
   // As sum_lanes.
   [[nodiscard]] THIMBLE_SIMD_INLINE float total() const {
     const std::array<float, kWidth> s = lanes_of(low + high);

@@ -39,6 +39,7 @@
 #include "backends/vector/attend.hpp"
 #include "backends/vector/elementwise.hpp"
 #include "backends/vector/encode.hpp"
+#include "backends/vector/encode_bands.hpp"
 #include "backends/vector/multiply_f16.hpp"
 #include "backends/vector/recurrent.hpp"
 #include "backends/vector/rotate.hpp"
@@ -55,8 +56,8 @@ void multiply(const Matrix& matrix, Range panels, const Activations& input, floa
 }
 
 template <typename Products>
-inline constexpr Kernels kKernelsWith = {rotate_input, quantize, multiply<Products>,
-                                         activate,     convolve, delta_rule,
-                                         rotate,       encode,   attend<Products>};
+inline constexpr Kernels kKernelsWith = {
+    rotate_input, quantize, multiply<Products>, activate,        convolve, delta_rule,
+    rotate,       encode,   encode_bands,       attend<Products>};
 
 }  // namespace thimble::core::THIMBLE_VECTOR_SET

@@ -15,7 +15,7 @@ inline constexpr uint32_t kPanelsPerStrip = kStripSize / kPanelRows;
 
 // One row is bound by memory, which streams best in long ranges. More rows are bound by arithmetic,
 // and short ranges keep the threads level.
-inline uint32_t ranges_per_thread(uint32_t rows) { return rows == 1 ? 3 : 8; }
+inline uint32_t ranges_per_thread(uint32_t rows) { return rows == 1 ? 2 : 8; }
 
 inline Rows take_rows(uint32_t rows, uint32_t width, Layout& layout) {
   return {layout.take<float>(uint64_t{rows} * width), width};

@@ -168,7 +168,8 @@ TEST_CASE("matrix products agree, on any sub-range and on extreme codes") {
   for (int round = 0; round < 240 * test_scale(); ++round) {
     const int kind = round % 5;
     Matrix matrix{nullptr, kWeightTypes[static_cast<size_t>(round) % kWeightTypes.size()],
-                  pick(std::array{1U, 15U, 16U, 17U, 50U}, random), 32 * (1 + below(3, random))};
+                  pick(std::array{1U, 15U, 16U, 17U, 50U, 170U}, random),
+                  32 * (1 + below(3, random))};
     const uint32_t tokens = pick(std::array{1U, 2U, 4U, 5U, 17U, 32U, 33U, 65U}, random);
     Bytes data(static_cast<size_t>(matrix.bytes()));
     for (std::byte& byte : data) byte = code_byte(kind, random);
@@ -324,6 +325,44 @@ TEST_CASE("rotating and encoding agree, and a value that is not finite leaves th
         return tile;
       });
     }
+  }
+}
+
+TEST_CASE(
+    "encoding in bands agrees at any widths, and what is not finite leaves both tiles alone") {
+  for (uint64_t seed = 0; seed < 24; ++seed) {
+    check_backends_agree([&](const Backend& backend) {
+      Random random(seed);
+      TileFormat format{kHeadSizes[seed % kHeadSizes.size()], kBandedWidths};
+      const auto widest = static_cast<unsigned>(1 + seed / 3 % kWidestBand);
+      Floats harm;
+      for (size_t band = 0; band < format.band_count(); ++band) {
+        format.bands.key.widen(band, 1 + below(widest, random));
+        format.bands.value.widen(band, 1 + below(widest, random));
+        harm.push_back(std::exp2(4 * normal(random)));
+      }
+      Bytes tile(format.bytes());
+      Bytes recent(TileFormat::widest_bands(format.head_size).bytes());
+      const auto encode = [&](uint32_t i, const Floats& vector) {
+        const Side side = i % 2 == 0 ? Side::kKey : Side::kValue;
+        return backend.encode_bands({format, side, i / 2, harm, tile.data(), recent.data()},
+                                    vector);
+      };
+      bool all_fit = true;
+      for (uint32_t i = 0; i < 2 * kTileTokens; ++i) {
+        const float spread = pick(std::array{24.0F, 24.0F, 1.0F, 1e-8F, 1e9F, 0.0F}, random);
+        Floats vector = normals(format.head_size, random, spread);
+        if (i % 7 == 0) vector[i] = -5000;
+        all_fit &= encode(i, vector);
+      }
+      CHECK(all_fit);
+      const auto before = std::pair(tile, recent);
+      for (const float bad : {std::nanf(""), 1e30F})
+        CHECK_FALSE(encode(3, Floats(format.head_size, bad)));
+      CHECK(std::pair(tile, recent) == before);
+      tile.insert(tile.end(), recent.begin(), recent.end());
+      return tile;
+    });
   }
 }
 

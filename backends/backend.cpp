@@ -28,7 +28,9 @@ bool always() { return true; }
 #if THIMBLE_X86_BACKENDS
 struct Cpuid {
   // All zero if the processor has no such leaf.
-  explicit Cpuid(unsigned leaf) { __get_cpuid_count(leaf, 0, &a, &b, &c, &d); }
+  explicit Cpuid(unsigned leaf, unsigned part = 0) {
+    __get_cpuid_count(leaf, part, &a, &b, &c, &d);
+  }
 
   unsigned a = 0, b = 0, c = 0, d = 0;
 };
@@ -47,6 +49,8 @@ bool has_avx2() {
   return (Cpuid(1).c & kNeeded) == kNeeded && (saved_registers() & 6U) == 6U &&
          (Cpuid(7).b & bit_AVX2) != 0;
 }
+
+bool has_avx_vnni() { return has_avx2() && Cpuid(7).a >= 1 && (Cpuid(7, 1).a >> 4U & 1U) != 0; }
 
 bool has_avx512() {
   constexpr unsigned kNeeded = bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL;
@@ -82,17 +86,36 @@ bool has_sdot() {
   return false;
 #endif
 }
+
+#if defined(__aarch64__)
+bool has_i8mm() {
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+  return has_sdot();
+#elif defined(__linux__)
+  return has_sdot() && (getauxval(AT_HWCAP2) >> 13U & 1U) != 0;
+#elif defined(THIMBLE_BARE_METAL)
+  uint64_t features = 0;
+  __asm__("mrs %0, id_aa64isar1_el1" : "=r"(features));
+  return has_sdot() && (features >> 52U & 0xFU) != 0;
+#else
+  return false;
+#endif
+}
+#endif
 #endif
 
 constexpr BackendEntry kBackends[] = {
     {"scalar", &scalar::kBackend, always},
 #if THIMBLE_NEON_BACKEND
-    {"neon-plain", &simd128::kPlain, has_neon},    {"neon-sdot", &simd128::kWithSdot, has_sdot},
+    {"neon-plain", &simd128::kPlain, has_neon},      {"neon-sdot", &simd128::kWithSdot, has_sdot},
+#if defined(__aarch64__)
+    {"neon-i8mm", &simd128::kWithI8mm, has_i8mm},
+#endif
 #endif
 #if THIMBLE_X86_BACKENDS
-    {"ssse3", &simd128::kPlain, has_ssse3},        {"avx2-plain", &avx2::kPlain, has_avx2},
-    {"avx512-plain", &avx512::kPlain, has_avx512}, {"avx2-vnni", &avx2::kWithVnni, has_vnni},
-    {"avx512-vbmi", &avx512::kWithVbmi, has_vbmi},
+    {"ssse3", &simd128::kPlain, has_ssse3},          {"avx2-plain", &avx2::kPlain, has_avx2},
+    {"avx2-vex", &avx2::kWithAvxVnni, has_avx_vnni}, {"avx512-plain", &avx512::kPlain, has_avx512},
+    {"avx2-vnni", &avx2::kWithVnni, has_vnni},       {"avx512-vbmi", &avx512::kWithVbmi, has_vbmi},
 #endif
 };
 

@@ -183,6 +183,7 @@ struct Kernels {
   void (*convolve)(const Convolution& convolution, std::span<float> channels);
   void (*delta_rule)(const DeltaToken& token, std::span<float> value);
   void (*rotate)(const turboquant::Rotation& rotation, bool inverse, std::span<float> vector);
+  void (*rotate_bands)(const uint8_t* order, bool inverse, std::span<float> vector);
   bool (*encode)(const TileFormat& format, Side side, uint32_t row, std::span<const float> vector,
                  std::byte* tile);
   bool (*encode_bands)(const BandedWrite& write, std::span<const float> vector);
@@ -241,6 +242,12 @@ struct Backend {
   void rotate(const turboquant::Rotation& rotation, bool inverse, std::span<float> vector) const {
     THIMBLE_ASSERT(vector.size() == rotation.size() && rotation.size() > 0);
     kernels.rotate(rotation, inverse, vector);
+  }
+
+  // Puts channel order[i] at place i and then mixes each band, or undoes that.
+  void rotate_bands(const uint8_t* order, bool inverse, std::span<float> vector) const {
+    THIMBLE_ASSERT(turboquant::is_supported_size(vector.size()));
+    kernels.rotate_bands(order, inverse, vector);
   }
 
   // Writes one position of one side of a tile that is not banded. On a quantized side `vector` is

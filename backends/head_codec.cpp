@@ -25,25 +25,10 @@ struct HeadConditioning {
   }
 };
 
-// Takes a conditioned vector to where its codes are.
-void rotate(const LayerCodec& codec, const uint8_t* order, std::span<float> vector) {
-  if (order == nullptr) return codec.backend->rotate(*codec.rotation, false, vector);
-  widened(*codec.backend, [=] {
-    alignas(64) Buffer unsorted;
-    std::copy(vector.begin(), vector.end(), unsorted.begin());
-    for (size_t i = 0; i < vector.size(); ++i) vector[i] = unsorted[order[i]];
-    mix_bands(vector);
-  });
-}
-
-void rotate_back(const LayerCodec& codec, const uint8_t* order, std::span<float> vector) {
-  if (order == nullptr) return codec.backend->rotate(*codec.rotation, true, vector);
-  widened(*codec.backend, [=] {
-    alignas(64) Buffer sorted;
-    std::copy(vector.begin(), vector.end(), sorted.begin());
-    mix_bands({sorted.data(), vector.size()});
-    for (size_t i = 0; i < vector.size(); ++i) vector[order[i]] = sorted[i];
-  });
+// Takes a conditioned vector to where its codes are, or back.
+void rotate(const LayerCodec& codec, const uint8_t* order, bool inverse, std::span<float> vector) {
+  if (order == nullptr) return codec.backend->rotate(*codec.rotation, inverse, vector);
+  codec.backend->rotate_bands(order, inverse, vector);
 }
 
 void prefetch_side(const TileFormat& format, Side side, const std::byte* tile) {
@@ -88,7 +73,7 @@ bool LayerCodec::write(Side side, uint32_t head, uint32_t position, const float*
       for (size_t i = 0; i < size; ++i)
         conditioned[i] = flush_tiny((vector[i] - centre[i]) * c.gain[i]);
     });
-    rotate(*this, c.order, conditioned);
+    rotate(*this, c.order, false, conditioned);
     vector = conditioned.data();
   }
   const uint32_t row = position % kTileTokens;
@@ -133,7 +118,7 @@ Query LayerCodec::prepare(uint32_t head, const float* source, const QueryMemory&
     for (size_t i = 0; i < size; ++i) q[i] = flush_tiny(q[i] / c.gain[i]);
     return offset;
   });
-  rotate(*this, c.order, q);
+  rotate(*this, c.order, false, q);
   const std::span codes(memory.codes, size);
   const float limit = query_limit(format.widths.key);
   query.codes = codes.data();
@@ -156,7 +141,7 @@ void LayerCodec::finish(uint32_t head, const Partial& total, float* sums, float*
   if (dense) return;
   const HeadConditioning c(*this, Side::kValue, head);
   const float first_share = exp2(total.first_score - total.max) * normaliser;
-  rotate_back(*this, c.order, {sums, size});
+  rotate(*this, c.order, true, {sums, size});
   widened(*backend, [=] {
     for (size_t i = 0; i < size; ++i) {
       out[i] =

@@ -48,11 +48,13 @@ set(portable_sources
   runtime/prefix/pinned_text.cpp
   runtime/prefix/prefix_file.cpp
   runtime/prefix/prefix_saver.cpp
+  runtime/session/drafter.cpp
   runtime/session/plan.cpp
   runtime/session/pool.cpp
   runtime/session/reply.cpp
   runtime/session/sampler.cpp
   runtime/session/session.cpp
+  runtime/session/session_reply.cpp
   runtime/session/session_step.cpp
   runtime/session/settings.cpp
   runtime/session/step.cpp

@@ -82,23 +82,8 @@ inline uint8_t to_scale_byte(float scale) {
 
 // An orthonormal Walsh-Hadamard transform of each band. It is its own inverse.
 inline void mix_bands(std::span<float> x) {
-  using Four = float __attribute__((vector_size(16)));
-  for (size_t first = 0; first < x.size(); first += kBandChannels) {
-    auto* band = reinterpret_cast<std::byte*>(&x[first]);
-    const auto mixed = [&](size_t quad) {
-      const auto v = load<Four>(band + quad * sizeof(Four));
-      const Four pairs = __builtin_shufflevector(v, v, 1, 0, 3, 2) + v * Four{1, -1, 1, -1};
-      return __builtin_shufflevector(pairs, pairs, 2, 3, 0, 1) + pairs * Four{1, 1, -1, -1};
-    };
-    const std::array<Four, 4> quads = {mixed(0), mixed(1), mixed(2), mixed(3)};
-    const std::array<Four, 4> halves = {quads[0] + quads[1], quads[0] - quads[1],
-                                        quads[2] + quads[3], quads[2] - quads[3]};
-    for (size_t i = 0; i < 2; ++i) {
-      store(band + i * sizeof(Four), (halves[i] + halves[i + 2]) * 0.25F);
-      store(band + (i + 2) * sizeof(Four), (halves[i] - halves[i + 2]) * 0.25F);
-    }
-  }
-  for (float& value : x) value = flush_tiny(value);
+  hadamard_groups(x, kBandChannels);
+  for (float& value : x) value = flush_tiny(value * 0.25F);
 }
 
 // One vector's codes, one to a byte, and its scale.

@@ -1,6 +1,6 @@
 // The rotation of a matrix's input, which lets its weights take few bits.
 //
-// With g the gains and H a Hadamard transform of each group of channels, a product W x is made as
+// With g the gains and H the hadamard_groups of the channels, a product W x is made as
 // V (H (g * x)). The file holds V. Neither V nor the rotated input has channels that stand out, so
 // both round well. docs/weights.md says how `pack` chooses the gains.
 #pragma once
@@ -21,22 +21,9 @@ struct InputGains {
   std::span<const float> down;
 };
 
-// H, which is not normalised: twice over, it multiplies by kRotatedChannels.
-inline void hadamard_groups(std::span<float> x) {
-  for (size_t stride = 1; stride < kRotatedChannels; stride *= 2) {
-    for (size_t start = 0; start < x.size(); start += 2 * stride) {
-      for (size_t i = start; i < start + stride; ++i) {
-        const float sum = x[i] + x[i + stride];
-        x[i + stride] = x[i] - x[i + stride];
-        x[i] = sum;
-      }
-    }
-  }
-}
-
 // Turns a row of V into that row of W. Does nothing if there are no gains.
 inline void restore_row(std::span<const float> gains, std::span<float> row) {
-  hadamard_groups(row.first(gains.size()));
+  hadamard_groups(row.first(gains.size()), kRotatedChannels);
   for (size_t i = 0; i < gains.size(); ++i) row[i] = flush_tiny(row[i] * gains[i]);
 }
 

@@ -70,10 +70,10 @@ void read_row(const TileFormat& format, Side side, size_t row, const std::byte* 
   }
 }
 
-void clear_rows(const TileFormat& format, size_t first_row, std::byte* tile) {
+void clear_rows(const TileFormat& format, size_t first_row, size_t end_row, std::byte* tile) {
   static constexpr BandedRow kZeros{};
   for (const Side side : {Side::kKey, Side::kValue}) {
-    for (size_t row = first_row; row < kTileTokens; ++row) {
+    for (size_t row = first_row; row < end_row; ++row) {
       if (format.is_banded()) {
         write_bands(format, side, row, kZeros, tile);
         continue;

@@ -191,7 +191,7 @@ inline void write_bands(const TileFormat& format, Side side, size_t row, const B
 void read_row(const TileFormat& format, Side side, size_t row, const std::byte* tile,
               std::span<float> values);
 
-// Zeroes every row from `first_row` on.
-void clear_rows(const TileFormat& format, size_t first_row, std::byte* tile);
+// Zeroes the rows [first_row, end_row).
+void clear_rows(const TileFormat& format, size_t first_row, size_t end_row, std::byte* tile);
 
 }  // namespace thimble::core

@@ -88,6 +88,20 @@ inline float dot(std::span<const float> a, std::span<const float> b) {
   return sum_lanes({low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]});
 }
 
+// A Walsh-Hadamard transform of each `group` values, which is a power of two. It is not normalised:
+// twice over, it multiplies by `group`.
+inline void hadamard_groups(std::span<float> x, size_t group) {
+  for (size_t stride = 1; stride < group; stride *= 2) {
+    for (size_t start = 0; start < x.size(); start += 2 * stride) {
+      for (size_t i = start; i < start + stride; ++i) {
+        const float sum = x[i] + x[i + stride];
+        x[i + stride] = x[i] - x[i + stride];
+        x[i] = sum;
+      }
+    }
+  }
+}
+
 // Compares bit patterns, so that a NaN is the largest value and cannot be lost.
 inline float max_abs(std::span<const float> values) {
   int32_t largest = 0;

@@ -71,17 +71,7 @@ class Rotation {
     for (size_t i = 0; i < size_; ++i) x[i] *= static_cast<float>(signs_[round][i]);
   }
 
-  void hadamard(std::span<float> x) const {
-    for (size_t stride = 1; stride < size_; stride *= 2) {
-      for (size_t start = 0; start < size_; start += 2 * stride) {
-        for (size_t i = start; i < start + stride; ++i) {
-          const float sum = x[i] + x[i + stride];
-          x[i + stride] = x[i] - x[i + stride];
-          x[i] = sum;
-        }
-      }
-    }
-  }
+  void hadamard(std::span<float> x) const { core::hadamard_groups(x.first(size_), size_); }
 
   // Each transform lengthens the vector by sqrt(size), so two are undone exactly.
   void normalise(std::span<float> x) const {

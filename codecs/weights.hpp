@@ -190,9 +190,17 @@ void unpack_row(const Matrix& matrix, uint32_t row, std::span<float> values);
 // 32 activations: value ~ scale * code, with codes in [-127, 127].
 struct ActivationStrip {
   std::array<int8_t, kStripSize> codes;
-  float scale;        // not finite if a value was not, which then spreads to the logits
-  int32_t sum;        // of the codes
-  int32_t first_sum;  // of the first 16
+  float scale;  // not finite if a value was not, which then spreads to the logits
+  // -128 times `sum`. A product that starts from this takes weights that were raised by 128.
+  int32_t offset;
+  int16_t sum;        // of the codes
+  int16_t first_sum;  // of the first 16
+
+  void set_sums(int32_t first_half, int32_t second_half) {
+    first_sum = static_cast<int16_t>(first_half);
+    sum = static_cast<int16_t>(first_half + second_half);
+    offset = -128 * sum;
+  }
 };
 
 // Rounds values to integers in [-limit, limit] and returns what 1 stands for.

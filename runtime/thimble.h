@@ -130,6 +130,8 @@ enum {
 THIMBLE_API const char* thimble_operation_name(thimble_operation operation);
 
 #define THIMBLE_NO_CHECKPOINTS 0xFFFFFFFFU
+#define THIMBLE_NO_DRAFT 0xFFFFFFFFU
+#define THIMBLE_MAX_DRAFT 15U
 
 typedef struct thimble_options {
   size_t struct_size;
@@ -165,6 +167,10 @@ typedef struct thimble_options {
    * THIMBLE_OPERATION_NONE as the step ends. It must not call the pool or its sessions. */
   void (*trace)(void* user, thimble_operation operation);
   void* trace_user;
+
+  /* The most tokens of a reply that one pass guesses and checks, or THIMBLE_NO_DRAFT. It changes
+   * only the speed. Each takes a row of logits. Default: up to 7, as many as take little memory. */
+  size_t draft;
 } thimble_options;
 
 /* The same on 32- and 64-bit targets, but not in every version of the library. */
@@ -188,6 +194,7 @@ typedef struct thimble_plan {
   double kv_recall_kl;      /* as kv_kl, on passages that are repeated from far back */
   double weights_kl;        /* measured KL divergence from f16 weights; negative if unknown */
   char weights_warning[128]; /* empty, unless the weights harm this model */
+  uint64_t draft;            /* 0 if nothing is drafted */
 } thimble_plan;
 
 /* `options` may be NULL. */
@@ -412,11 +419,12 @@ typedef struct thimble_step {
   uint32_t dropped_tokens;
   uint32_t skipped_bytes; /* of the prompt, which the vocabulary has no token for */
   uint64_t logits_hash;   /* of the raw logits that each generated token was drawn from */
+  uint64_t passes; /* over the weights that drew tokens: with drafts, fewer than the tokens */
 } thimble_step;
 
-/* Does a bounded piece of work: validates about a MiB, or evaluates one batch and perhaps draws a
- * token. To cancel, stop calling. After THIMBLE_CACHE_FULL the step may be tried again;
- * any other error ends the request. */
+/* Does a bounded piece of work: validates about a MiB, evaluates one batch and perhaps gives a
+ * token, or gives the next token of a draft that was right. To cancel, stop calling. After
+ * THIMBLE_CACHE_FULL the step may be tried again; any other error ends the request. */
 THIMBLE_API thimble_status thimble_session_step(thimble_session* session, thimble_step* step,
                                                 thimble_error* error);
 
@@ -428,7 +436,9 @@ typedef void (*thimble_step_report)(void* user, thimble_session* session, const 
 
 /* Steps every session whose request has not ended, with one pass over the weights for them all, and
  * then reports on each. Their results are the same as if each had stepped alone. They share `batch`
- * rows, and take turns if there are more of them than that. A session's error is only reported.
+ * rows, and take turns if there are more of them than that; beside a reply, prompts get 16 rows.
+ * While one has tokens of a draft to give, the others wait for it. A session's error is only
+ * reported.
  * `*running` becomes the number that have to step again. To cancel a request, close its session. */
 THIMBLE_API thimble_status thimble_pool_step(thimble_pool* pool, thimble_step_report report,
                                              void* user, uint32_t* running, thimble_error* error);

@@ -66,6 +66,7 @@ thimble_test(backends backends/kernels_test.cpp)
 thimble_test(arithmetic runtime/arithmetic_test.cpp runtime/golden_test.cpp runtime/threads_test.cpp)
 thimble_test(runtime
   runtime/checked_build_test.cpp
+  runtime/draft_test.cpp
   runtime/kv_setting_test.cpp
   runtime/layer_sizes_test.cpp
   runtime/memory_test.cpp

@@ -54,7 +54,7 @@ THIMBLE_AVX2_INLINE void decode(const std::byte* half, Quads& levels) {
 }
 
 // The integer products of eight keys with 32 channels of some queries, in place of their scores.
-template <bool kVnni, unsigned kBits, bool kAdd, size_t kQueries>
+template <Vnni kVnni, unsigned kBits, bool kAdd, size_t kQueries>
 THIMBLE_AVX2_INLINE void multiply_queries(const Quads& levels, const std::byte* half,
                                           const Quads* queries, float* out) {
   Dots<kQueries> dots;
@@ -71,7 +71,7 @@ THIMBLE_AVX2_INLINE void multiply_queries(const Quads& levels, const std::byte* 
   }
 }
 
-template <bool kVnni, unsigned kBits, bool kAdd>
+template <Vnni kVnni, unsigned kBits, bool kAdd>
 THIMBLE_AVX2_INLINE void multiply_keys(const std::byte* half, std::span<const Quads> queries,
                                        float* out) {
   Quads levels;
@@ -90,7 +90,7 @@ THIMBLE_AVX2_INLINE void multiply_keys(const std::byte* half, std::span<const Qu
 }
 
 // Takes the channels of one slab through the whole segment, so that the queries are spread once.
-template <bool kVnni, unsigned kBits, bool kAdd>
+template <Vnni kVnni, unsigned kBits, bool kAdd>
 THIMBLE_AVX2 void multiply_channels(const AttendJob& job, size_t column, Lookahead& next) {
   std::array<Quads, kMaxQueries> codes;
   const std::span queries(codes.data(), job.queries.size());
@@ -112,7 +112,7 @@ THIMBLE_AVX2 void multiply_channels(const AttendJob& job, size_t column, Lookahe
   }
 }
 
-template <bool kVnni, unsigned kBits>
+template <Vnni kVnni, unsigned kBits>
 THIMBLE_AVX2 void multiply_all_keys(const AttendJob& job, Lookahead& next) {
   multiply_channels<kVnni, kBits, false>(job, 0, next);
   for (size_t column = 1; column < job.head_size() / kSlabTerms; ++column) {
@@ -130,7 +130,7 @@ struct BandFactors {
 };
 
 // Adds the products of some queries with one band of sixteen keys: eight in each half of a tile.
-template <bool kVnni, unsigned kBits, bool kAdd, size_t kQueries>
+template <Vnni kVnni, unsigned kBits, bool kAdd, size_t kQueries>
 THIMBLE_AVX2_INLINE void add_band_products(const Quads& levels, const BandFactors* queries,
                                            float* out) {
   constexpr size_t kHalf = kSlabQuads / 2;
@@ -148,7 +148,7 @@ THIMBLE_AVX2_INLINE void add_band_products(const Quads& levels, const BandFactor
 }
 
 // Takes one band through the whole segment. Its slab lies `offset` into each tile.
-template <bool kVnni, unsigned kBits, bool kAdd>
+template <Vnni kVnni, unsigned kBits, bool kAdd>
 THIMBLE_AVX2 void multiply_key_band(const AttendJob& job, size_t band, size_t offset,
                                     Lookahead& next) {
   std::array<BandFactors, kMaxQueries> queries;
@@ -198,7 +198,7 @@ constexpr size_t kValueSlabs = 4;
 using ValueLevels = Quads[2 * kValueSlabs];
 
 // Adds a tile's part to the decoded slabs' channels of every query.
-template <bool kVnni, int kLargestLevel>
+template <Vnni kVnni, int kLargestLevel>
 THIMBLE_AVX2_INLINE void add_values(const AttendJob& job, size_t tile, ValueLevels& levels,
                                     Lookahead& next, float* out) {
   constexpr size_t kGroup = group_for(kLargestLevel * static_cast<int>(kShareLimit));
@@ -221,7 +221,7 @@ THIMBLE_AVX2_INLINE void add_values(const AttendJob& job, size_t tile, ValueLeve
   }
 }
 
-template <bool kVnni, unsigned kBits>
+template <Vnni kVnni, unsigned kBits>
 THIMBLE_AVX2 void multiply_values(const AttendJob& job, Lookahead& next, float* sums) {
   constexpr int kLargest = kBits == 8 ? 128 : kBookOf<kBits, false>.largest();
   for (size_t tile = 0; tile < job.tiles; ++tile) {
@@ -238,14 +238,14 @@ THIMBLE_AVX2 void multiply_values(const AttendJob& job, Lookahead& next, float* 
 }
 
 // Inlined beside six decoders, its sums would not stay in registers.
-template <bool kVnni, unsigned kWidest>
+template <Vnni kVnni, unsigned kWidest>
 [[gnu::noinline]] THIMBLE_AVX2 void add_value_bands(const AttendJob& job, size_t tile,
                                                     ValueLevels& levels, Lookahead& next,
                                                     float* out) {
   add_values<kVnni, band_book(kWidest).largest()>(job, tile, levels, next, out);
 }
 
-template <bool kVnni>
+template <Vnni kVnni>
 THIMBLE_AVX2 void multiply_value_bands(const AttendJob& job, Lookahead& next, float* sums) {
   const BandWidths widths = job.bands(Side::kValue);
   const size_t offset = job.segment.format.offset(Side::kValue);
@@ -273,7 +273,7 @@ THIMBLE_AVX2 void multiply_value_bands(const AttendJob& job, Lookahead& next, fl
 
 }  // namespace
 
-template <bool kVnni>
+template <Vnni kVnni>
 void Products<kVnni>::score(const AttendJob& job, const Lanes* offsets, Lookahead& next) {
   if (job.is_banded()) {
     for_each_band(job.segment.format, Side::kKey, [&](auto bits, size_t band, size_t offset) {
@@ -288,16 +288,18 @@ void Products<kVnni>::score(const AttendJob& job, const Lanes* offsets, Lookahea
   });
 }
 
-template <bool kVnni>
+template <Vnni kVnni>
 void Products<kVnni>::sum(const AttendJob& job, Lookahead& next, float* sums) {
   if (job.is_banded()) return multiply_value_bands<kVnni>(job, next, sums);
   visit_width(job.segment.format.widths.value,
               [&](auto bits) { multiply_values<kVnni, bits.value>(job, next, sums); });
 }
 
-template void Products<false>::score(const AttendJob&, const Lanes*, Lookahead&);
-template void Products<false>::sum(const AttendJob&, Lookahead&, float*);
-template void Products<true>::score(const AttendJob&, const Lanes*, Lookahead&);
-template void Products<true>::sum(const AttendJob&, Lookahead&, float*);
+template void Products<Vnni::kNone>::score(const AttendJob&, const Lanes*, Lookahead&);
+template void Products<Vnni::kNone>::sum(const AttendJob&, Lookahead&, float*);
+template void Products<Vnni::kAvx>::score(const AttendJob&, const Lanes*, Lookahead&);
+template void Products<Vnni::kAvx>::sum(const AttendJob&, Lookahead&, float*);
+template void Products<Vnni::kAvx512>::score(const AttendJob&, const Lanes*, Lookahead&);
+template void Products<Vnni::kAvx512>::sum(const AttendJob&, Lookahead&, float*);
 
 }  // namespace thimble::core::avx2

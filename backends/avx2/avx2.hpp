@@ -1,4 +1,4 @@
-// The backend for x86-64 with AVX2 and F16C. With VNNI, byte products use AVX-512 VNNI's one
+// The backend for x86-64 with AVX2 and F16C. With AVX-VNNI or AVX-512 VNNI, byte products use one
 // instruction on the same 256-bit registers. They are exact either way.
 #pragma once
 
@@ -11,6 +11,7 @@
 namespace thimble::core::avx2 {
 
 extern const Backend kPlain;
+extern const Backend kWithAvxVnni;
 extern const Backend kWithVnni;
 
 }  // namespace thimble::core::avx2

@@ -53,7 +53,7 @@ THIMBLE_AVX2_INLINE Floats without_zero(Ints dots, int32_t sum) {
       _mm256_sub_epi32(dots, _mm256_slli_epi32(_mm256_set1_epi32(sum), kShift)));
 }
 
-template <bool kVnni, WeightType kType, size_t kTokens>
+template <Vnni kVnni, WeightType kType, size_t kTokens>
 THIMBLE_AVX2_INLINE void add_tokens(const HalfStrip& strip, size_t half,
                                     const ActivationStrip* inputs, size_t stride,
                                     Floats (*sums)[kHalves]) {
@@ -63,7 +63,7 @@ THIMBLE_AVX2_INLINE void add_tokens(const HalfStrip& strip, size_t half,
 #pragma GCC unroll 4
   for (size_t i = 0; i < kTokens; ++i) codes[i] = {inputs[i * stride].codes.data()};
   Dots<kTokens> first;
-  if constexpr (stays_signed(kVnni, kType)) {
+  if constexpr (stays_signed(kVnni != Vnni::kNone, kType)) {
     first = dot_signed_lanes<kTokens>(strip.slab, strip.levels, codes);
   } else {
     first = dot_lanes<kVnni, kTokens, kGroup, 0, kCut>(strip.slab, codes);
@@ -76,7 +76,7 @@ THIMBLE_AVX2_INLINE void add_tokens(const HalfStrip& strip, size_t half,
   for (size_t i = 0; i < kTokens; ++i) {
     const ActivationStrip& input = inputs[i * stride];
     const Floats product =
-        stays_signed(kVnni, kType)
+        stays_signed(kVnni != Vnni::kNone, kType)
             ? _mm256_cvtepi32_ps(first.of[i])
             : without_zero<kType>(first.of[i], has_two_scales(kType) ? input.first_sum : input.sum);
     if constexpr (has_two_scales(kType) || has_minimum(kType)) {
@@ -93,7 +93,7 @@ THIMBLE_AVX2_INLINE void add_tokens(const HalfStrip& strip, size_t half,
   }
 }
 
-template <bool kVnni, WeightType kType>
+template <Vnni kVnni, WeightType kType>
 THIMBLE_AVX2_INLINE void add_half_strip(const std::byte* bytes, size_t half,
                                         const ActivationStrip* inputs, size_t stride, size_t tokens,
                                         Floats (*sums)[kHalves]) {
@@ -103,7 +103,7 @@ THIMBLE_AVX2_INLINE void add_half_strip(const std::byte* bytes, size_t half,
                   header + kWeightScaleBytes,
                   has_row_scales(kType) ? Floats{} : load_f16(header)};
   std::array<std::byte, slab_bytes(8)> looked_up;
-  if constexpr (stays_signed(kVnni, kType)) {
+  if constexpr (stays_signed(kVnni != Vnni::kNone, kType)) {
     if constexpr (kType == WeightType::kQ4Table) {
 #pragma GCC unroll 8
       for (size_t quad = 0; quad < kSlabQuads; ++quad) {
@@ -128,7 +128,7 @@ THIMBLE_AVX2_INLINE void add_half_strip(const std::byte* bytes, size_t half,
     add_tokens<kVnni, kType, 1>(strip, half, inputs + token * stride, stride, sums + token);
 }
 
-template <bool kVnni, WeightType kType>
+template <Vnni kVnni, WeightType kType>
 THIMBLE_AVX2_INLINE void add_strip(const std::byte* bytes, const ActivationStrip* inputs,
                                    size_t stride, size_t tokens, Floats (*sums)[kHalves]) {
 #pragma GCC unroll 2
@@ -160,7 +160,7 @@ THIMBLE_AVX2_INLINE void store_sums(const Matrix& matrix, size_t panel, size_t t
 }
 
 // For one token, where memory is the limit.
-template <bool kVnni, WeightType kType>
+template <Vnni kVnni, WeightType kType>
 THIMBLE_AVX2 void multiply_streams(const Matrix& any, PanelGroup group,
                                    const ActivationStrip* inputs, float* out) {
   constexpr size_t kBytes = weight_strip_bytes(kType);
@@ -185,7 +185,7 @@ THIMBLE_AVX2 void multiply_streams(const Matrix& any, PanelGroup group,
 }
 
 // One panel, and up to kTokensAtOnce tokens from `first` on.
-template <bool kVnni, WeightType kType>
+template <Vnni kVnni, WeightType kType>
 THIMBLE_AVX2 void multiply_panel(const Matrix& any, size_t panel, const Activations& input,
                                  size_t first, float* out) {
   const Matrix matrix = any.known_to_be<kType>();
@@ -203,7 +203,7 @@ THIMBLE_AVX2 void multiply_panel(const Matrix& any, size_t panel, const Activati
   store_sums<kType>(matrix, panel, tokens, sums, out);
 }
 
-template <bool kVnni, WeightType kType>
+template <Vnni kVnni, WeightType kType>
 void multiply_as(const Matrix& matrix, Range panels, const Activations& input, float* out) {
   if (input.tokens == 1) {
     return for_each_panel_group(panels, [&](PanelGroup group) {
@@ -219,7 +219,7 @@ void multiply_as(const Matrix& matrix, Range panels, const Activations& input, f
 
 }  // namespace
 
-template <bool kVnni>
+template <Vnni kVnni>
 void Products<kVnni>::multiply(const Matrix& matrix, Range panels, const Activations& input,
                                float* out) {
   visit_weight_type(matrix.type, [&](auto type) {
@@ -229,7 +229,8 @@ void Products<kVnni>::multiply(const Matrix& matrix, Range panels, const Activat
   });
 }
 
-template void Products<false>::multiply(const Matrix&, Range, const Activations&, float*);
-template void Products<true>::multiply(const Matrix&, Range, const Activations&, float*);
+template void Products<Vnni::kNone>::multiply(const Matrix&, Range, const Activations&, float*);
+template void Products<Vnni::kAvx>::multiply(const Matrix&, Range, const Activations&, float*);
+template void Products<Vnni::kAvx512>::multiply(const Matrix&, Range, const Activations&, float*);
 
 }  // namespace thimble::core::avx2

@@ -32,7 +32,7 @@ class Lookahead {
   bool is_single_;
 };
 
-template <bool kVnni>
+template <Vnni kVnni>
 struct Products {
   using Lookahead = avx2::Lookahead;
 

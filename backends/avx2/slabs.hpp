@@ -69,9 +69,17 @@ constexpr bool stays_signed(bool vnni, WeightType type) {
   return weight_zero(type) == 128 && !vnni;
 }
 
+// The instruction for byte products has two encodings, and many processors know only one of them.
+enum class Vnni : uint8_t { kNone, kAvx, kAvx512 };
+
 // In assembly, so that the same function can be compiled with and without it.
+template <Vnni kVnni>
 THIMBLE_AVX2_INLINE void add_quad_products(Ints& sums, Ints unsigned_bytes, Ints signed_bytes) {
-  __asm__("vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(unsigned_bytes), "x"(signed_bytes));
+  if constexpr (kVnni == Vnni::kAvx) {
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(unsigned_bytes), "x"(signed_bytes));
+  } else {
+    __asm__("vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(unsigned_bytes), "x"(signed_bytes));
+  }
 }
 
 // The dot products with several signed operands. Each is a long chain, and the processor keeps busy
@@ -84,28 +92,29 @@ struct Dots {
 // Each lane's dot product over the quads [kBegin, kEnd), with kCount Quads or Factors.
 // Without VNNI the sum of kGroup quads' products must stay within an int16 (two bytes of
 // each quad go to one sum).
-template <bool kVnni, size_t kCount, size_t kGroup, size_t kBegin = 0, size_t kEnd = kSlabQuads,
+template <Vnni kVnni, size_t kCount, size_t kGroup, size_t kBegin = 0, size_t kEnd = kSlabQuads,
           typename Operand>
 THIMBLE_AVX2_INLINE Dots<kCount> dot_lanes(const Quads& unsigned_bytes,
                                            const Operand* signed_bytes) {
   Dots<kCount> totals{};
   Ints parts[kCount] = {};  // with VNNI, the sums of the odd quads, if registers are left for them
-  constexpr bool kTwoChains = kVnni && kCount < 4;
+  constexpr bool kHasVnni = kVnni != Vnni::kNone;
+  constexpr bool kTwoChains = kHasVnni && kCount < 4;
 #pragma GCC unroll 8
   for (size_t quad = kBegin; quad < kEnd; ++quad) {
 #pragma GCC unroll 4
     for (size_t i = 0; i < kCount; ++i) {
       const Ints right = signed_bytes[i].quad(quad);
-      if constexpr (kVnni) {
-        add_quad_products(kTwoChains && quad % 2 == 1 ? parts[i] : totals.of[i],
-                          unsigned_bytes.of[quad], right);
+      if constexpr (kHasVnni) {
+        add_quad_products<kVnni>(kTwoChains && quad % 2 == 1 ? parts[i] : totals.of[i],
+                                 unsigned_bytes.of[quad], right);
       } else {
         const Ints product = _mm256_maddubs_epi16(unsigned_bytes.of[quad], right);
         parts[i] = quad % kGroup == 0 ? product : _mm256_add_epi16(parts[i], product);
         keep_order(parts[i]);  // forming all the products first would spill an operand
       }
     }
-    if (kVnni || quad % kGroup != kGroup - 1) continue;
+    if (kHasVnni || quad % kGroup != kGroup - 1) continue;
 #pragma GCC unroll 4
     for (size_t i = 0; i < kCount; ++i) {
       totals.of[i] = _mm256_add_epi32(totals.of[i], widen_pairs(parts[i]));

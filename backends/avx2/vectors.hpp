@@ -53,6 +53,12 @@ THIMBLE_AVX2_INLINE Words load_signed_bytes(const void* from) {
   return as<Words>(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(eight)));
 }
 
+// The gather instruction is slow on many processors.
+THIMBLE_AVX2_INLINE Floats gather(std::span<const float> from, const uint8_t* at) {
+  return _mm256_setr_ps(from[at[0]], from[at[1]], from[at[2]], from[at[3]], from[at[4]],
+                        from[at[5]], from[at[6]], from[at[7]]);
+}
+
 // How far ahead to prefetch a plain stream of weights, in strips of this size. Intel's servers gain
 // from every further line. But from 2 to 4 KiB ahead it gets in the way of Zen 4's own prefetcher,
 // and costs a third of the bandwidth there.

@@ -232,7 +232,7 @@ void Products<kVbmi>::score(const AttendJob& job, const Lanes* offsets, Lookahea
     // Without VNNI, 8-bit keys must stay signed, and only AVX2 can move their signs to a query.
     if constexpr (!kVbmi && kBits == 8) {
       avx2::Lookahead next(job);
-      avx2::Products<false>::score(job, offsets, next);
+      avx2::Products<avx2::Vnni::kNone>::score(job, offsets, next);
     } else {
       for_each_bundle<kLargestBundle>(job.queries.size(), [&](size_t first, auto size) {
         score_bundle<kVbmi, kBits, size.value>(job, first, offsets);

@@ -9,13 +9,18 @@ namespace {
 constexpr size_t kTokensAtOnce = 64;
 constexpr size_t kTokensInFlight = 4;
 
-constexpr LevelTable raised_levels(WeightType type) {
-  return make_level_table(weight_bits(type), [=](unsigned code) {
-    return weight_level(type, code) + weight_zero(type);
-  });
+// What makes a type's levels unsigned. With VNNI no product saturates, so 128 serves most types,
+// and the activations have the correction for that ready.
+constexpr int raise_of(bool vnni, WeightType type) {
+  return vnni && !has_minimum(type) && !has_two_scales(type) ? 128 : weight_zero(type);
 }
 
-// One strip of a panel, with its levels raised by weight_zero.
+constexpr LevelTable raised_levels(WeightType type, int raise) {
+  return make_level_table(weight_bits(type),
+                          [=](unsigned code) { return weight_level(type, code) + raise; });
+}
+
+// One strip of a panel, with its levels raised.
 struct Strip {
   Ints quads[kSlabQuads];
   Floats scales;
@@ -25,13 +30,14 @@ struct Strip {
 template <bool kVbmi, WeightType kType>
 THIMBLE_AVX512_INLINE void decode(const std::byte* bytes, Strip& strip) {
   constexpr unsigned kBits = weight_bits(kType);
+  constexpr int kRaise = raise_of(kVbmi, kType);
   if constexpr (!has_row_scales(kType)) strip.scales = load_f16(bytes);
   strip.extras = bytes + kWeightScaleBytes;
 #pragma GCC unroll 8
   for (size_t quad = 0; quad < kSlabQuads; ++quad) {
     const Ints codes = read_codes<kBits>(bytes + weight_header_bytes(kType), quad);
-    if constexpr (kType == WeightType::kQ4Table || has_row_scales(kType)) {
-      static constexpr LevelTable kLevels = raised_levels(kType);
+    if constexpr (kBits < 8 && (kRaise == 128 || has_row_scales(kType))) {
+      static constexpr LevelTable kLevels = raised_levels(kType, kRaise);
       strip.quads[quad] = look_up<kVbmi, kBits>(kLevels, codes);
     } else {
       strip.quads[quad] =
@@ -58,8 +64,9 @@ THIMBLE_AVX512_INLINE void multiply_quads(const Strip (&strips)[kPanels],
     const ActivationStrip& input = inputs[token * stride];
     int32_t sum = kEnd == kSlabQuads ? input.sum : input.first_sum;
     if (kBegin > 0) sum -= input.first_sum;
+    const int32_t start = raise_of(kVnni, kType) == 128 ? input.offset : -weight_zero(kType) * sum;
 #pragma GCC unroll 2
-    for (Ints& dot : dots[token]) dot = _mm512_set1_epi32(-weight_zero(kType) * sum);
+    for (Ints& dot : dots[token]) dot = _mm512_set1_epi32(start);
   }
 #pragma GCC unroll 8
   for (size_t quad = kBegin; quad < kEnd; ++quad) {
@@ -222,7 +229,7 @@ void Products<kVbmi>::multiply(const Matrix& matrix, Range panels, const Activat
     constexpr WeightType kType = decltype(type)::value;
     // Only AVX2 can move a level's sign to an activation.
     if constexpr (avx2::stays_signed(kVbmi, kType)) {
-      avx2::Products<false>::multiply(matrix, panels, input, out);
+      avx2::Products<avx2::Vnni::kNone>::multiply(matrix, panels, input, out);
     } else if constexpr (kType != WeightType::kF16) {
       multiply_as<kVbmi, kType>(matrix, panels, input, out);
     }

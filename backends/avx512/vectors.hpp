@@ -56,6 +56,20 @@ THIMBLE_AVX512_INLINE Words load_signed_bytes(const void* from) {
   return as<Words>(_mm512_cvtepi8_epi32(avx2::load16(from)));
 }
 
+// A permutation reaches 32 floats. The gather instruction is slow on many processors.
+THIMBLE_AVX512_INLINE Floats gather(std::span<const float> from, const uint8_t* indexes) {
+  const Ints index = _mm512_cvtepu8_epi32(avx2::load16(indexes));
+  Floats found{};
+  for (size_t first = 0; first < from.size(); first += 2 * kWidth) {
+    const Floats part = _mm512_permutex2var_ps(load_floats(&from[first]), index,
+                                               load_floats(&from[first + kWidth]));
+    const __mmask16 is_reached =
+        _mm512_cmpge_epi32_mask(index, _mm512_set1_epi32(static_cast<int>(first)));
+    found = _mm512_mask_mov_ps(found, is_reached, part);
+  }
+  return found;
+}
+
 // With this many registers the compiler's own order does no harm.
 THIMBLE_AVX512_INLINE void keep_order(Floats& /*x*/) {}
 

@@ -6,6 +6,7 @@
 #include "backends/simd128/types.hpp"
 
 #define THIMBLE_SIMD_CONVERTS_F16
+#define THIMBLE_SIMD_HAS_I8MM
 
 namespace thimble::core::simd128 {
 
@@ -51,12 +52,10 @@ THIMBLE_SIMD_INLINE int16x8x2_t add_byte_products(int16x8x2_t sums, Bytes levels
            vmlal_high_s8(sums.val[1], levels, four)}};
 }
 
-// sdot total.4s, levels.16b, factors.4b[kQuad]
-//
-// It is given by its encoding, so that a file built for any Armv8 can hold it, with any assembler.
-// The .irp lets a register's name stand for its number.
-template <size_t kQuad>
-THIMBLE_SIMD_INLINE void sdot(Words& total, Bytes levels, Bytes factors) {
+// An instruction is given by its encoding, so that a file built for any Armv8 can hold it, with any
+// assembler. The .irp lets a register's name stand for its number.
+template <uint32_t kEncoding>
+THIMBLE_SIMD_INLINE void accumulate(Words& total, Bytes left, Bytes right) {
   __asm__(
       ".irp "
       "n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
@@ -64,7 +63,27 @@ THIMBLE_SIMD_INLINE void sdot(Words& total, Bytes levels, Bytes factors) {
       ".endr\n"
       ".inst %c3 + .L%0 + (.L%1 << 5) + (.L%2 << 16)"
       : "+w"(total)
-      : "w"(levels), "w"(factors), "n"(0x4F80E000 + (kQuad % 2 << 21) + (kQuad / 2 << 11)));
+      : "w"(left), "w"(right), "n"(kEncoding));
+}
+
+// sdot total.4s, levels.16b, factors.4b[kQuad]
+template <size_t kQuad>
+THIMBLE_SIMD_INLINE void sdot(Words& total, Bytes levels, Bytes factors) {
+  accumulate<0x4F80E000 + (kQuad % 2 << 21) + (kQuad / 2 << 11)>(total, levels, factors);
+}
+
+// Each operand is two rows of eight bytes. Word 2 * i + j of `total` gains the dot product of row i
+// of `left` with row j of `right`.
+THIMBLE_SIMD_INLINE void smmla(Words& total, Bytes left, Bytes right) {
+  accumulate<0x4E80A400>(total, left, right);
+}
+
+// The first or the last halves of two vectors.
+THIMBLE_SIMD_INLINE Words first_halves(Words a, Words b) {
+  return as<Words>(vzip1q_s64(as<int64x2_t>(a), as<int64x2_t>(b)));
+}
+THIMBLE_SIMD_INLINE Words last_halves(Words a, Words b) {
+  return as<Words>(vzip2q_s64(as<int64x2_t>(a), as<int64x2_t>(b)));
 }
 
 }  // namespace thimble::core::simd128

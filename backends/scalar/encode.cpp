@@ -11,6 +11,16 @@ void rotate(const turboquant::Rotation& rotation, bool inverse, std::span<float>
   }
 }
 
+void rotate_bands(const uint8_t* order, bool inverse, std::span<float> vector) {
+  if (inverse) mix_bands(vector);
+  std::array<float, turboquant::kMaxSize> before;
+  std::copy(vector.begin(), vector.end(), before.begin());
+  for (size_t i = 0; i < vector.size(); ++i) {
+    vector[inverse ? order[i] : i] = before[inverse ? i : order[i]];
+  }
+  if (!inverse) mix_bands(vector);
+}
+
 bool encode(const TileFormat& format, Side side, uint32_t row, std::span<const float> vector,
             std::byte* tile) {
   if (const turboquant::Codebook* book = turboquant::codebook(format.widths.of(side))) {

@@ -82,7 +82,7 @@ void scale_rows(const std::byte* scales, uint32_t tokens, PanelSums& sums) {
 
 void rotate_input(const float* gains, std::span<float> values) {
   for (size_t i = 0; i < values.size(); ++i) values[i] *= gains[i];
-  hadamard_groups(values);
+  hadamard_groups(values, kRotatedChannels);
   for (float& value : values) value = flush_tiny(value);
 }
 
@@ -92,8 +92,8 @@ void quantize(std::span<const float> values, ActivationStrip* strips) {
     strip.scale = quantize_symmetric(values.subspan(i * kStripSize, kStripSize), 127, strip.codes);
     const auto first = std::span(strip.codes).first<kStripSize / 2>();
     const auto second = std::span(strip.codes).last<kStripSize / 2>();
-    strip.first_sum = std::accumulate(first.begin(), first.end(), int32_t{0});
-    strip.sum = std::accumulate(second.begin(), second.end(), strip.first_sum);
+    strip.set_sums(std::accumulate(first.begin(), first.end(), int32_t{0}),
+                   std::accumulate(second.begin(), second.end(), int32_t{0}));
   }
 }
 

@@ -12,15 +12,17 @@ void activate(Activation activation, std::span<float> gate, const float* up);
 void convolve(const Convolution& convolution, std::span<float> channels);
 void delta_rule(const DeltaToken& token, std::span<float> value);
 void rotate(const turboquant::Rotation& rotation, bool inverse, std::span<float> vector);
+void rotate_bands(const uint8_t* order, bool inverse, std::span<float> vector);
 bool encode(const TileFormat& format, Side side, uint32_t row, std::span<const float> vector,
             std::byte* tile);
 bool encode_bands(const BandedWrite& write, std::span<const float> vector);
 void attend(const Segment& segment, std::span<const Query> queries, AttendScratch& scratch,
             Partial* partials, float* sums);
 
-inline constexpr Backend kBackend = {"scalar",
-                                     {rotate_input, quantize, multiply, activate, convolve,
-                                      delta_rule, rotate, encode, encode_bands, attend}};
+inline constexpr Backend kBackend = {
+    "scalar",
+    {rotate_input, quantize, multiply, activate, convolve, delta_rule, rotate, rotate_bands, encode,
+     encode_bands, attend}};
 
 // The integers in a slab, as levels[term][lane], for kernels that use them many times.
 using SlabLevels = std::array<std::array<int16_t, kSlabLanes>, kSlabTerms>;

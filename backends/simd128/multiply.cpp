@@ -61,6 +61,22 @@ THIMBLE_SIMD_INLINE void multiply_quads(const Levels& levels, const ActivationSt
   dot_lanes<kDot, Decoder::kBounds, kBegin, kEnd>(dots, levels, input.codes.data());
 }
 
+// Scales one token's integer products with a quarter of a strip. `rest` is the product with the
+// second half of the columns, if those have a scale of their own.
+template <WeightType kType>
+THIMBLE_SIMD_INLINE Floats scale_dots(Words dots, Words rest, const StripHeader<kType>& header,
+                                      size_t quarter, int32_t sum, Floats unit) {
+  const Floats scales = header.scales[quarter];
+  if constexpr (StripHeader<kType>::kHasExtras) {
+    const Floats extra = to_floats(has_minimum(kType) ? splat_word(sum) : rest);
+    return (to_floats(dots) * scales + extra * header.extras[quarter]) * unit;
+  } else if constexpr (has_row_scales(kType)) {
+    return to_floats(dots) * unit;
+  } else {
+    return to_floats(dots) * (scales * unit);
+  }
+}
+
 // Adds one strip's part to one token's sums, for the quarters from `first` on.
 template <bool kDot, WeightType kType, typename Decoder, typename Levels>
 THIMBLE_SIMD_INLINE void add_strip(const Levels& levels, const StripHeader<kType>& header,
@@ -69,7 +85,7 @@ THIMBLE_SIMD_INLINE void add_strip(const Levels& levels, const StripHeader<kType
   const int32_t sum = input.sum;
   const Floats unit = splat(input.scale);
   Words dots[Levels::kCount];
-  Words rest[Levels::kCount] = {};  // what the extras multiply
+  Words rest[Levels::kCount] = {};
   multiply_quads<kDot, Decoder, 0, kCut>(levels, input,
                                          has_two_scales(kType) ? input.first_sum : sum, dots);
   if constexpr (has_two_scales(kType)) {
@@ -77,15 +93,7 @@ THIMBLE_SIMD_INLINE void add_strip(const Levels& levels, const StripHeader<kType
   }
 #pragma GCC unroll 4
   for (size_t i = 0; i < Levels::kCount; ++i) {
-    const Floats scales = header.scales[first + i];
-    if constexpr (StripHeader<kType>::kHasExtras) {
-      const Floats extra = to_floats(has_minimum(kType) ? splat_word(sum) : rest[i]);
-      sums[first + i] += (to_floats(dots[i]) * scales + extra * header.extras[first + i]) * unit;
-    } else if constexpr (has_row_scales(kType)) {
-      sums[first + i] += to_floats(dots[i]) * unit;
-    } else {
-      sums[first + i] += to_floats(dots[i]) * (scales * unit);
-    }
+    sums[first + i] += scale_dots(dots[i], rest[i], header, first + i, sum, unit);
   }
 }
 
@@ -138,6 +146,86 @@ THIMBLE_SIMD void multiply_batch(const PanelJob& job, PanelSums& sums) {
   }
 }
 
+#if defined(THIMBLE_SIMD_HAS_I8MM)
+// Two quarters of a slab as smmla takes them: eight columns of two rows to a vector.
+template <WeightType kType>
+struct PairedLevels {
+  static constexpr size_t kQuarterCount = 2;
+  static constexpr size_t kRowPairs = 2 * kQuarterCount;
+  static constexpr size_t kOctets = kSlabQuads / 2;
+
+  THIMBLE_SIMD_INLINE explicit PairedLevels(const std::byte* first) {
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kOctets * kQuarterCount; ++i) {
+      const size_t octet = i / kQuarterCount;
+      const size_t quarter = i % kQuarterCount;
+      const std::byte* bytes = first + quarter * sizeof(Bytes);
+      const auto even = as<Words>(WeightDecoder<kType, false>::decode(bytes, 2 * octet));
+      const auto odd = as<Words>(WeightDecoder<kType, false>::decode(bytes, 2 * octet + 1));
+      held[octet][2 * quarter] = as<Bytes>(vzip1q_s32(even, odd));
+      held[octet][2 * quarter + 1] = as<Bytes>(vzip2q_s32(even, odd));
+    }
+  }
+
+  // Fills dots[token][quarter] with the products over the octets [kBegin, kEnd).
+  template <size_t kBegin, size_t kEnd>
+  THIMBLE_SIMD_INLINE void multiply(const ActivationStrip* const (&inputs)[2],
+                                    Words (&dots)[2][kQuarterCount]) const {
+    Words totals[kRowPairs] = {};
+#pragma GCC unroll 4
+    for (size_t octet = kBegin; octet < kEnd; ++octet) {
+      const auto one = load_vector<Words>(&inputs[0]->codes[octet / 2 * 16]);
+      const auto other = load_vector<Words>(&inputs[1]->codes[octet / 2 * 16]);
+      const Words both = octet % 2 == 0 ? first_halves(one, other) : last_halves(one, other);
+#pragma GCC unroll 4
+      for (size_t i = 0; i < kRowPairs; ++i) smmla(totals[i], as<Bytes>(both), held[octet][i]);
+    }
+#pragma GCC unroll 2
+    for (size_t i = 0; i < kQuarterCount; ++i) {
+      dots[0][i] = first_halves(totals[2 * i], totals[2 * i + 1]);
+      dots[1][i] = last_halves(totals[2 * i], totals[2 * i + 1]);
+    }
+  }
+
+  Bytes held[kOctets][kRowPairs];
+};
+
+// For an even number of tokens.
+template <WeightType kType>
+THIMBLE_SIMD void multiply_pairs(const PanelJob& job, PanelSums& sums) {
+  using Levels = PairedLevels<kType>;
+  constexpr size_t kCut = has_two_scales(kType) ? Levels::kOctets / 2 : Levels::kOctets;
+  const auto [panel, strips, inputs, tokens] = job;
+  for (size_t index = 0; index < strips; ++index) {
+    const std::byte* strip = panel + index * weight_strip_bytes(kType);
+    prefetch(strip, stream_ahead(weight_strip_bytes(kType)), weight_strip_bytes(kType));
+    const StripHeader<kType> header(strip);
+#pragma GCC unroll 1
+    for (size_t first = 0; first < kQuarters; first += Levels::kQuarterCount) {
+      const Levels levels(strip + weight_header_bytes(kType) + first * sizeof(Bytes));
+      for (size_t token = 0; token < tokens; token += 2) {
+        const ActivationStrip* const pair[2] = {&inputs[token * strips + index],
+                                                &inputs[(token + 1) * strips + index]};
+        Words dots[2][Levels::kQuarterCount];
+        Words rest[2][Levels::kQuarterCount] = {};
+        levels.template multiply<0, kCut>(pair, dots);
+        if constexpr (has_two_scales(kType)) levels.template multiply<kCut, 2 * kCut>(pair, rest);
+#pragma GCC unroll 2
+        for (size_t t = 0; t < 2; ++t) {
+          const int32_t sum = pair[t]->sum;
+          const Floats unit = splat(pair[t]->scale);
+#pragma GCC unroll 2
+          for (size_t i = 0; i < Levels::kQuarterCount; ++i) {
+            sums[token + t][first + i] +=
+                scale_dots(dots[t][i], rest[t][i], header, first + i, sum, unit);
+          }
+        }
+      }
+    }
+  }
+}
+#endif
+
 THIMBLE_SIMD void scale_rows(const std::byte* halves, size_t tokens, PanelSums& sums) {
   Floats scales[kQuarters];
   load_f16_line(halves, scales);
@@ -146,19 +234,10 @@ THIMBLE_SIMD void scale_rows(const std::byte* halves, size_t tokens, PanelSums& 
   }
 }
 
-}  // namespace
+using PanelKernel = void (*)(const PanelJob&, PanelSums&);
 
-template <bool kDot>
-void Products<kDot>::multiply(const Matrix& matrix, Range panels, const Activations& input,
-                              float* out) {
-  void (*kernel)(const PanelJob&, PanelSums&) = nullptr;
-  visit_weight_type(matrix.type, [&](auto type) {
-    constexpr WeightType kType = decltype(type)::value;
-    if constexpr (kType != WeightType::kF16) {
-      kernel = input.tokens == 1 ? multiply_token<kDot, kType> : multiply_batch<kDot, kType>;
-    }
-  });
-  if (kernel == nullptr) return;
+void multiply_with(PanelKernel kernel, const Matrix& matrix, Range panels, const Activations& input,
+                   float* out) {
   for (size_t panel = panels.begin; panel < panels.end; ++panel) {
     const size_t rows = std::min<size_t>(kPanelRows, matrix.rows - panel * kPanelRows);
     for (size_t first = 0; first < input.tokens; first += kTokensAtOnce) {
@@ -179,9 +258,39 @@ void Products<kDot>::multiply(const Matrix& matrix, Range panels, const Activati
   }
 }
 
+}  // namespace
+
+template <bool kDot>
+void Products<kDot>::multiply(const Matrix& matrix, Range panels, const Activations& input,
+                              float* out) {
+  visit_weight_type(matrix.type, [&](auto type) {
+    constexpr WeightType kType = decltype(type)::value;
+    if constexpr (kType != WeightType::kF16) {
+      multiply_with(input.tokens == 1 ? multiply_token<kDot, kType> : multiply_batch<kDot, kType>,
+                    matrix, panels, input, out);
+    }
+  });
+}
+
 template void Products<false>::multiply(const Matrix&, Range, const Activations&, float*);
 #if defined(THIMBLE_SIMD_HAS_DOT)
 template void Products<true>::multiply(const Matrix&, Range, const Activations&, float*);
+#endif
+
+#if defined(THIMBLE_SIMD_HAS_I8MM)
+void PairedProducts::multiply(const Matrix& matrix, Range panels, const Activations& input,
+                              float* out) {
+  const uint32_t paired = input.tokens / 2 * 2;
+  visit_weight_type(matrix.type, [&](auto type) {
+    constexpr WeightType kType = decltype(type)::value;
+    if constexpr (kType != WeightType::kF16) {
+      multiply_with(multiply_pairs<kType>, matrix, panels, {nullptr, input.strips, paired}, out);
+    }
+  });
+  if (paired == input.tokens) return;
+  const Activations last{nullptr, input.strips + size_t{paired} * matrix.strips(), 1};
+  Products<true>::multiply(matrix, panels, last, out + size_t{paired} * matrix.rows);
+}
 #endif
 
 }  // namespace thimble::core::simd128

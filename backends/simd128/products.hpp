@@ -16,6 +16,13 @@ struct Products {
   static void sum(const AttendJob& job, Lookahead& next, float* sums);
 };
 
+#if defined(THIMBLE_SIMD_HAS_I8MM)
+// The same as with sdot, but a batch's tokens are multiplied two at a time.
+struct PairedProducts : Products<true> {
+  static void multiply(const Matrix& matrix, Range panels, const Activations& input, float* out);
+};
+#endif
+
 // One plane's bits of a quad of four lanes, moved to start at bit `to` of each byte.
 THIMBLE_SIMD_INLINE Bytes read_field(const std::byte* quarter, PlaneField field, unsigned to = 0) {
   const auto line = load_vector<ShiftUnit>(quarter + field.offset);

@@ -1,6 +1,6 @@
 // The backend for 128-bit vectors: NEON on 64- and 32-bit Arm, and SSSE3 on x86-64. Its kernels are
 // written once, over the operations of backends/neon or backends/ssse3. One variant's byte
-// products use Arm's sdot. They are exact either way.
+// products use Arm's sdot, and another's also smmla. They are exact either way.
 #pragma once
 
 #include "backends/backend.hpp"
@@ -18,5 +18,6 @@ namespace thimble::core::simd128 {
 
 extern const Backend kPlain;
 extern const Backend kWithSdot;  // only on Arm
+extern const Backend kWithI8mm;  // only on 64-bit Arm
 
 }  // namespace thimble::core::simd128

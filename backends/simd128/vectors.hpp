@@ -38,6 +38,11 @@ THIMBLE_SIMD_INLINE std::array<float, kWidth> lanes_of(Floats x) {
   return lanes;
 }
 
+THIMBLE_SIMD_INLINE Floats gather(std::span<const float> from, const uint8_t* at) {
+  const std::array<float, kWidth> lanes = {from[at[0]], from[at[1]], from[at[2]], from[at[3]]};
+  return load_floats(lanes.data());
+}
+
 THIMBLE_SIMD_INLINE Words load_signed_bytes(const void* from) {
   const Bytes each_four_times = {0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3};
   const Words four = splat_word(load<int32_t>(static_cast<const std::byte*>(from)));

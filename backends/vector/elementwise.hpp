@@ -24,8 +24,7 @@ THIMBLE_VECTOR inline void quantize(std::span<const float> values, ActivationStr
         codes = round_to_bytes(from + i * kStripSize, chosen.gains[i]);
       codes.store(strip.codes.data());
       const auto [first_half, second_half] = codes.sum_halves();
-      strip.first_sum = first_half;
-      strip.sum = first_half + second_half;
+      strip.set_sums(first_half, second_half);
     }
   }
 }

@@ -2,10 +2,9 @@
 #pragma once
 
 #include "backends/vector/encode.hpp"
+#include "backends/vector/rotate.hpp"
 
 namespace thimble::core::THIMBLE_VECTOR_SET {
-
-inline constexpr size_t kBandVectors = kBandChannels / kWidth;  // of floats
 
 // The books of the bands in one vector of bytes. A shuffle looks within each 16 bytes, which are
 // one band, so every band can have a book of its own.

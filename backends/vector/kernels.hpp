@@ -15,6 +15,7 @@
 //   load_f16, load_bf16      kWidth of them; kConvertsF16 says whether the first is one instruction
 //   store_f16                rounds to nearest
 //   load_signed_bytes        kWidth of them, as Words
+//   gather                   kWidth floats of a head, by their indexes
 //   less                     a mask for keep_where and clear_where
 //   larger, smaller          the second operand if either is not a number
 //   largest_lane, sum_words  over the lanes of one vector
@@ -57,7 +58,7 @@ void multiply(const Matrix& matrix, Range panels, const Activations& input, floa
 
 template <typename Products>
 inline constexpr Kernels kKernelsWith = {
-    rotate_input, quantize, multiply<Products>, activate,        convolve, delta_rule,
-    rotate,       encode,   encode_bands,       attend<Products>};
+    rotate_input, quantize, multiply<Products>, activate,        convolve, delta_rule, rotate,
+    rotate_bands, encode,   encode_bands,       attend<Products>};
 
 }  // namespace thimble::core::THIMBLE_VECTOR_SET

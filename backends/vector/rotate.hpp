@@ -1,4 +1,5 @@
-// turboquant::Rotation, forwards and backwards, and the rotation of a matrix's input.
+// turboquant::Rotation and the mixing of bands, forwards and backwards, and the rotation of a
+// matrix's input.
 #pragma once
 
 #include "backends/vector/numeric.hpp"
@@ -50,6 +51,34 @@ THIMBLE_VECTOR inline void rotate(const turboquant::Rotation& rotation, bool inv
     case 64: rotate_as<64>(rotation, inverse, vector.data()); break;
     case 128: rotate_as<128>(rotation, inverse, vector.data()); break;
     default: rotate_as<256>(rotation, inverse, vector.data()); break;
+  }
+}
+
+inline constexpr size_t kBandVectors = kBandChannels / kWidth;
+
+THIMBLE_VECTOR inline void rotate_bands(const uint8_t* order, bool inverse,
+                                        std::span<float> vector) {
+  alignas(64) std::array<float, turboquant::kMaxSize> mixed;
+  for (size_t first = 0; first < vector.size(); first += kBandChannels) {
+    Floats x[kBandVectors];
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kBandVectors; ++i) {
+      const size_t at = first + i * kWidth;
+      x[i] = inverse ? load_floats(&vector[at]) : gather(vector, order + at);
+    }
+    hadamard(x);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kBandVectors; ++i) {
+      store_floats(&mixed[first + i * kWidth], flush(x[i] * splat(0.25F)));
+    }
+  }
+  for (size_t first = 0; first < vector.size(); first += kWidth) {
+    if (inverse) {
+#pragma GCC unroll 16
+      for (size_t i = first; i < first + kWidth; ++i) vector[order[i]] = mixed[i];
+    } else {
+      store_floats(&vector[first], load_floats(&mixed[first]));
+    }
   }
 }
 

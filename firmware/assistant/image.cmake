@@ -41,10 +41,10 @@ if(checkpoints EQUAL 0)
 endif()
 
 # One block more than the context, so that a question still fits when a damaged prefix has been
-# recomputed and its last block is copied.
+# recomputed and its last block is copied. A small processor is bound by arithmetic, so drafts do not pay.
 math(EXPR cache_tokens "${THIMBLE_IMAGE_CONTEXT} + 32")
 run_thimble(plan ${model} --threads 1 --cache-tokens ${cache_tokens} --checkpoints ${checkpoints}
-  --header ${image_dir}/plan.h)
+  --draft 0 --header ${image_dir}/plan.h)
 
 # The image takes the text as it is, so what the command would change in it is changed for both.
 file(READ ${THIMBLE_IMAGE_SYSTEM_FILE} mark LIMIT 3 HEX)

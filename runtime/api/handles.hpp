@@ -67,12 +67,12 @@ inline constexpr size_t kFirstSize = T::kMissingFromTheListBelow;
 
 // NOLINTBEGIN(bugprone-sizeof-expression): the size of a pointer is meant.
 THIMBLE_GROWS(thimble_model_info, chat_format, chat_format);
-THIMBLE_GROWS(thimble_options, trace_user, trace_user);
-THIMBLE_GROWS(thimble_plan, kv_bits_per_value, weights_warning);
+THIMBLE_GROWS(thimble_options, trace_user, draft);
+THIMBLE_GROWS(thimble_plan, kv_bits_per_value, draft);
 THIMBLE_GROWS(thimble_memory, kv_bytes, kv_bytes);
 THIMBLE_GROWS(thimble_pool_stats, refused_blocks, refused_blocks);
 THIMBLE_GROWS(thimble_request, seed, cache_owner);
-THIMBLE_GROWS(thimble_step, logits_hash, logits_hash);
+THIMBLE_GROWS(thimble_step, logits_hash, passes);
 THIMBLE_GROWS(thimble_storage, abort, abort);
 THIMBLE_GROWS(thimble_flash, program, program);
 // NOLINTEND(bugprone-sizeof-expression)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 
 namespace thimble::core {
 
@@ -37,6 +38,23 @@ bool Matcher::step(uint8_t byte) {
 bool Matcher::advance(std::string_view bytes) {
   return std::all_of(bytes.begin(), bytes.end(),
                      [&](char byte) { return step(static_cast<uint8_t>(byte)); });
+}
+
+size_t Matcher::take_forced(std::span<char> bytes) {
+  size_t count = 0;
+  for (; count < bytes.size() && !is_complete(); ++count) {
+    std::optional<uint8_t> only;
+    for (uint32_t i = table_.first_edge(state_); i < table_.first_edge(state_ + 1); ++i) {
+      const Edge edge = table_.edge(i);
+      if (edge.action == Edge::Action::kResume) continue;
+      const auto byte = static_cast<uint8_t>(edge.key);
+      if (only || edge.key != Edge::range(byte, byte)) return count;
+      only = byte;
+    }
+    if (!only || !step(*only)) break;
+    bytes[count] = static_cast<char>(*only);
+  }
+  return count;
 }
 
 bool Matcher::mask(const Vocabulary& vocabulary, std::span<const Token> end_tokens,

@@ -18,6 +18,10 @@ class Matcher {
   // False if the grammar does not allow them. The matcher is then at the first byte it refused.
   [[nodiscard]] bool advance(std::string_view bytes);
 
+  // Advances over bytes for as long as only one can come next, and as `bytes` has room for them.
+  // Returns how many there were.
+  size_t take_forced(std::span<char> bytes);
+
   // Whether the reply may end here, and whether it has to.
   [[nodiscard]] bool is_complete() const { return depth_ == 0 && table_.may_end(state_); }
   [[nodiscard]] bool is_finished() const {

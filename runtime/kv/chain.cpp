@@ -77,9 +77,9 @@ std::optional<BlockRef> Chain::allocate_own_state() const {
 }
 
 // A checksum covers whole tiles, so the rows that hold no token have to be zero.
-void Chain::clear_rows_from(uint32_t row, BlockRef block) const {
+void Chain::clear_rows_of(BlockRef block, Range rows) const {
   cache_->identity().format.for_each_tile([&](const TileFormat& format, TileSlot slot) {
-    clear_rows(format, row, cache_->slots().memory().tile(slot, block.number()));
+    clear_rows(format, rows.begin, rows.end, cache_->slots().memory().tile(slot, block.number()));
   });
 }
 
@@ -110,9 +110,9 @@ std::span<std::byte> Chain::reserve_backup() {
   return bytes_of(backup_);
 }
 
-KvView Chain::view() const {
+KvView Chain::view(uint32_t drafted) const {
   uint32_t opening = 1;
-  while (opening < length_ && tokens_[opening] == tokens_[0]) ++opening;
+  while (opening < length_ + drafted && tokens_[opening] == tokens_[0]) ++opening;
   return {.format = &cache_->identity().format,
           .blocks = blocks(),
           .arena = cache_->slots().memory(),
@@ -141,11 +141,11 @@ void Chain::take_back(uint32_t end) {
     end = committed_;
   }
   end = std::min(end, position_);
-  const bool undoes_rows = end < position_;
+  const uint32_t undone_rows = std::min(position_, round_up(end, kBlockTokens)) - end;
   position_ = end;
   release_blocks(ceil_div(end, kBlockTokens));
-  if (undoes_rows && end % kBlockTokens != 0) {
-    clear_rows_from(end % kBlockTokens, blocks_[held_ - 1]);
+  if (const uint32_t row = end % kBlockTokens; undone_rows > 0) {
+    clear_rows_of(blocks_[held_ - 1], {row, row + undone_rows});
   }
   commit(end);
 }
@@ -166,7 +166,7 @@ bool Chain::adopt_block(BlockRef block, uint32_t rows) {
     if (!copy && !is_ours) return false;
     block = copy.value_or(block);
     cache_->slots().reopen(block.number());
-    if (is_cut) clear_rows_from(rows, block);
+    if (is_cut) clear_rows_of(block, {rows, kBlockTokens});
   }
   // The chain holds nothing of an earlier file, or it would have been stale and been rewound.
   file_epoch_ = cache_->file().epoch();

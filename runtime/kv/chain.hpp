@@ -42,6 +42,11 @@ class Chain {
   std::span<Token> restart();
   void set_length(uint32_t length) { length_ = length; }
   void push(Token token) { tokens_[length_++] = token; }
+  // The tokens, and room for `count` more: a draft's, which may be evaluated before they are
+  // pushed.
+  [[nodiscard]] std::span<Token> with_room(uint32_t count) const {
+    return tokens_.first(length_ + count);
+  }
   // The request's `cache_owner`.
   void set_owner(uint64_t owner) { owner_ = owner; }
   // Restarts, and zeroes the tokens.
@@ -55,7 +60,7 @@ class Chain {
   // the position up to which the chain will next be committed. Empty if there is no room or no
   // need.
   std::span<std::byte> reserve_backup();
-  [[nodiscard]] KvView view() const;
+  [[nodiscard]] KvView view(uint32_t drafted = 0) const;
   // Notes that a forward pass has written the next `count` positions.
   void advance(uint32_t count) { position_ += count; }
 
@@ -97,7 +102,7 @@ class Chain {
   std::optional<BlockRef> allocate_own_state() const;
   std::optional<BlockRef> copy_state(std::span<const std::byte> source,
                                      std::optional<BlockRef> room) const;
-  void clear_rows_from(uint32_t row, BlockRef block) const;
+  void clear_rows_of(BlockRef block, Range rows) const;
   void seal(BlockRef block, uint32_t index) const;
   void seal_and_release(std::optional<BlockRef> copy) const;
   void release_blocks(uint32_t kept);

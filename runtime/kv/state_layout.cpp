@@ -42,7 +42,8 @@ void StateLayout::clear_unseen(std::span<std::byte> state, uint32_t position) co
     const RecentWindow window{state.data() + region.offset};
     for (uint32_t head = 0; head < region.heads; ++head) {
       const TileFormat format = TileFormat::widest_bands(region.head_size);
-      clear_rows(format, position % kTileTokens + 1, window.tile(region.head_size, head, block));
+      clear_rows(format, position % kTileTokens + 1, kTileTokens,
+                 window.tile(region.head_size, head, block));
       if (reads_one_block) {
         std::fill_n(window.tile(region.head_size, head, block + 1), format.bytes(), std::byte{0});
       }

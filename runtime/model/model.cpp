@@ -311,6 +311,8 @@ uint32_t Model::default_context() const {
   return own_or(metadata_->default_context(), std::min(shape.trained_context, kUsualContext));
 }
 
+bool Model::is_fitted() const { return metadata_->default_context() != 0; }
+
 uint32_t Model::measurement_count() const {
   const auto* banded = metadata_->band_measurements();
   return metadata_->measurements()->size() + (banded == nullptr ? 0 : banded->size());

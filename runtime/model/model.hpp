@@ -84,6 +84,8 @@ class Model {
   // From f16 weights. Negative if it was not measured.
   [[nodiscard]] float weights_kl() const;
   [[nodiscard]] uint32_t default_context() const;
+  // Whether it was packed to fit a size, with the arena for that context.
+  [[nodiscard]] bool is_fitted() const;
   [[nodiscard]] uint32_t measurement_count() const;
   [[nodiscard]] Measurement measurement(uint32_t index) const;
 

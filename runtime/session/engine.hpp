@@ -22,14 +22,15 @@ struct Engine {
   PrefixSaver saver;
   Guards guards;
 
-  uint32_t most_rows = 0;  // in one forward pass: the `batch` option
-  std::span<Run> runs;     // room for the runs of one pass
+  uint32_t most_rows = 0;   // in one forward pass: the `batch` option
+  uint32_t most_draft = 0;  // of those, the rows that are guesses
+  std::span<Run> runs;      // room for the runs of one pass
 
   std::span<std::byte> scratch;  // the memory of the next four
   Tokenizer tokenizer;
   Forward forward;
   Sampler sampler;
-  Rows logits;  // a row for each run
+  Rows logits;  // a row for each run, and for each guess
 
   uint64_t reused_tokens = 0;
   uint64_t evaluated_tokens = 0;

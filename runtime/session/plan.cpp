@@ -1,6 +1,7 @@
 #include "runtime/session/plan.hpp"
 
 #include <bit>
+#include <utility>
 
 #include "backends/known_answer.hpp"
 #include "runtime/forward/device.hpp"
@@ -53,15 +54,35 @@ Status choose_backend(const char* name, const Backend*& backend) {
   return {};
 }
 
+// Shortens the default draft until its rows of logits take little memory: an eightieth of the
+// arena, or an eighth of the KV cache up to half a MiB. A file that was fitted to a size has none
+// to spare, and gets only the rows that lie in memory which a pass has finished with.
+void shorten_default_draft(const Model& model, Settings& settings) {
+  constexpr uint64_t kHalfMebibyte = uint64_t{1} << 19U;
+  const uint32_t wanted = std::exchange(settings.draft, 0);
+  thimble_plan sizes{};
+  Pool::measure(model, settings, sizes);
+  uint64_t most_bytes = sizes.arena_bytes;
+  if (!model.is_fitted()) {
+    most_bytes += std::max(sizes.arena_bytes / 80, std::min(kHalfMebibyte, sizes.kv_bytes / 8));
+  }
+  for (settings.draft = wanted; settings.draft > 0; --settings.draft) {
+    Pool::measure(model, settings, sizes);
+    if (sizes.arena_bytes <= most_bytes) return;
+  }
+}
+
 }  // namespace
 
 Status Plan::make(const Model& model, const thimble_options& options) {
   model_ = &model;
   THIMBLE_TRY(settings_.resolve(model, options));
+  if (options.draft == 0) shorten_default_draft(model, settings_);
   Pool::measure(model, settings_, sizes_);
   sizes_.weights_bytes = model.file.size();
   sizes_.context = settings_.context;
   sizes_.batch = settings_.batch;
+  sizes_.draft = settings_.draft;
   sizes_.threads = settings_.tasks.threads;
   sizes_.sessions = settings_.sessions;
   sizes_.checkpoints = settings_.cache.checkpoints;

@@ -74,6 +74,7 @@ void Pool::lay_out_sessions(const Settings& settings, Layout& layout) {
     if (!sessions_.empty()) new (&sessions_[i]) Session(engine, chain);
   }
   engine.most_rows = settings.batch;
+  engine.most_draft = settings.draft;
   engine.runs = layout.take<Run>(settings.most_runs());
 }
 
@@ -94,7 +95,9 @@ void Pool::lay_out_scratch(const Settings& settings, Layout& layout) {
         [&] {
           engine.forward = Forward(machine, residual, settings.context, settings.batch, layout);
         },
-        [&] { engine.logits = take_rows(settings.most_runs(), vocabulary, layout); });
+        [&] {
+          engine.logits = take_rows(settings.most_runs() + settings.draft, vocabulary, layout);
+        });
   };
   layout.overlay(lay_out_step, [&] {
     engine.tokenizer = Tokenizer(machine.model->vocabulary, settings.max_input_bytes, layout);

@@ -1,6 +1,7 @@
 #include "runtime/session/reply.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 namespace thimble::core {
 namespace {
@@ -35,27 +36,33 @@ void Reply::start(const thimble_request& request, Thought thought) {
   sampling_ = sampling_of(request);
   repetition_window_ = request.repetition_window;
   ignores_end_ = request.ignore_end;
-  has_grammar_ = request.grammar != nullptr;
-  random_ = Random(request.seed);
-  if (has_grammar_) matcher_ = Matcher(GrammarTable({request.grammar, request.grammar_words}));
+  cursor_ = {Random(request.seed)};
+  if (request.grammar != nullptr) {
+    cursor_.grammar = Matcher(GrammarTable({request.grammar, request.grammar_words}));
+  }
   // A stop string would leave a value that does not match its grammar.
-  stream_.start({request.stop, has_grammar_ ? 0 : request.stop_count}, thought);
+  stream_.start({request.stop, cursor_.grammar ? 0 : request.stop_count}, thought);
 }
 
-Status Reply::draw(const Model& model, const Sampler& sampler, std::span<float> logits,
-                   std::span<const Token> history, thimble_stop limit, Drawn& drawn) {
-  if (has_grammar_ && !matcher_.mask(model.vocabulary, model.end_tokens, logits)) {
-    return {THIMBLE_DEAD_END, "the model has no token that continues the grammar"};
-  }
+Token Reply::choose(const Model& model, const Sampler& sampler, std::span<float> logits,
+                    std::span<const Token> history, Cursor& cursor) const {
+  std::optional<Matcher>& grammar = cursor.grammar;
+  if (grammar && !grammar->mask(model.vocabulary, model.end_tokens, logits)) return kNoToken;
   if (repetition_window_ > 0 && repetition_window_ < history.size()) {
     history = history.last(repetition_window_);
   }
-  const Token token = sampler.sample(sampling_, logits, history, random_);
+  const Token token = sampler.sample(sampling_, logits, history, cursor.random);
+  if (grammar) std::ignore = grammar->advance(model.vocabulary.printed(token));
+  return token;
+}
 
+Reply::Drawn Reply::take(const Model& model, Token token, thimble_stop limit) {
+  cursor_.random.next();  // the one number that a sample takes, if it takes any
+  std::optional<Matcher>& grammar = cursor_.grammar;
   const bool is_end_token = !ignores_end_ && std::ranges::count(model.end_tokens, token) > 0;
   const std::string_view bytes =
       is_end_token ? std::string_view() : model.vocabulary.printed(token);
-  const bool ends_grammar = has_grammar_ && matcher_.advance(bytes) && matcher_.is_finished();
+  const bool ends_grammar = grammar && grammar->advance(bytes) && grammar->is_finished();
   const thimble_stop stop = is_end_token || ends_grammar ? thimble_stop{THIMBLE_STOP_END} : limit;
 
   const bool is_last = stop != THIMBLE_STOP_NONE;
@@ -63,8 +70,7 @@ Status Reply::draw(const Model& model, const Sampler& sampler, std::span<float> 
   const ReplyStream::Piece piece =
       is_control ? stream_.push_control(model.vocabulary.spelling(token), is_last)
                  : stream_.push(bytes, is_last);
-  drawn = {token, piece.text, piece.stopped ? thimble_stop{THIMBLE_STOP_STRING} : stop};
-  return {};
+  return {token, piece.text, piece.stopped ? thimble_stop{THIMBLE_STOP_STRING} : stop};
 }
 
 }  // namespace thimble::core

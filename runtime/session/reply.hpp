@@ -2,6 +2,7 @@
 // decides whether the reply ends there.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -15,8 +16,15 @@ class Reply {
  public:
   struct Drawn {
     Token token = 0;
-    std::string_view text;  // valid until the next draw
+    std::string_view text;  // valid until the next token is taken
     thimble_stop stop = THIMBLE_STOP_NONE;
+  };
+
+  // All that the choice of a token depends on, besides the text and the logits. With a copy of it,
+  // tokens can be chosen ahead of the reply.
+  struct Cursor {
+    Random random;
+    std::optional<Matcher> grammar;
   };
 
   // Checks all that a request says about its reply.
@@ -24,18 +32,21 @@ class Reply {
 
   void start(const thimble_request& request, Thought thought);
 
-  // `history` is the session's tokens. `limit` is why the reply has to end with this token, if it
-  // has to. The logits are overwritten.
-  Status draw(const Model& model, const Sampler& sampler, std::span<float> logits,
-              std::span<const Token> history, thimble_stop limit, Drawn& drawn);
+  [[nodiscard]] const Cursor& cursor() const { return cursor_; }
+
+  // The token that follows `history`, or kNoToken if the grammar allows none. It moves the cursor
+  // past that token, and overwrites the logits.
+  Token choose(const Model& model, const Sampler& sampler, std::span<float> logits,
+               std::span<const Token> history, Cursor& cursor) const;
+
+  // Adds a chosen token to the reply. `limit` is why the reply has to end with it, if it has to.
+  Drawn take(const Model& model, Token token, thimble_stop limit);
 
  private:
   Sampling sampling_;
   uint32_t repetition_window_ = 0;
   bool ignores_end_ = false;
-  bool has_grammar_ = false;
-  Random random_;
-  Matcher matcher_;
+  Cursor cursor_;
   ReplyStream stream_;
 };
 

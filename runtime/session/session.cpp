@@ -47,6 +47,8 @@ TokenSink Session::restart() {
   phase_ = Phase::kIdle;
   evaluated_ = 0;
   proposal_start_ = kNoProposal;
+  chosen_ = {};
+  held_back_ = {};
   return {chain_.restart()};
 }
 
@@ -58,6 +60,9 @@ Status Session::begin(const TokenSink& prompt, const thimble_request& request, T
   request_ = request;
   if (request.logits_from == THIMBLE_LOGITS_AFTER_REUSE) request_.logits_from = 0;
   reply_.start(request, thought);
+  drafter_ = {};
+  may_draft_ = true;
+  held_back_ = {};
   report_ = {};
   report_.prompt_tokens = length;
   report_.reused_tokens = chain_.position();
@@ -130,6 +135,7 @@ Status Session::append(std::span<const Token> tokens, const thimble_request& req
   THIMBLE_TRY(check_no_proposal());
   const size_t length = chain_.length() + tokens.size();
   THIMBLE_TRY(check_length(length));
+  if (has_chosen_token()) end_draft(chain_.length() - 1);
   const uint32_t evaluated = std::max(evaluated_, chain_.position());
   if (length == evaluated) return invalid("there is no new token to evaluate");
 
@@ -203,6 +209,7 @@ void Session::forget() {
   reuse_ = {};
   checkpoints_ = {};
   reply_ = Reply();
+  drafter_ = {};
 }
 
 void Session::close() {

@@ -4,14 +4,17 @@
 //   closed -> idle -> reusing -> evaluating -> done
 //                        ^-----------' if a block that it holds is refused, or a file changes
 //
-// session.cpp starts and ends requests, and session_step.cpp has their part in each step.
+// session.cpp starts and ends requests, session_step.cpp has their part in each step, and
+// session_reply.cpp draws their tokens.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string_view>
 
 #include "runtime/kv/reuse.hpp"
 #include "runtime/session/checkpoint_plan.hpp"
+#include "runtime/session/drafter.hpp"
 #include "runtime/session/engine.hpp"
 #include "runtime/session/reply.hpp"
 
@@ -19,7 +22,7 @@ namespace thimble::core {
 
 class Session {
  public:
-  static constexpr size_t kPlannedBytes = 4160;
+  static constexpr size_t kPlannedBytes = 4288;
 
   Session(Engine& engine, const Chain& chain) : engine_(&engine), chain_(chain) {}
 
@@ -65,13 +68,21 @@ class Session {
   // Validates about a MiB. A session that has done so does no more in this step.
   void reuse_blocks();
   [[nodiscard]] bool has_reused() const { return turn_.has_reused; }
-  [[nodiscard]] bool wants_run() const { return phase_ == Phase::kEvaluating && !has_reused(); }
 
-  // Fills in its next run, of at most `most_rows` tokens, and may keep `logits_row` until the run
-  // ends. False if the cache has no room for the run, which is then this step's error.
-  bool begin_run(uint32_t most_rows, std::span<float> logits_row, Run& run);
+  // A pass that confirms a draft chooses several tokens, and each step gives one.
+  [[nodiscard]] bool has_chosen_token() const { return chosen_.given < chosen_.count; }
+  void give_chosen_token();
+
+  [[nodiscard]] bool wants_run() const { return phase_ == Phase::kEvaluating && !has_reused(); }
+  [[nodiscard]] bool is_replying() const { return wants_run() && report_.generated_tokens > 0; }
+
+  // Fills in its next run, of at most `most_rows` tokens. `logits` has a row, and one more for each
+  // token that it may draft; it keeps those that it needs until the run ends. False if the cache
+  // has no room for the run, which is then this step's error.
+  bool begin_run(uint32_t most_rows, const Rows& logits, Run& run);
   [[nodiscard]] bool has_run() const { return turn_.run != nullptr; }
-  [[nodiscard]] bool keeps_logits_row() const { return !turn_.logits_row.empty(); }
+  [[nodiscard]] uint32_t drafted() const { return turn_.drafted; }
+  [[nodiscard]] size_t kept_logits() const { return turn_.logits.size(); }
   // Commits the run, and draws a token if it has reached the end.
   void end_run();
 
@@ -87,9 +98,22 @@ class Session {
     bool has_reused = false;
     bool draws = false;
     uint32_t asked_rows = 0;  // of logits, for the request's buffer
+    uint32_t drafted = 0;
     const Run* run = nullptr;
-    std::span<float> logits_row;
+    std::span<float> logits;  // its rows of the pool's
     Status status;
+  };
+
+  // The tokens that the last pass chose. Those not yet given lie just past the chain's length.
+  struct Chosen {
+    std::array<uint64_t, kMaxDraft + 1> hashes{};  // the step's `logits_hash` with each
+    uint32_t count = 0;
+    uint32_t given = 0;
+  };
+
+  struct Given {
+    Reply::Drawn drawn;
+    uint64_t logits_hash;
   };
 
   Status check(const thimble_request& request) const;
@@ -105,8 +129,14 @@ class Session {
   [[nodiscard]] uint32_t choose_run_end(uint32_t most_rows);
   void commit_run(uint32_t end);
   void hand_out_logits(uint32_t end);
-  void draw();
   void finish(thimble_stop stop);
+
+  [[nodiscard]] uint32_t draft_room(uint32_t most_tokens) const;
+  void add_draft(uint32_t most_tokens, Run& run);
+  void choose_tokens();
+  // Keeps what was evaluated before `end`, and drops the rest of the draft.
+  void end_draft(uint32_t end);
+  void report_token(const Given& given);
 
   Engine* engine_;
   Chain chain_;
@@ -122,6 +152,10 @@ class Session {
   uint32_t proposal_start_ = kNoProposal;
   Turn turn_;
   Reply reply_;
+  Drafter drafter_;
+  bool may_draft_ = true;  // in this request
+  Chosen chosen_;
+  std::optional<Given> held_back_;  // the reply's last token, until all before it are evaluated
 };
 
 }  // namespace thimble::core

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "codecs/checksum.hpp"
 #include "runtime/session/session.hpp"
 
 namespace thimble::core {
@@ -18,7 +17,9 @@ void Session::begin_step() {
 }
 
 Status Session::end_step(thimble_step& step) {
-  report_.position = chain_.position();
+  // A draft can leave the chain ahead of the tokens that were given, or a few behind them.
+  const bool follows_reply = report_.has_token || has_chosen_token();
+  report_.position = follows_reply ? chain_.length() - 1 : chain_.position();
   step = report_;
   return std::exchange(turn_, {}).status;
 }
@@ -37,6 +38,7 @@ void Session::start_again() {
   // What comes from the cache is committed, so no proposed token may.
   const uint32_t limit = std::min(std::max(reuse_.limit(), evaluated_), proposal_start_);
   reuse_ = Reuse(limit, false);
+  chosen_ = {};
   chain_.rewind();
   phase_ = Phase::kReusing;
 }
@@ -83,7 +85,7 @@ uint32_t Session::choose_run_end(uint32_t most_rows) {
   return first_asked + turn_.asked_rows;
 }
 
-bool Session::begin_run(uint32_t most_rows, std::span<float> logits_row, Run& run) {
+bool Session::begin_run(uint32_t most_rows, const Rows& logits, Run& run) {
   const uint32_t position = chain_.position();
   const uint32_t end = choose_run_end(most_rows);
   turn_.status = chain_.reserve(end - position);
@@ -96,40 +98,48 @@ bool Session::begin_run(uint32_t most_rows, std::span<float> logits_row, Run& ru
     run.backup_position = proposal_start_;
   }
 
-  // A single row goes beside those of the other runs, so that they share the output matrix.
-  turn_.draws = end == chain_.length() && request_.max_tokens > 0;
-  if (turn_.draws || turn_.asked_rows == 1) turn_.logits_row = logits_row;
+  // A reply's rows go beside those of the other runs, so that they share the output matrix.
+  turn_.draws = end == chain_.length() && request_.max_tokens > 0 && !held_back_;
+  const bool uses_pools_rows = turn_.draws || turn_.asked_rows == 1;
   if (turn_.asked_rows > 1) {
     run.logits = request_.logits;
     run.logit_rows = turn_.asked_rows;
-  } else if (keeps_logits_row()) {
-    run.logits = logits_row.data();
+  } else if (uses_pools_rows) {
+    run.logits = logits.values.data();
     run.logit_rows = 1;
   }
+  const auto spare_logits = static_cast<uint32_t>(logits.values.size() / logits.width - 1);
+  if (turn_.draws) add_draft(std::min(most_rows - run.size(), spare_logits), run);
+  if (uses_pools_rows) turn_.logits = logits.values.first(size_t{1 + turn_.drafted} * logits.width);
   turn_.run = &run;
   return true;
 }
 
 void Session::end_run() {
-  if (!turn_.run->status.ok()) return fail(turn_.run->status);
-  const uint32_t end = turn_.run->positions().end;
+  if (!turn_.run->status.ok()) {
+    if (turn_.drafted == 0) return fail(turn_.run->status);
+    // A wrong guess must not end a reply, so it goes on with none.
+    may_draft_ = false;
+    return start_again();
+  }
+  const uint32_t end = turn_.run->positions().end - turn_.drafted;
   commit_run(end);
   hand_out_logits(end);
-  if (turn_.draws) {
-    draw();
-  } else if (end == chain_.length()) {
-    finish(THIMBLE_STOP_LENGTH);
-  }
+  if (end < chain_.length()) return;
+  if (turn_.draws) return choose_tokens();
+  if (!held_back_) return finish(THIMBLE_STOP_LENGTH);
+  report_token(*held_back_);
 }
 
+// `end` is that of the run without its draft.
 void Session::commit_run(uint32_t end) {
   const uint32_t count = end - chain_.position();
-  chain_.advance(count);
+  chain_.advance(count + turn_.drafted);
   chain_.commit(std::min(end, proposal_start_));
   engine_->evaluated_tokens += count;
   evaluated_ = std::max(evaluated_, end);
   has_evaluated_ = true;
-  if (chain_.committed() < end) return;
+  if (chain_.committed() < chain_.position()) return;
 
   chain_.restore_lost_pins();
   // At the end of a request the state itself is sealed, and needs no copy.
@@ -139,7 +149,7 @@ void Session::commit_run(uint32_t end) {
 
 // Leaves the rows that were asked for in the request's buffer, and the last in the pool's row.
 void Session::hand_out_logits(uint32_t end) {
-  const std::span<float> row = turn_.logits_row;
+  const std::span<float> row = turn_.logits;
   if (turn_.asked_rows == 1) {
     std::copy(row.begin(), row.end(), request_.logits);
   } else if (turn_.asked_rows > 1 && turn_.draws) {
@@ -147,26 +157,6 @@ void Session::hand_out_logits(uint32_t end) {
   }
   report_.logits_position = end - turn_.asked_rows;
   report_.logits_count = turn_.asked_rows;
-}
-
-void Session::draw() {
-  engine_->machine.trace(THIMBLE_OPERATION_SAMPLE);
-  report_.logits_hash = checksum(std::as_bytes(turn_.logits_row), report_.logits_hash);
-  thimble_stop limit = THIMBLE_STOP_NONE;
-  if (chain_.position() == chain_.context()) limit = THIMBLE_STOP_CONTEXT;
-  if (report_.generated_tokens + 1 == request_.max_tokens) limit = THIMBLE_STOP_LENGTH;
-
-  Reply::Drawn drawn;
-  const Status status = reply_.draw(engine_->model(), engine_->sampler, turn_.logits_row,
-                                    chain_.tokens(), limit, drawn);
-  if (!status.ok()) return fail(status);
-  chain_.push(drawn.token);
-  ++report_.generated_tokens;
-  report_.has_token = true;
-  report_.token = drawn.token;
-  report_.text = drawn.text.data();
-  report_.text_size = drawn.text.size();
-  if (drawn.stop != THIMBLE_STOP_NONE) finish(drawn.stop);
 }
 
 void Session::finish(thimble_stop stop) {

@@ -12,7 +12,7 @@ namespace {
 constexpr uint32_t kMaxCacheTokens = 1U << 24U;
 
 // 0 stands for the default.
-Status choose(uint32_t asked, uint64_t standard, uint32_t most, const char* too_large,
+Status choose(uint64_t asked, uint64_t standard, uint32_t most, const char* too_large,
               uint32_t& chosen) {
   const uint64_t value = asked == 0 ? standard : asked;
   if (value > most) return {THIMBLE_INVALID_ARGUMENT, too_large, value, most};
@@ -30,6 +30,11 @@ Status Settings::resolve(const Model& model, const thimble_options& options) {
                      "the context is longer than Thimble supports", context));
   THIMBLE_TRY(choose(options.batch, 32, 4096, "the batch is larger than Thimble supports", batch));
   batch = std::min(batch, context);
+  if (options.draft != THIMBLE_NO_DRAFT) {
+    THIMBLE_TRY(choose(options.draft, 7, THIMBLE_MAX_DRAFT,
+                       "the draft is longer than Thimble supports", draft));
+    draft = std::min(draft, batch - 1);
+  }
   THIMBLE_TRY(choose(options.threads, 1, 256, "there are more threads than Thimble supports",
                      tasks.threads));
   THIMBLE_TRY(

@@ -11,6 +11,7 @@ struct Settings {
   uint32_t context = 0;
   uint32_t batch = 0;
   uint32_t sessions = 0;
+  uint32_t draft = 0;  // by default the most that is wanted, of which the plan may give fewer
   CacheSizes cache;
   uint32_t max_input_bytes = 0;
   Tasks tasks;

@@ -56,25 +56,47 @@ bool reuse_blocks(Engine& engine, Sessions sessions) {
   return false;
 }
 
-std::span<Run> gather_runs(Engine& engine, Sessions sessions, size_t first) {
-  // One session's reuse may have refused a block that another holds.
+// True if any session had one. A pass waits until they are all given, so that they can share it.
+bool give_chosen_tokens(Sessions sessions) {
+  bool has_given = false;
   for (Session& session : sessions) {
-    if (session.wants_run()) restart_if_stale(session);
+    if (!session.has_chosen_token()) continue;
+    session.engine().machine.trace(THIMBLE_OPERATION_SAMPLE);
+    session.give_chosen_token();
+    has_given = true;
   }
+  return has_given;
+}
+
+// A reply gets a token from each pass, so beside a prompt the pass is kept short. With this many
+// rows of a prompt it takes about twice as long as with none.
+uint32_t rows_of_pass(const Engine& engine, Sessions sessions, uint32_t waiting) {
+  constexpr uint32_t kRowsBesideReplies = 16;
+  const auto replies =
+      static_cast<uint32_t>(std::ranges::count_if(sessions, &Session::is_replying));
+  if (replies == 0 || replies == waiting) return engine.most_rows;
+  return std::min(engine.most_rows, replies + kRowsBesideReplies);
+}
+
+std::span<Run> gather_runs(Engine& engine, Sessions sessions, size_t first) {
   auto waiting = static_cast<uint32_t>(std::ranges::count_if(sessions, &Session::wants_run));
-  uint32_t free_rows = engine.most_rows;
+  uint32_t free_rows = rows_of_pass(engine, sessions, waiting);
+  uint32_t free_draft = engine.most_draft;
+  std::span<float> free_logits = engine.logits.values;
+  const uint32_t vocabulary = engine.logits.width;
   uint32_t runs = 0;
-  uint32_t logits_rows = 0;
   for (size_t i = 0; i < sessions.size() && free_rows > 0; ++i) {
     Session& session = sessions[(first + i) % sessions.size()];
     if (!session.wants_run()) continue;
     --waiting;
     const uint32_t kept_for_others = std::min(waiting, free_rows - 1);
+    const Rows logits{free_logits.first(size_t{1 + free_draft} * vocabulary), vocabulary};
     Run& run = engine.runs[runs];
-    if (!session.begin_run(free_rows - kept_for_others, engine.logits[logits_rows], run)) continue;
-    free_rows -= run.size();
+    if (!session.begin_run(free_rows - kept_for_others, logits, run)) continue;
     ++runs;
-    if (session.keeps_logits_row()) ++logits_rows;
+    free_rows -= run.size();
+    free_draft -= session.drafted();
+    free_logits = free_logits.subspan(session.kept_logits());
   }
   return engine.runs.first(runs);
 }
@@ -101,6 +123,11 @@ void work(Engine& engine, Sessions sessions, size_t first) {
     return fail_all(sessions, status);
   }
   if (!are_files_trusted(engine, sessions) || !reuse_blocks(engine, sessions)) return;
+  // One session's reuse may have refused a block that another holds.
+  for (Session& session : sessions) {
+    if (session.wants_run()) restart_if_stale(session);
+  }
+  if (give_chosen_tokens(sessions)) return;
   const std::span<Run> runs = gather_runs(engine, sessions, first);
   if (!runs.empty()) evaluate_and_commit(engine, sessions, runs);
 }

@@ -328,6 +328,28 @@ TEST_CASE("rotating and encoding agree, and a value that is not finite leaves th
   }
 }
 
+TEST_CASE("sorting and mixing bands agrees, and its inverse undoes it") {
+  Random random(6);
+  for (const uint32_t size : kHeadSizes) {
+    std::vector<uint8_t> order(size);
+    for (uint32_t i = 0; i < size; ++i) {
+      order[i] = static_cast<uint8_t>(i);
+      std::swap(order[i], order[below(i + 1, random)]);
+    }
+    const Floats input = normals(size, random);
+    check_backends_agree([&](const Backend& backend) {
+      Floats mixed = input;
+      backend.rotate_bands(order.data(), false, mixed);
+      Floats back = mixed;
+      backend.rotate_bands(order.data(), true, back);
+      CHECK(std::ranges::equal(back, input,
+                               [](float a, float b) { return std::fabs(a - b) < 1e-5F; }));
+      mixed.insert(mixed.end(), back.begin(), back.end());
+      return mixed;
+    });
+  }
+}
+
 TEST_CASE(
     "encoding in bands agrees at any widths, and what is not finite leaves both tiles alone") {
   for (uint64_t seed = 0; seed < 24; ++seed) {

@@ -84,7 +84,7 @@ TEST_CASE("rows written in any order are where the docs say, and clearing them l
       }
     }
     CHECK(wrong == 0);
-    clear_rows(format, 0, tile.data());
+    clear_rows(format, 0, kTileTokens, tile.data());
     CHECK(tile == std::vector<std::byte>(tile.size()));
   }
 }
@@ -122,7 +122,7 @@ TEST_CASE("so are the rows of a banded tile") {
       }
     }
     CHECK(wrong == 0);
-    clear_rows(format, 0, tile.data());
+    clear_rows(format, 0, kTileTokens, tile.data());
     CHECK(tile == std::vector<std::byte>(tile.size()));
   }
 }

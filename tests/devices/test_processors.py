@@ -36,6 +36,7 @@ WITH_SDOT = "scalar neon-plain neon-sdot"
 VECTOR = {
     "cortex-a53": Processor("aarch64", "cortex-a53", "scalar neon-plain"),
     "cortex-a76": Processor("aarch64", "cortex-a76", WITH_SDOT),
+    "aarch64-with-i8mm": Processor("aarch64", "max,sve=off,pauth=off", WITH_SDOT + " neon-i8mm"),
     "cortex-a7": Processor("arm", "cortex-a7", "scalar neon-plain"),
     "aarch32-with-sdot": Processor("arm", "max", WITH_SDOT, {"THIMBLE_TEST_CLAIM_SDOT": 1}),
     "nehalem": Processor("x86_64", "Nehalem", "scalar ssse3"),

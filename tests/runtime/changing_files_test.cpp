@@ -28,12 +28,6 @@ void overwrite(const Path& path, std::span<const std::byte> bytes, size_t offset
              static_cast<std::streamsize>(bytes.size()));
 }
 
-std::vector<ModelSpec> every_kind_of_model() {
-  std::vector<ModelSpec> specs = {{}};
-  for (const core::LayerKind kind : kStatefulKinds) specs.push_back(spec_with(kind));
-  return specs;
-}
-
 Status verify_a_round(const Pool& pool) {
   Status status{};
   for (bool done = false; status.ok() && !done;) status = pool.verify_step(done);

@@ -54,6 +54,7 @@ struct Crowd {
 Options for_sessions(uint32_t sessions, uint32_t batch) {
   Options options = options_for(128, "tq4", batch);
   options.sessions = sessions;
+  options.draft = THIMBLE_NO_DRAFT;
   return options;
 }
 
@@ -75,8 +76,8 @@ TEST_CASE("sessions that step together give what each gives alone, in every fami
       std::vector<Outcome> alone;
       for (const Session& session : crowd.sessions) {
         const Tokens prompt = random_tokens(1 + below(70, random), random);
-        Request request = greedy(1 + below(12, random));
-        request.temperature = 0.8F;
+        Request request = greedy(1 + below(40, random));
+        request.temperature = pick(std::array{0.0F, 0.8F}, random);
         request.seed = random.next();
         alone.push_back(run_cold(model, options_for(128, nullptr), prompt, request));
         check(session.start(prompt, request));
@@ -121,6 +122,19 @@ TEST_CASE("a long prompt takes the rows that a reply leaves, and never stalls it
     crowd.step();
     CHECK(crowd.outcomes[crowd.sessions[0].get()].last.position == 7 * pass);
     CHECK(crowd.outcomes[crowd.sessions[1].get()].tokens.size() == pass);
+  }
+}
+
+TEST_CASE("beside a reply a prompt gets 16 rows of a large batch, and all of it once alone") {
+  const auto model = seeded_model();
+  core::Random random(3);
+  Crowd crowd(*model, for_sessions(2, 64));
+  check(crowd.sessions[0].start(Tokens{1}, greedy(3)));
+  while (crowd.outcomes[crowd.sessions[0].get()].tokens.empty()) crowd.step();
+  check(crowd.sessions[1].start(random_tokens(100, random), greedy(1)));
+  for (const uint32_t position : {0U, 16U, 80U}) {
+    crowd.step();
+    CHECK(crowd.outcomes[crowd.sessions[1].get()].last.position == position);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "codecs/checksum.hpp"
 #include "tests/support/storage.hpp"
 
 namespace thimble::testing {
@@ -18,6 +19,7 @@ struct Visitor {
   std::vector<float> buffer = std::vector<float>(8 * kVocabulary);
   std::vector<float> rows;  // those handed out, from `first_row` on
   uint32_t first_row = 0;
+  uint64_t logits_hash = 0;  // of a request with no buffer, so far
   bool running = false;
   uint32_t proposed = 0;  // tokens at its end that it has yet to accept or take back
 };
@@ -109,6 +111,12 @@ class Simulation {
   void start(Visitor& visitor) {
     settle(visitor);
     make_request(visitor);
+    // A request that asks for no logits may draft. Its reply is made to repeat itself, mostly.
+    if (below(3, random_) == 0) {
+      visitor.request = greedy(1 + below(30, random_));
+      visitor.request.repetition_penalty = 0.02F;
+      visitor.request.repetition_window = 2;
+    }
     check(visitor.session.start(make_prompt(), visitor.request));
     visitor.running = true;
     visitor.proposed = 0;
@@ -170,6 +178,7 @@ class Simulation {
   void take_step(Visitor& visitor, const thimble_step& step, const Status& status) {
     if (status.status == THIMBLE_CACHE_FULL) return;
     REQUIRE(status.ok());
+    if (visitor.request.logits == nullptr) return take_drafted_step(visitor, step);
     if (step.logits_count > 0) {
       // A request that had to start again may find more of its prompt cached than before.
       if (step.logits_position != visitor.first_row + visitor.rows.size() / kVocabulary) {
@@ -184,6 +193,17 @@ class Simulation {
     if (step.stop == THIMBLE_STOP_NONE) return;
     REQUIRE(visitor.first_row + visitor.rows.size() / kVocabulary == step.position);
     settle(visitor);
+  }
+
+  void take_drafted_step(Visitor& visitor, const thimble_step& step) {
+    visitor.running = step.stop == THIMBLE_STOP_NONE;
+    if (!step.has_token) return;
+    const auto evaluated = visitor.session.tokens().first(step.position);
+    const auto cold = all_logits(model_, options_for(options_.context, options_.kv), evaluated);
+    const uint64_t before = step.generated_tokens == 1 ? 0 : visitor.logits_hash;
+    visitor.logits_hash = core::checksum(std::as_bytes(std::span(cold).last(kVocabulary)), before);
+    REQUIRE(step.logits_hash == visitor.logits_hash);
+    if (step.passes < step.generated_tokens) ++counts_["tokens that took no pass"];
   }
 
   void compare(Visitor& visitor) {
@@ -281,7 +301,7 @@ void simulate(const ModelSpec& spec, int seeds, uint32_t lead = 0) {
   CHECK(totals["rows compared"] > 1000);
   // The sanitizers get too few seeds for every rare event to come up.
   if (kSanitized) return;
-  CHECK(totals.size() == 10);
+  CHECK(totals.size() == 11);
   for (const auto& total : totals) {
     MESSAGE(total.first << ": " << total.second);
     CHECK(total.second > 5);
@@ -291,7 +311,8 @@ void simulate(const ModelSpec& spec, int seeds, uint32_t lead = 0) {
 }  // namespace
 
 TEST_CASE(
-    "through shared passes, proposals, reuse, eviction, cancels, saves, loads and faults, every "
+    "through shared passes, drafts, proposals, reuse, eviction, cancels, saves, loads and faults, "
+    "every "
     "logit equals a cold run's") {
   simulate({}, kSanitized ? 2 : 5);
 }

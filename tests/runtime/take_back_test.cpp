@@ -10,12 +10,6 @@ using Tokens = std::vector<Token>;
 
 constexpr uint32_t kRoom = 256;
 
-std::vector<ModelSpec> every_kind() {
-  std::vector<ModelSpec> specs = {{}, mixed_spec(), with_bands(), with_bands(mixed_spec())};
-  for (const core::LayerKind kind : kStatefulKinds) specs.push_back(spec_with(kind));
-  return specs;
-}
-
 void evaluate_proposal(const Session& session, const Tokens& tokens) {
   check(propose(session, tokens, Request()));
   finish(session);
@@ -25,7 +19,7 @@ void evaluate_proposal(const Session& session, const Tokens& tokens) {
 
 TEST_CASE("tokens that are taken back leave no trace, in a reply or in the bytes of a saved file") {
   core::Random random(1);
-  for (const ModelSpec& spec : every_kind()) {
+  for (const ModelSpec& spec : every_kind_of_model()) {
     const auto model = seeded_model(spec);
     for (const uint32_t kept : {0U, 1U, 14U, 15U, 99U, 100U}) {
       CAPTURE(kept);
@@ -66,7 +60,7 @@ TEST_CASE("tokens that are taken back leave no trace, in a reply or in the bytes
 
 TEST_CASE("nothing that is only proposed can be found by another session, pinned or saved") {
   core::Random random(2);
-  for (const ModelSpec& spec : every_kind()) {
+  for (const ModelSpec& spec : every_kind_of_model()) {
     const auto model = seeded_model(spec);
     Options options = options_for(kRoom, "auto");
     options.checkpoints = 5;

@@ -18,6 +18,12 @@ ModelSpec mixed_spec() {
   return spec;
 }
 
+std::vector<ModelSpec> every_kind_of_model() {
+  std::vector<ModelSpec> specs = {{}, mixed_spec(), with_bands(), with_bands(mixed_spec())};
+  for (const core::LayerKind kind : kStatefulKinds) specs.push_back(spec_with(kind));
+  return specs;
+}
+
 std::unique_ptr<HostedModel> calibrated_model(tools::Draft& draft, tools::PackOptions options) {
   const TempFolder folder;
   options.chunk_tokens = 128;

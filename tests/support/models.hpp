@@ -33,6 +33,8 @@ inline void put_file(const Path& path, std::string_view content) {
 // Window, full and DeltaNet layers, which differ in their KV heads, head size and feed-forward
 // width.
 ModelSpec mixed_spec();
+// One for each kind of state that a session can have, and one with none.
+std::vector<ModelSpec> every_kind_of_model();
 
 std::unique_ptr<HostedModel> calibrated_model(tools::Draft& draft, tools::PackOptions options);
 

@@ -19,7 +19,7 @@ print(json.dumps([{{"samples_ts": [speed]}}]))
 
 def run_peers(*args):
     script = [sys.executable, "-B", ROOT / "tools/dev/bench/peers.py", "--thimble", BIN / "thimble"]
-    sizes = ["--depth", "40", "--long-prompt", "64", "--rounds", "2"]
+    sizes = ["--decode-at", "0,40", "--prefill-of", "40", "--kv", "tq4", "--rounds", "2"]
     return subprocess.run([*script, *sizes, *args], capture_output=True, text=True, check=False)
 
 
@@ -45,6 +45,27 @@ def test_the_share_of_bandwidth_counts_the_weights_and_the_cache(model):
     plan = result("plan", model, "-c", 128, "--kv-quant", "tq4")
     assert bytes_read(128) - bytes_read(0) == pytest.approx(plan["kv_bytes"])
     assert 0.5 * plan["weights_bytes"] < bytes_read(0) < plan["weights_bytes"]
+
+
+def test_sessions_are_timed_together_and_share_one_reading_of_the_weights(model):
+    def bytes_a_token(sessions):
+        flags = ("-p", 8, "-n", 4, "-d", 8, "-r", 1, "--kv-quant", "tq2", "--sessions", sessions)
+        bench = result("bench", model, *flags)
+        assert bench["sessions"] == sessions
+        return bench["bandwidth_share"] * bench["bandwidth_bytes_per_second"] / bench["decode_tps"]
+
+    assert bytes_a_token(4) == pytest.approx(bytes_a_token(1) / 4, rel=0.05)
+
+
+def test_drafts_are_timed_on_each_kind_of_request(model, tmp_path):
+    paragraph = {"context": "The tide comes in twice a day.", "qas": [{"question": "How often?"}]}
+    questions = tmp_path / "questions.json"
+    questions.write_text(json.dumps({"data": [{"title": "Tides", "paragraphs": [paragraph]}]}))
+    script = [sys.executable, "-B", ROOT / "tools/dev/bench/drafts.py", model, questions]
+    out = subprocess.check_output([*script, "--thimble", BIN / "thimble", "-n", "40"], text=True)
+    rows = [line.split("|")[1:-1] for line in out.splitlines()[2:]]
+    assert len(rows) == 3
+    assert all(0 < int(row[1]) <= 40 and float(row[2]) >= 1 for row in rows)
 
 
 def test_peers_take_turns_on_the_same_file_and_threads(model, tmp_path):

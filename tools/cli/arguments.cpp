@@ -62,9 +62,9 @@ class CommandLine {
     common.add_option("-t,--threads", f.threads, "Default: the fast processors, up to 8")
         ->check(CLI::Range(1, 256));
     common.add_option("--backend", f.backend, "Default: auto")
-        ->check(CLI::IsMember({"auto", "scalar", "ssse3", "avx2", "avx2-plain", "avx2-vnni",
-                               "avx512", "avx512-plain", "avx512-vbmi", "neon", "neon-plain",
-                               "neon-sdot", "metal", "xdna"}));
+        ->check(CLI::IsMember({"auto", "scalar", "ssse3", "avx2", "avx2-plain", "avx2-vex",
+                               "avx2-vnni", "avx512", "avx512-plain", "avx512-vbmi", "neon",
+                               "neon-plain", "neon-sdot", "neon-i8mm", "metal", "xdna"}));
     common.add_flag("--json", flags_.json, "Print the result as JSON");
 
     CLI::App& memory = *added.add_option_group("Memory");
@@ -94,9 +94,9 @@ class CommandLine {
 
   void add_arena(CLI::App& to) {
     RuntimeFlags& f = flags_.runtime;
-    to.add_option(
-          "--memory", f.memory,
-          "The arena's size, such as 64M; it sheds checkpoints, and without -c picks the context")
+    to.add_option("--memory", f.memory,
+                  "The arena's size, such as 64M; it sheds drafts and checkpoints, and without -c "
+                  "picks the context")
         ->check(not_empty())
         ->excludes("--fit");
     to.add_option("--max-input", f.max_input_bytes, "The longest text in bytes; default 8 * ctx")
@@ -107,6 +107,9 @@ class CommandLine {
     to.add_option("--checkpoints", f.checkpoints,
                   "Cached copies of a window's or recurrent state; default 3")
         ->check(CLI::Range(0, 4096));
+    to.add_option("--draft", f.draft,
+                  "The most tokens that one pass guesses and checks; 0 is off. Default: up to 7")
+        ->check(CLI::Range(0U, THIMBLE_MAX_DRAFT));
     to.add_option("--kv-quant", f.kv, "auto (default), tq4, k5v3, f16, or mean bits such as 3.5");
     to.add_option("--kv-layer", f.kv_layers, "Override layers: last=tq8, 0=f16, 3-5=k6v4")
         ->allow_extra_args(false);
@@ -317,6 +320,10 @@ class CommandLine {
         ->check(tokens);
     bench.add_option("-d,--depth", b.depth, "Tokens in the context before each test; default 0")
         ->check(tokens);
+    bench
+        .add_option("--sessions", flags_.runtime.sessions,
+                    "Sessions that share each pass; default 1")
+        ->check(positive());
     bench.add_option("-r,--repeats", b.repeats, "Default: 5")->check(positive());
 
     EvalFlags& e = flags_.eval;

@@ -17,6 +17,7 @@ namespace thimble::tools {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using Texts = std::vector<std::vector<Token>>;
 
 double seconds_of(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
 
@@ -59,27 +60,38 @@ struct Test {
 class Subject {
  public:
   Subject(const Setup& setup, const Options& options, const KvSetting& kv)
-      : setting(kv), hosted(setup.session(traced(kv.applied_to(options)))) {}
+      : setting(kv), hosted(setup.session(traced(kv.applied_to(options)))) {
+    sessions_.push_back(std::move(hosted.session));
+    while (sessions_.size() < hosted.plan.sessions)
+      check(sessions_.emplace_back().open(hosted.pool));
+  }
   Subject(const Subject&) = delete;
   Subject& operator=(const Subject&) = delete;
 
-  // Times evaluating `more` after `context`, and then drawing `generated` tokens greedily.
-  void time(std::span<const Token> context, std::span<const Token> more, uint32_t generated,
-            Test& test) {
+  // Each session has a text of its own. It times evaluating `more` tokens after the first `depth`,
+  // and then drawing `generated` greedily. Returns how many passes drew tokens in a second.
+  double time(const Texts& texts, uint32_t depth, uint32_t more, uint32_t generated, Test& test) {
+    for (size_t i = 0; i < sessions_.size() && depth > 0; ++i) {
+      Step last;
+      check(sessions_[i].start(std::span(texts[i]).first(depth), Request()));
+      check(sessions_[i].run(last));
+    }
     Request request;
     request.max_tokens = generated;
     request.ignore_end = request.no_reuse = true;
-    if (!context.empty()) hosted.prefill(context);
     running_ = &test;
     const Clock::time_point began = Clock::now();
-    Step last;
-    check(context.empty() ? hosted.session.start(more, request)
-                          : hosted.session.append(more, request));
-    check(hosted.session.run(last));
-    const auto tokens = static_cast<double>(more.size() + generated - 1);
-    test.rates.all.push_back(tokens / seconds_of(Clock::now() - began));
+    for (size_t i = 0; i < sessions_.size(); ++i) {
+      const auto timed = std::span(texts[i]).subspan(depth, more);
+      check(depth == 0 ? sessions_[i].start(timed, request) : sessions_[i].append(timed, request));
+    }
+    const auto passes = static_cast<double>(finish_all());
+    const double seconds = seconds_of(Clock::now() - began);
+    const auto tokens = static_cast<double>(sessions_.size() * (more + generated - 1));
+    test.rates.all.push_back(tokens / seconds);
     test.tokens += tokens;
     running_ = nullptr;
+    return passes / seconds;
   }
 
   [[nodiscard]] json::object to_json() const {
@@ -101,6 +113,19 @@ class Subject {
   Samples first_token_ms, bandwidth_share;
 
  private:
+  // Returns the most passes that a session took.
+  [[nodiscard]] uint64_t finish_all() const {
+    Status failure{};
+    uint64_t passes = 0;
+    const auto report = [&](thimble_session*, const thimble_step& step, const Status& status) {
+      if (!status.ok()) failure = status;
+      passes = std::max(passes, step.passes);
+    };
+    for (uint32_t running = 1; running > 0; check(failure))
+      check(hosted.pool.step(report, running));
+    return passes;
+  }
+
   Options traced(Options options) {
     options.trace_user = this;
     options.trace = [](void* user, thimble_operation next) {
@@ -115,6 +140,7 @@ class Subject {
     return options;
   }
 
+  std::vector<Session> sessions_;
   Test* running_ = nullptr;
   thimble_operation operation_ = THIMBLE_OPERATION_NONE;
   Clock::time_point since_;
@@ -161,21 +187,23 @@ void bench_command(const Flags& flags) {
   if (longest == 0) throw UsageError("there is nothing to time: -p and -n are both 0");
   const Setup setup(flags.runtime);
   Options options = setup.options();
+  // Replies to random tokens repeat themselves, which would flatter a draft.
+  if (!flags.runtime.draft) options.draft = THIMBLE_NO_DRAFT;
   if (options.context == 0) options.context = b.depth + longest;
   if (options.context < b.depth + longest) {
     fail("the test needs a context of ", b.depth + longest, " tokens, not ", options.context);
   }
   core::Random random(1);
-  std::vector<Token> tokens(b.depth + longest);
-  for (Token& token : tokens)
-    token = static_cast<Token>(random.next() % setup.model().info().vocabulary);
-  const auto context = std::span(tokens).first(b.depth);
-  const auto rest = std::span(tokens).subspan(b.depth);
+  Texts texts(std::max(options.sessions, 1U), std::vector<Token>(b.depth + longest));
+  for (std::vector<Token>& text : texts) {
+    for (Token& token : text)
+      token = static_cast<Token>(random.next() % setup.model().info().vocabulary);
+  }
 
   std::deque<Subject> subjects;
   for (const KvSetting& setting : setup.settings()) {
     Test warm_up;
-    subjects.emplace_back(setup, options, setting).time(context, rest.first(1), 1, warm_up);
+    subjects.emplace_back(setup, options, setting).time(texts, b.depth, 1, 1, warm_up);
   }
   Samples bandwidth;
   {
@@ -185,14 +213,14 @@ void bench_command(const Flags& flags) {
         bandwidth.all.push_back(measure_bandwidth(setup.model(), options));
       for (Subject& s : subjects) {
         if (b.prompt_tokens > 0) {
-          s.time(context, rest.first(b.prompt_tokens), 1, s.prefill);
-          s.first_token_ms.all.push_back(1e3 * b.prompt_tokens / s.prefill.rates.all.back());
+          s.first_token_ms.all.push_back(1e3 /
+                                         s.time(texts, b.depth, b.prompt_tokens, 1, s.prefill));
         }
         if (b.generated_tokens > 0) {
-          s.time(context, rest.first(1), b.generated_tokens, s.decode);
-          const double bytes = bytes_per_token(setup.model(), s.setting.applied_to(options),
-                                               b.depth + (b.generated_tokens + 1) / 2.0);
-          s.bandwidth_share.all.push_back(bytes * s.decode.rates.all.back() / bandwidth.all.back());
+          const double pass_rate = s.time(texts, b.depth, 1, b.generated_tokens, s.decode);
+          const double bytes = bytes_per_pass(setup.model(), s.setting.applied_to(options),
+                                              b.depth + (b.generated_tokens + 1) / 2.0);
+          s.bandwidth_share.all.push_back(bytes * pass_rate / bandwidth.all.back());
         }
       }
     }
@@ -205,6 +233,7 @@ void bench_command(const Flags& flags) {
     json::object out = subjects[0].to_json();
     out.insert({{"backend", backend},
                 {"threads", options.threads},
+                {"sessions", texts.size()},
                 {"depth", b.depth},
                 {"bandwidth_bytes_per_second", bandwidth.median()},
                 {"also", also}});
@@ -212,7 +241,9 @@ void bench_command(const Flags& flags) {
     return;
   }
   std::cout << "tokens a second at depth " << b.depth << ", on " << backend << " with "
-            << options.threads << " threads: the median and range of " << b.repeats << " repeats\n";
+            << options.threads << " threads"
+            << (texts.size() > 1 ? join(", over ", texts.size(), " sessions") : "")
+            << ": the median and range of " << b.repeats << " repeats\n";
   print_rates(subjects, b);
   if (b.generated_tokens > 0) {
     std::cout << "merely reading the model reaches " << fixed(bandwidth.median() / 1e9, 1)

@@ -177,6 +177,7 @@ void Conversation::report(const Reply& reply) {
   print_json(
       {{"text", reply.text},
        {"tokens", json::array(reply.tokens.begin(), reply.tokens.end())},
+       {"passes", last.passes},
        {"prompt_tokens", last.prompt_tokens},
        {"reused_tokens", last.reused_tokens},
        {"missed_tokens", last.missed_tokens},

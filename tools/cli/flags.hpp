@@ -21,6 +21,7 @@ struct RuntimeFlags {
   uint32_t sessions = 0;
   uint32_t cache_tokens = 0;
   std::optional<uint32_t> checkpoints;
+  std::optional<uint32_t> draft;
   std::string backend = "auto";
   std::string array_images;
   std::string kv = "auto";

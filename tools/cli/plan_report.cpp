@@ -177,6 +177,7 @@ void write_header(const Path& path, const Setup& setup, const Plan& plan) {
   define("THREADS", plan.threads);
   define("SESSIONS", plan.sessions);
   define("CHECKPOINTS", plan.checkpoints > 0 ? join(plan.checkpoints) : "THIMBLE_NO_CHECKPOINTS");
+  define("DRAFT", plan.draft > 0 ? join(plan.draft) : "THIMBLE_NO_DRAFT");
   define("CACHE_TOKENS", plan.cache_tokens);
   define("MAX_INPUT_BYTES", plan.max_input_bytes);
   define("KV", '"' + setup.settings()[0].kv + '"');
@@ -187,7 +188,7 @@ void write_header(const Path& path, const Setup& setup, const Plan& plan) {
    .sessions = THIMBLE_PLAN_SESSIONS, .cache_tokens = THIMBLE_PLAN_CACHE_TOKENS, \
    .max_input_bytes = THIMBLE_PLAN_MAX_INPUT_BYTES, \
    .checkpoints = THIMBLE_PLAN_CHECKPOINTS, .kv = THIMBLE_PLAN_KV, \
-   .kv_layers = THIMBLE_PLAN_KV_LAYERS})");
+   .kv_layers = THIMBLE_PLAN_KV_LAYERS, .draft = THIMBLE_PLAN_DRAFT})");
   write_file(path, kPlanOutput, text);
 }
 
@@ -197,6 +198,7 @@ json::object plan_json(const Setup& setup, const Plan& plan) {
   out.insert({{"model_file", std::filesystem::absolute(setup.model().name()).string()},
               {"kv_quant", setup.settings()[0].name()},
               {"batch", plan.batch},
+              {"draft", plan.draft},
               {"threads", plan.threads},
               {"sessions", plan.sessions},
               {"checkpoints", plan.checkpoints},
@@ -212,8 +214,8 @@ void print_plan(const Setup& setup, const Plan& plan) {
   const ModelInfo& info = setup.model().info();
   std::cout << info.architecture << ", " << info.layers << " layers, " << info.kv_heads
             << " KV heads of " << info.head_size << ", " << info.vocabulary << " tokens\n"
-            << "context " << plan.context << ", batch " << plan.batch << ", threads "
-            << plan.threads << ", sessions " << plan.sessions << ", input up to "
+            << "context " << plan.context << ", batch " << plan.batch << ", draft " << plan.draft
+            << ", threads " << plan.threads << ", sessions " << plan.sessions << ", input up to "
             << plan.max_input_bytes << " bytes\n"
             << quality_lines(setup.model(), plan, setup.settings()[0].name());
   Table table = {{"", "bytes", ""}};

@@ -10,6 +10,13 @@
 #include "tools/util/processors.hpp"
 
 namespace thimble::tools {
+namespace {
+
+size_t draft_option(uint64_t tokens) {
+  return tokens == 0 ? THIMBLE_NO_DRAFT : static_cast<size_t>(tokens);
+}
+
+}  // namespace
 
 std::unique_ptr<posix::Device> check_backend(const RuntimeFlags& flags) {
   if (std::ranges::count(kDeviceNames, flags.backend) > 0) {
@@ -55,6 +62,7 @@ Setup::Setup(const RuntimeFlags& flags, Verify verify)
   options_.cache_tokens = flags.cache_tokens;
   options_.checkpoints =
       flags.checkpoints == 0U ? THIMBLE_NO_CHECKPOINTS : flags.checkpoints.value_or(0);
+  options_.draft = flags.draft ? draft_option(*flags.draft) : 0;
   options_.max_input_bytes = flags.max_input_bytes;
   options_.backend = device_ ? "auto" : flags_.backend.c_str();
   options_.device = device_.get();
@@ -69,10 +77,23 @@ Setup::Setup(const RuntimeFlags& flags, Verify verify)
   if (flags.pins && !flags.checkpoints && model_->plan(options_).checkpoints == 0) {
     options_.checkpoints = 1;
   }
-  if (const std::optional<Fit> fit = fit_of(flags)) {
+  const std::optional<Fit> fit = fit_of(flags);
+  if (!fit && arena_bytes_ == 0) return;
+  // A draft only saves time, so by default it gets what everything else has left.
+  if (!flags.draft) options_.draft = THIMBLE_NO_DRAFT;
+  if (fit) {
     fit_beside_file(fit->bytes);
-  } else if (arena_bytes_ != 0) {
+  } else {
     fit_memory();
+  }
+  if (!flags.draft) fit_draft();
+}
+
+void Setup::fit_draft() {
+  options_.draft = 0;
+  for (Plan plan = model_->plan(options_); plan.arena_bytes > arena_bytes_ && plan.draft > 0;
+       plan = model_->plan(options_)) {
+    options_.draft = draft_option(plan.draft - 1);
   }
 }
 
@@ -106,7 +127,7 @@ void Setup::fit_beside_file(uint64_t total_bytes) {
             " bits a value)"));
 }
 
-// Checkpoints only save time, so they are given up first, until the context that was asked for, or
+// Checkpoints only save time, so they are given up, until the context that was asked for, or
 // else the default one, fits. Only then is the context shortened. It is made longer than the
 // default only with memory that all the default checkpoints have left over.
 void Setup::fit_memory() {

@@ -42,6 +42,7 @@ class Setup {
  private:
   void fit_beside_file(uint64_t total_bytes);
   void fit_memory();
+  void fit_draft();
 
   RuntimeFlags flags_;
   std::unique_ptr<posix::Device> device_;  // for planning: each session opens its own

@@ -11,10 +11,11 @@ namespace {
 
 using core::kLineBytes;
 
-constexpr size_t kAheadBytes = 768;
+constexpr size_t kAheadBytes = 1024;
 constexpr std::chrono::milliseconds kLeastTime{10};
 
 // Loads from every cache line, in several streams side by side.
+template <int kLocality>
 void read_lines(std::span<const std::byte> bytes, size_t streams) {
   const size_t length = bytes.size() / streams;
   const std::byte* data = bytes.data();
@@ -22,7 +23,7 @@ void read_lines(std::span<const std::byte> bytes, size_t streams) {
   for (size_t at = 0; at < length; at += kLineBytes) {
     const size_t ahead = std::min(at + kAheadBytes, length - 1);
     for (size_t stream = 0; stream < streams; ++stream) {
-      __builtin_prefetch(data + stream * length + ahead, 0, 2);
+      __builtin_prefetch(data + stream * length + ahead, 0, kLocality);
       seen ^= data[stream * length + at];
     }
   }
@@ -31,7 +32,7 @@ void read_lines(std::span<const std::byte> bytes, size_t streams) {
 
 }  // namespace
 
-double bytes_per_token(const HostedModel& model, const Options& options, double depth) {
+double bytes_per_pass(const HostedModel& model, const Options& options, double depth) {
   const core::Model& inside = model.inside();
   const core::Shape& shape = inside.shape;
   core::KvWidths widths;
@@ -53,7 +54,7 @@ double bytes_per_token(const HostedModel& model, const Options& options, double 
       cache += seen / core::kTileTokens * static_cast<double>(widths.tile(l, head).bytes());
     }
   }
-  return static_cast<double>(fixed) + cache;
+  return static_cast<double>(fixed) + cache * std::max(options.sessions, 1U);
 }
 
 double measure_bandwidth(const HostedModel& model, const Options& options) {
@@ -62,12 +63,17 @@ double measure_bandwidth(const HostedModel& model, const Options& options) {
   const std::span<const std::byte> file = model.inside().file;
   const size_t share = file.size() / tasks.threads;
   double best = 0;
-  for (const size_t streams : {1U, 2U, 3U, 4U}) {
+  // Processors differ in how many streams suit them, and in which cache is best to prefetch into.
+  const std::array ways = {std::pair(&read_lines<2>, 1U), std::pair(&read_lines<2>, 2U),
+                           std::pair(&read_lines<2>, 4U), std::pair(&read_lines<3>, 4U),
+                           std::pair(&read_lines<3>, 8U)};
+  for (const auto& way : ways) {
     const Clock::time_point began = Clock::now();
     uint64_t bytes = 0;
     for (; bytes == 0 || Clock::now() - began < kLeastTime; bytes += file.size()) {
-      tasks.run(tasks.threads,
-                [&](uint32_t i, uint32_t) { read_lines(file.subspan(i * share, share), streams); });
+      tasks.run(tasks.threads, [&](uint32_t i, uint32_t) {
+        way.first(file.subspan(i * share, share), way.second);
+      });
     }
     best = std::max(best, static_cast<double>(bytes) /
                               std::chrono::duration<double>(Clock::now() - began).count());

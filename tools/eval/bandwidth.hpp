@@ -5,8 +5,8 @@
 
 namespace thimble::tools {
 
-// Weights, keys and values, and recurrent state, with `depth` tokens in the context.
-double bytes_per_token(const HostedModel& model, const Options& options, double depth);
+// Weights, keys and values, and recurrent state, with `depth` tokens in each session's context.
+double bytes_per_pass(const HostedModel& model, const Options& options, double depth);
 
 // Bytes a second at which the options' threads can merely read the model's file, with the fastest
 // of a few patterns of access. Like a token, that is helped by as much of it as stays in a cache.

@@ -1,13 +1,13 @@
 #include "tools/pack/fit.hpp"
 
 #include "runtime/kv/kv_quality.hpp"
-#include "tools/pack/model_writer.hpp"
+#include "tools/pack/kv_settings.hpp"
 #include "tools/util/format.hpp"
+#include "tools/util/processors.hpp"
 
 namespace thimble::tools {
 namespace {
 
-constexpr uint32_t kMostDefaultThreads = 8;
 constexpr uint32_t kShortestUsefulContext = 32;
 constexpr uint64_t kMebibyte = uint64_t{1} << 20U;
 
@@ -31,6 +31,7 @@ Options fitting_options(const Draft& draft, const Fit& fit) {
   options.context =
       fit.context != 0 ? fit.context : std::min(kFitContext, draft.shape.trained_context);
   options.threads = kMostDefaultThreads;
+  options.draft = THIMBLE_NO_DRAFT;
   return options;
 }
 
@@ -44,8 +45,9 @@ KvOffer kv_offer(std::string setting, const Plan& plan) {
 
 std::vector<KvOffer> kv_offers(const HostedModel& model, const Options& options) {
   std::vector<std::string> settings = {"tq2", "tq3", "tq4", "tq5", "tq6", "tq8"};
-  for (int tenths = 25; tenths < 83; ++tenths)
-    settings.push_back(join(tenths / 10, '.', tenths % 10));
+  for (int tenths = kLeastAutoTenths; tenths < kMostAutoTenths; ++tenths) {
+    settings.push_back(budget_name(tenths));
+  }
   std::vector<KvOffer> offers;
   for (const std::string& setting : settings) {
     Options own = options;

@@ -15,10 +15,6 @@ constexpr uint32_t kLeastBandedPositions = 512;
 // Named widths have no recent window to hide behind, so a short text shows their harm.
 size_t named_width_tokens(KvSearch search) { return search == KvSearch::kQuick ? 384 : 768; }
 
-// The budgets that "auto" may stand for, in tenths of a bit: finer steps would be lost in the noise
-// of a measurement. The last is 8 bits everywhere.
-constexpr int kLeastAutoTenths = 25;
-constexpr int kMostAutoTenths = 83;
 // For a model with no tokenizer, whose figures are of random tokens and so say little.
 constexpr int kUnmeasuredTenths = 53;
 // Where a quick search starts.
@@ -29,7 +25,6 @@ constexpr float kHalfTextDoubt = 0.15F;
 // What a named width spends on scales, in the narrowest head.
 constexpr double kPlainScaleBits = 0.25;
 
-std::string budget_name(int tenths) { return join(tenths / 10, '.', tenths % 10); }
 std::string width_name(int bits) { return join("tq", bits); }
 
 // So that the last bit of a libm's logarithm cannot change the file.
@@ -75,6 +70,8 @@ core::LayerWidths plain_widths_for(const core::Model& model, double budget) {
 }
 
 }  // namespace
+
+std::string budget_name(int tenths) { return join(tenths / 10, '.', tenths % 10); }
 
 void make_room_for_bands(Draft& draft) {
   const core::Shape& shape = draft.shape;

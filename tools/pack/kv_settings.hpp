@@ -11,6 +11,13 @@
 
 namespace thimble::tools {
 
+// The budgets that "auto" may stand for, in tenths of a bit: finer steps would be lost in the noise
+// of a measurement. The last is 8 bits everywhere.
+inline constexpr int kLeastAutoTenths = 25;
+inline constexpr int kMostAutoTenths = 83;
+
+std::string budget_name(int tenths);
+
 // Adds band tables to the kinds of layer that hold enough positions for a recent window to pay.
 // It has to come before the writer, which sets aside the room for the metadata.
 void make_room_for_bands(Draft& draft);

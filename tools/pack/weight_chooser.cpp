@@ -5,8 +5,8 @@
 namespace thimble::tools {
 namespace {
 
-// The default cache takes all of kSafeKl on the held-out text. The weights take less, so that the
-// two together stay within twice that on other text.
+// The default cache takes nearly all of kSafeKl on the held-out text. The weights take less, so
+// that the two together stay within twice that on other text.
 constexpr double kSafeWeightsKl = 0.8 * static_cast<double>(core::kSafeKl);
 
 // The first of the written texts are prose, a chat, code and another language.

@@ -70,21 +70,17 @@ bool Scheduler::work() {
     return true;
   }
   if (running_.empty()) return false;
-  const auto next = std::ranges::min_element(
-      running_, {}, [](const Job& job) { return std::pair(job.lacks_blocks, job.seconds); });
-  if (next->lacks_blocks) {
+  if (std::ranges::all_of(running_, &Job::lacks_blocks)) {
     // Each waits for the others' blocks, so the youngest gives way.
     fail(std::prev(running_.end()), {503, "cache_full", "other requests have filled the KV cache"});
   } else {
-    step(next);
+    step_all();
   }
   return true;
 }
 
 void Scheduler::start_next() {
   const auto job = queued_.begin();
-  if (!running_.empty())
-    job->seconds = std::ranges::min_element(running_, {}, &Job::seconds)->seconds;
   running_.splice(running_.end(), queued_, job);
   counters_.queued = queued_.size();
   counters_.running = running_.size();
@@ -108,29 +104,55 @@ bool Scheduler::is_thinking(std::span<const Token> prompt) const {
   return tail.ends_with(join(kThoughtStart, '\n'));
 }
 
-void Scheduler::step(Jobs::iterator job) {
-  const Step before = job->last;
+void Scheduler::step_all() {
+  const uint64_t prefilled_before = counters_.prefill.tokens;
+  const uint64_t decoded_before = counters_.decode.tokens;
+  const auto note = [&](thimble_session* session, const thimble_step& step, const Status& status) {
+    Job& job =
+        *std::ranges::find(running_, session, [](const Job& each) { return each.session.get(); });
+    job.status = status;
+    if (status.ok()) count_step(job, step);
+    static_cast<thimble_step&>(job.last) = step;
+  };
+  uint32_t still_running = 0;
   const auto began = std::chrono::steady_clock::now();
-  const Status status = job->session.step(job->last);
+  check(pool_.step(note, still_running));
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - began;
-  job->seconds += taken.count();
-  if (status.status == THIMBLE_CACHE_FULL && running_.size() > 1) {
-    job->lacks_blocks = true;
-    return;
-  }
-  if (!status.ok()) {
-    fail(job, error_of(status, job->task));
-    return;
-  }
 
-  const Step& now = job->last;
-  Counters::Work& work = before.generated_tokens > 0 ? counters_.decode : counters_.prefill;
-  work.seconds += taken.count();
-  // A refused block can set a request back.
-  if (now.position > before.position && now.reused_tokens == before.reused_tokens) {
-    work.tokens += now.position - before.position;
+  // The two phases share the step's time as they share its tokens.
+  const auto decoded = static_cast<double>(counters_.decode.tokens - decoded_before);
+  const auto prefilled = static_cast<double>(counters_.prefill.tokens - prefilled_before);
+  const double decode_share = decoded / std::max(decoded + prefilled, 1.0);
+  counters_.decode.seconds += taken.count() * decode_share;
+  counters_.prefill.seconds += taken.count() * (1 - decode_share);
+
+  const bool are_several = running_.size() > 1;
+  for (Job& job : running_) {
+    job.lacks_blocks |= are_several && job.status.status == THIMBLE_CACHE_FULL;
   }
+  for (auto next = running_.begin(); next != running_.end();) {
+    const auto job = next++;
+    if (job->status.ok()) {
+      respond(job);
+    } else if (job->status.status != THIMBLE_CACHE_FULL || !are_several) {
+      fail(job, error_of(job->status, job->task));
+    }
+  }
+}
+
+void Scheduler::count_step(Job& job, const thimble_step& now) {
+  const Step& before = job.last;
   if (now.has_token) ++counters_.generated_tokens;
+  // A refused block can set a request back.
+  if (now.position <= before.position) return;
+  job.lacks_blocks = false;
+  if (now.reused_tokens != before.reused_tokens) return;
+  Counters::Work& work = before.generated_tokens > 0 ? counters_.decode : counters_.prefill;
+  work.tokens += now.position - before.position;
+}
+
+void Scheduler::respond(Jobs::iterator job) {
+  const Step& now = job->last;
   if (!job->responder.add(now)) return;
   ++counters_.finished;
   counters_.missed_tokens += now.missed_tokens;

@@ -1,5 +1,5 @@
-// Shares a pool's sessions among requests. The next step goes to whichever has had the least time,
-// so a stream keeps its share beside a long prefill. The order cannot change anyone's tokens.
+// Shares a pool's sessions among requests. All that are running step together, with one pass over
+// the weights between them. What else is in a pass cannot change anyone's tokens.
 #pragma once
 
 #include <list>
@@ -26,7 +26,7 @@ class Scheduler {
   [[nodiscard]] bool is_idle() const { return running_.empty() && queued_.empty(); }
   void submit(Task task, const std::string& model_name, std::shared_ptr<Exchange> exchange);
 
-  // Starts or steps one request. False if there is none.
+  // Starts one request, or steps all that are running. False if there is none.
   bool work();
   void fail_all(const ApiError& error);
 
@@ -42,7 +42,7 @@ class Scheduler {
     Responder responder;
     Session session;
     Step last;
-    double seconds = 0;  // of its steps, from the level of the others when it started
+    Status status{};  // of its last step
     bool lacks_blocks = false;
     bool wipe_after = false;
   };
@@ -50,7 +50,9 @@ class Scheduler {
 
   void drop_abandoned();
   void start_next();
-  void step(Jobs::iterator job);
+  void step_all();
+  void count_step(Job& job, const thimble_step& now);
+  void respond(Jobs::iterator job);
   void fail(Jobs::iterator job, const ApiError& error);
   void end(Jobs::iterator job);
   [[nodiscard]] bool is_thinking(std::span<const Token> prompt) const;

@@ -16,7 +16,7 @@ using Path = std::filesystem::path;
 posix::Mapping map_file(const Path& path);
 
 // Gives back the memory of the pages that were read. They are read again if they are needed. It
-// is not for a model file, whose mapping starts with a copy.
+// is not for a .thimble file, all of whose metadata is a private copy.
 void release_pages(const posix::Mapping& file);
 
 // Throws if the file holds only the address of its content.

@@ -12,7 +12,6 @@
 namespace thimble::tools {
 namespace {
 
-constexpr uint32_t kMostThreads = 8;
 // The least fraction of the fastest core's speed that a fast core has. Arm's little cores have
 // about half of it, and its middle ones 0.8.
 constexpr double kLeastSpeed = 0.65;
@@ -37,7 +36,7 @@ double quota_of(const Path& group) {
 
 // The tightest limit of this process's groups and their parents, in either version of cgroups.
 double least_quota(const Path& root) {
-  double least = kMostThreads;
+  double least = kMostDefaultThreads;
   std::ifstream groups(root / "proc/self/cgroup");
   // A line is "NUMBER:CONTROLLERS:PATH". Version 2 names no controllers.
   for (std::string number, controllers, path;

@@ -8,8 +8,11 @@
 
 namespace thimble::tools {
 
-// One for each fast processor that this process may use, within its cgroup's quota, and at most 8:
-// more seldom add memory bandwidth. Every step waits for its slowest thread, so one on a slow core,
+// More seldom add memory bandwidth.
+inline constexpr uint32_t kMostDefaultThreads = 8;
+
+// One for each fast processor that this process may use, within its cgroup's quota and that limit.
+// Every step waits for its slowest thread, so one on a slow core,
 // or one that is throttled, costs more than it adds.
 uint32_t default_thread_count();
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+BUILT_COMMAND = Path(__file__).parents[3] / "build/bin/thimble"
 GENERATED = 32
 REPEATS = 5
 
@@ -25,9 +26,8 @@ def positive(text: str) -> int:
 def shared_parser(description: str | None) -> argparse.ArgumentParser:
     """The options that name the model and the engines, and say how to run them."""
     parser = argparse.ArgumentParser(description=description)
-    built = Path(__file__).parents[3] / "build/bin/thimble"
     parser.add_argument("model", type=Path, help="a .gguf file")
-    parser.add_argument("--thimble", type=Path, default=built, metavar="PROGRAM")
+    parser.add_argument("--thimble", type=Path, default=BUILT_COMMAND, metavar="PROGRAM")
     parser.add_argument("--llama-cpp", type=Path, metavar="LLAMA_BENCH")
     parser.add_argument("--ik-llama-cpp", type=Path, metavar="LLAMA_BENCH")
     parser.add_argument("-t", "--threads", type=positive, default=2)

@@ -11,21 +11,26 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from engines import REPEATS, BenchError, Engine, LlamaBench, Test, Thimble, positive, shared_parser
+from engines import REPEATS, BenchError, Engine, LlamaBench, Test, Thimble, shared_parser
 
 Samples = dict[tuple[Test, str, str], list[float]]  # by test, engine and KV type
-# At depth 16 the two caches are a few percent apart, which is less than one sample's noise.
-CLOSE_REPEATS = 50
 # llama.cpp can take a quarter of an hour to fill a context of its worst KV type. So its types are
 # first tried on a quarter of the tokens, and only those within this share of the best go on.
 CONTENDER = 0.7
 
 
+def numbers(text: str) -> list[int]:
+    return [int(word) for word in text.split(",") if word]
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = shared_parser(__doc__)
-    parser.add_argument("--peer-kv", default="f16,q8_0,q4_0", help="default: %(default)s")
-    parser.add_argument("--depth", type=positive, default=4096, help="of decode and of prefill")
-    parser.add_argument("--long-prompt", type=positive, default=7168, help="for tq4 and f16")
+    usual = "default: %(default)s"
+    parser.add_argument("--kv", default="3.4", help=f"Thimble's --kv-quant; {usual}")
+    parser.add_argument("--peer-kv", default="f16,q8_0,q4_0", help=usual)
+    parser.add_argument("--decode-at", type=numbers, default="0,4096", help=usual)
+    parser.add_argument("--prefill-of", type=numbers, default="512,4096", help=usual)
+    parser.add_argument("--own-model", type=Path, help="for Thimble, in place of the GGUF file")
     parser.add_argument("--samples", type=Path, help="keep every sample in this JSON file")
     return parser.parse_args()
 
@@ -47,10 +52,9 @@ def contenders(peer: LlamaBench, test: Test, types: list[str]) -> list[str]:
 
 def measure(ours: Engine, peers: list[LlamaBench], arguments: argparse.Namespace) -> Samples:
     samples: Samples = defaultdict(list)
-    shallow, deep = Test("decode", 0), Test("decode", arguments.depth)
 
-    def add(engine: Engine, test: Test, types: list[str], repeats: int = REPEATS) -> None:
-        for kv, found in engine.time(test, types, repeats).items():
+    def add(engine: Engine, test: Test, types: list[str]) -> None:
+        for kv, found in engine.time(test, types, REPEATS).items():
             samples[test, engine.name, kv] += found
             print(f"{test}: {engine.name} {kv}: {median(found):.1f}", file=sys.stderr)
         if arguments.samples:
@@ -60,33 +64,28 @@ def measure(ours: Engine, peers: list[LlamaBench], arguments: argparse.Namespace
             ]
             arguments.samples.write_text(json.dumps(rows))
 
-    tests = (shallow, deep, Test("prefill", arguments.depth))
+    tests = [Test("decode", depth) for depth in arguments.decode_at]
+    tests += [Test("prefill", tokens) for tokens in arguments.prefill_of]
     kinds = arguments.peer_kv.split(",")
     kept = {(peer.name, test): contenders(peer, test, kinds) for test in tests for peer in peers}
     for _ in range(arguments.rounds):
-        add(ours, Test("decode", 16), ["tq4", "f16"], CLOSE_REPEATS)
         for test in tests:
-            add(ours, test, ["tq4", "f16"] if test == deep else ["tq4"])
+            add(ours, test, [arguments.kv])
             for peer in peers:
                 add(peer, test, kept[peer.name, test])
-        add(ours, Test("prefill", arguments.long_prompt), ["tq4", "f16"])
     return dict(samples)
 
 
-def report(samples: Samples) -> None:
-    print("| Test | Engine | KV | Tokens a second | Range | Samples | Thimble's tq4 is |")
+def report(samples: Samples, own_kv: str) -> None:
+    print("| Test | Engine | KV | Tokens a second | Range | Samples | Thimble is |")
     print("|---|---|---|--:|--:|--:|--:|")
     for (test, engine, kv), found in samples.items():
-        ratio = median(samples[test, "Thimble", "tq4"]) / median(found)
+        ratio = median(samples[test, "Thimble", own_kv]) / median(found)
         is_best = engine != "Thimble" and kv == best_type(samples, test, engine)
         print(
             f"| {test} | {engine} | {kv}{' (best)' if is_best else ''} | {median(found):.1f} "
             f"| {min(found):.1f} to {max(found):.1f} | {len(found)} | {ratio:.2f}x |"
         )
-    for (test, engine, kv), found in samples.items():
-        if engine != "Thimble" and kv == "f16" and (test, "Thimble", kv) in samples:
-            ratio = median(samples[test, "Thimble", kv]) / median(found)
-            print(f"\nWith f16 in both, Thimble's {test} is {ratio:.2f}x that of {engine}.")
 
 
 def main() -> None:
@@ -99,12 +98,9 @@ def main() -> None:
     ]
     if not peers:
         sys.exit("name a peer's llama-bench with --llama-cpp or --ik-llama-cpp")
+    ours = Thimble(arguments.thimble, arguments.own_model or arguments.model, arguments.threads)
     try:
-        report(
-            measure(
-                Thimble(arguments.thimble, arguments.model, arguments.threads), peers, arguments
-            )
-        )
+        report(measure(ours, peers, arguments), arguments.kv)
     except BenchError as error:
         sys.exit(str(error))
 

@@ -1,0 +1,109 @@
+// How a session drafts, chooses and gives the tokens of its reply.
+//
+// A pass evaluates the reply's last token and a draft of the next ones. A token is chosen from each
+// row of logits, for as long as the draft agrees. The steps that follow give those tokens one at a
+// time, and make no pass. Until a token is given it has changed nothing that a caller can see, so
+// the rest of a draft can be dropped at any moment.
+//
+//                       committed   length                position
+//   the chain   | ...   | given     | chosen  | rejected  |
+#include <algorithm>
+#include <utility>
+
+#include "codecs/checksum.hpp"
+#include "runtime/session/session.hpp"
+
+namespace thimble::core {
+
+// A draft ends with the block that it starts in. It then needs no block of its own, and a recent
+// window can be cut short wherever the draft goes wrong.
+uint32_t Session::draft_room(uint32_t most_tokens) const {
+  if (!is_replying() || !may_draft_ || request_.logits != nullptr) return 0;
+  const uint32_t length = chain_.length();
+  const uint32_t lost_pin = engine_->cache.lost_pins().next_end(chain_.position());
+  const uint32_t end =
+      std::min({round_up(length, kBlockTokens), chain_.context(), std::max(lost_pin - 1, length)});
+  return std::min({most_tokens, end - length, request_.max_tokens - report_.generated_tokens - 1});
+}
+
+void Session::add_draft(uint32_t most_tokens, Run& run) {
+  const uint32_t room = draft_room(most_tokens);
+  // Any other state goes back to a copy, which must not take the last checkpoint's place.
+  const bool needs_backup = chain_.is_stateful() && !chain_.state_layout().is_only_recent();
+  if (room == 0 || (needs_backup && engine_->cache.spare_states() < 2)) return;
+  const uint32_t length = chain_.length();
+  const uint32_t drafted = drafter_.draft(engine_->model(), engine_->tokenizer,
+                                          reply_.cursor().grammar, chain_.with_room(room), length);
+  if (drafted == 0) return;
+  if (needs_backup) {
+    run.backup = chain_.reserve_backup();
+    run.backup_position = length;
+    if (run.backup.empty()) return;
+  }
+  run.tokens = chain_.with_room(drafted).subspan(run.position);
+  run.view = chain_.view(drafted);
+  run.logit_rows += drafted;
+  turn_.drafted = drafted;
+}
+
+void Session::choose_tokens() {
+  engine_->machine.trace(THIMBLE_OPERATION_SAMPLE);
+  ++report_.passes;
+  const size_t vocabulary = engine_->model().shape.vocabulary;
+  const std::span<Token> text = chain_.with_room(turn_.drafted + 1);
+  Reply::Cursor cursor = reply_.cursor();
+  uint64_t hash = report_.logits_hash;
+  chosen_ = {};
+  for (uint32_t row = 0; row <= turn_.drafted; ++row) {
+    const std::span<float> logits = turn_.logits.subspan(row * vocabulary, vocabulary);
+    const size_t at = chain_.length() + row;
+    hash = checksum(std::as_bytes(logits), hash);
+    const Token token =
+        reply_.choose(engine_->model(), engine_->sampler, logits, text.first(at), cursor);
+    if (token == kNoToken) break;
+    chosen_.hashes[chosen_.count++] = hash;
+    if (std::exchange(text[at], token) != token) break;
+  }
+  if (has_chosen_token()) return give_chosen_token();
+  fail({THIMBLE_DEAD_END, "the model has no token that continues the grammar"});
+}
+
+void Session::give_chosen_token() {
+  const uint32_t length = chain_.length();
+  thimble_stop limit = THIMBLE_STOP_NONE;
+  if (length == chain_.context()) limit = THIMBLE_STOP_CONTEXT;
+  if (report_.generated_tokens + 1 == request_.max_tokens) limit = THIMBLE_STOP_LENGTH;
+
+  const Token token = chain_.with_room(1).back();
+  if (engine_->most_draft > 0) drafter_.learn(chain_.tokens(), token);
+  const Given given{reply_.take(engine_->model(), token, limit), chosen_.hashes[chosen_.given++]};
+  const bool is_last = given.drawn.stop != THIMBLE_STOP_NONE;
+  if (is_last || !has_chosen_token()) end_draft(length);
+  // A state that went back to its copy has to catch up before the request ends.
+  if (is_last && chain_.position() < length) {
+    held_back_ = given;
+  } else {
+    report_token(given);
+  }
+}
+
+void Session::end_draft(uint32_t end) {
+  chosen_ = {};
+  const uint32_t before = chain_.committed();
+  chain_.take_back(end);
+  engine_->evaluated_tokens += chain_.committed() - before;
+}
+
+void Session::report_token(const Given& given) {
+  evaluated_ = std::max(evaluated_, chain_.length());
+  chain_.push(given.drawn.token);
+  ++report_.generated_tokens;
+  report_.has_token = true;
+  report_.token = given.drawn.token;
+  report_.text = given.drawn.text.data();
+  report_.text_size = given.drawn.text.size();
+  report_.logits_hash = given.logits_hash;
+  if (given.drawn.stop != THIMBLE_STOP_NONE) finish(given.drawn.stop);
+}
+
+}  // namespace thimble::core

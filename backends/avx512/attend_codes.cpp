@@ -13,7 +13,7 @@ constexpr int kLargestLevel<8> = 128;
 
 // Keys are the unsigned operand, so their levels are raised by the largest.
 template <unsigned kBits, Side kSide>
-constexpr LevelTable kLevels = make_level_table(kBits, [](unsigned code) {
+constexpr LevelTables<kBits> kLevels([](unsigned code) {
   // NOLINTNEXTLINE(modernize-avoid-c-style-cast): it takes the substitution of kSide for one
   const int bias = kSide == Side::kKey ? kLargestLevel<kBits> : 0;
   return turboquant::codebook(kBits)->level(code) + bias;
@@ -21,9 +21,12 @@ constexpr LevelTable kLevels = make_level_table(kBits, [](unsigned code) {
 
 template <bool kVbmi, unsigned kBits, Side kSide>
 THIMBLE_AVX512_INLINE Ints decode(const std::byte* slab, size_t quad) {
-  const Ints codes = read_codes<kBits>(slab, quad);
-  if constexpr (kBits < 8) return look_up<kVbmi, kBits>(kLevels<kBits, kSide>, codes);
-  return kSide == Side::kKey ? codes ^ splat_byte(0x80) : codes;
+  if constexpr (kBits < 8) {
+    return kLevels<kBits, kSide>.template decode<kVbmi>(slab, quad);
+  } else {
+    const Ints codes = read_codes<kBits>(slab, quad);
+    return kSide == Side::kKey ? codes ^ splat_byte(0x80) : codes;
+  }
 }
 
 // Adds the products of two slabs with 32 bytes of each query.
@@ -125,7 +128,7 @@ THIMBLE_AVX512 void sum_bundle(const AttendJob& job, size_t first, float* sums) 
 }
 
 template <unsigned kBits, Side kSide>
-constexpr LevelTable kBandLevels = make_level_table(kBits, [](unsigned code) {
+constexpr LevelTables<kBits> kBandLevels([](unsigned code) {
   // NOLINTNEXTLINE(modernize-avoid-c-style-cast): as above
   const int bias = kSide == Side::kKey ? band_book(kBits).largest() : 0;
   return band_book(kBits).level(code) + bias;
@@ -140,7 +143,7 @@ THIMBLE_AVX512_INLINE void decode_band(unsigned bits, const std::byte* slab, siz
   prefetch(slab, ahead, slab_bytes(kBits));
 #pragma GCC unroll 8
   for (size_t quad = 0; quad < kSlabQuads; ++quad) {
-    levels[quad] = look_up<kVbmi, kBits>(kBandLevels<kBits, kSide>, read_codes<kBits>(slab, quad));
+    levels[quad] = kBandLevels<kBits, kSide>.template decode<kVbmi>(slab, quad);
   }
 }
 

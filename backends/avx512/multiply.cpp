@@ -15,10 +15,10 @@ constexpr int raise_of(bool vnni, WeightType type) {
   return vnni && !has_minimum(type) && !has_two_scales(type) ? 128 : weight_zero(type);
 }
 
-constexpr LevelTable raised_levels(WeightType type, int raise) {
-  return make_level_table(weight_bits(type),
-                          [=](unsigned code) { return weight_level(type, code) + raise; });
-}
+template <WeightType kType, int kRaise>
+constexpr LevelTables<weight_bits(kType)> kRaisedLevels([](unsigned code) {
+  return weight_level(kType, code) + kRaise;
+});
 
 // One strip of a panel, with its levels raised.
 struct Strip {
@@ -35,11 +35,11 @@ THIMBLE_AVX512_INLINE void decode(const std::byte* bytes, Strip& strip) {
   strip.extras = bytes + kWeightScaleBytes;
 #pragma GCC unroll 8
   for (size_t quad = 0; quad < kSlabQuads; ++quad) {
-    const Ints codes = read_codes<kBits>(bytes + weight_header_bytes(kType), quad);
+    const std::byte* slab = bytes + weight_header_bytes(kType);
     if constexpr (kBits < 8 && (kRaise == 128 || has_row_scales(kType))) {
-      static constexpr LevelTable kLevels = raised_levels(kType, kRaise);
-      strip.quads[quad] = look_up<kVbmi, kBits>(kLevels, codes);
+      strip.quads[quad] = kRaisedLevels<kType, kRaise>.template decode<kVbmi>(slab, quad);
     } else {
+      const Ints codes = read_codes<kBits>(slab, quad);
       strip.quads[quad] =
           kBits == 8 ? codes ^ splat_byte(0x80) : codes & splat_byte((1U << kBits) - 1);
     }

@@ -59,34 +59,105 @@ THIMBLE_AVX512_INLINE Ints read_codes(const std::byte* slab, size_t quad) {
                                    splat_byte((1U << kLow) - 1), kThirdChooses);
 }
 
-// A look-up takes six bits of each byte. A table that repeats needs no mask for narrower codes.
-using LevelTable = std::array<uint8_t, kLineBytes>;
+// VBMI's look-up takes six bits of each byte. A code's fields may lie anywhere among those, if the
+// table is made for that place, and so most quads need no shift.
+inline constexpr unsigned kIndexBits = 6;
 
-template <typename ToLevel>
-constexpr LevelTable make_level_table(unsigned bits, ToLevel to_level) {
-  LevelTable table{};
-  for (unsigned i = 0; i < table.size(); ++i) {
-    table[i] = static_cast<uint8_t>(to_level(i % (1U << bits)));
+// The bits at which a quad's two fields start in the index.
+struct IndexPlaces {
+  unsigned low;
+  unsigned high;
+
+  bool operator==(const IndexPlaces&) const = default;
+};
+
+// Quads that move a line by the same distance share that shift.
+constexpr IndexPlaces index_places(unsigned bits, size_t quad) {
+  const unsigned low_bits = low_plane_bits(bits);
+  const PlaneField low = low_field(bits, quad);
+  const PlaneField high = high_field(bits, quad);
+  IndexPlaces places{low.shift, 0};
+  if (low.shift + low_bits > kIndexBits) places.low -= std::max(low_bits, 2U);
+  for (const int move : {0, 2, -4, -2, 4}) {
+    const int place = static_cast<int>(high.shift) + move;
+    if (place < 0) continue;
+    places.high = static_cast<unsigned>(place);
+    const unsigned taken = high.mask << places.high;
+    if (taken < 1U << kIndexBits && (taken & low.mask << places.low) == 0) break;
   }
-  return table;
+  return places;
 }
 
-// Without VBMI a shuffle reaches only 16 levels, so each further 16 take one more.
-template <bool kVbmi, unsigned kBits>
-THIMBLE_AVX512_INLINE Ints look_up(const LevelTable& table, Ints codes) {
-  Ints levels;
-  if constexpr (kVbmi) {
-    __asm__("vpermb %2, %1, %0" : "=v"(levels) : "v"(codes), "v"(load_line(table.data())));
-  } else {
-    const Ints index = codes & splat_byte((1U << kBits) - 1);
-    levels = _mm512_shuffle_epi8(_mm512_broadcast_i32x4(avx2::load16(table.data())), index);
-#pragma GCC unroll 4
-    for (unsigned from = 16; from < 1U << kBits; from += 16) {
-      levels = _mm512_mask_shuffle_epi8(levels, _mm512_cmpge_epu8_mask(index, splat_byte(from)),
-                                        _mm512_broadcast_i32x4(avx2::load16(&table[from])), index);
+// Turns a slab's codes of up to six bits into levels.
+template <unsigned kBits>
+class LevelTables {
+ public:
+  template <typename ToLevel>
+  constexpr explicit LevelTables(ToLevel to_level) {
+    for (unsigned code = 0; code < 1U << kBits; ++code) {
+      by_code_[code] = static_cast<uint8_t>(to_level(code));
+    }
+    for (size_t quad = 0; quad < kSlabQuads; ++quad) {
+      const IndexPlaces places = index_places(kBits, quad);
+      for (unsigned index = 0; index < kLineBytes; ++index) {
+        const unsigned low = index >> places.low & low_field(kBits, quad).mask;
+        const unsigned high = index >> places.high & high_field(kBits, quad).mask;
+        by_index_[quad][index] = by_code_[low | high << low_plane_bits(kBits)];
+      }
     }
   }
-  return levels;
-}
+
+  template <bool kVbmi>
+  [[nodiscard]] THIMBLE_AVX512_INLINE Ints decode(const std::byte* slab, size_t quad) const {
+    if constexpr (kVbmi) return permute(slab, quad);
+    return shuffle(read_codes<kBits>(slab, quad) & splat_byte((1U << kBits) - 1));
+  }
+
+ private:
+  static constexpr auto kPlaces = [] {
+    std::array<IndexPlaces, kSlabQuads> places{};
+    for (size_t quad = 0; quad < kSlabQuads; ++quad) places[quad] = index_places(kBits, quad);
+    return places;
+  }();
+  // Quads with the same places use the first one's table, so that it can stay in a register.
+  static constexpr auto kTableOf = [] {
+    std::array<size_t, kSlabQuads> firsts{};
+    for (size_t quad = 0; quad < kSlabQuads; ++quad) {
+      while (kPlaces[firsts[quad]] != kPlaces[quad]) ++firsts[quad];
+    }
+    return firsts;
+  }();
+
+  [[nodiscard]] THIMBLE_AVX512_INLINE Ints permute(const std::byte* slab, size_t quad) const {
+    const PlaneField low = low_field(kBits, quad);
+    Ints index = move_field(slab, low, kPlaces[quad].low);
+    if constexpr (low_plane_bits(kBits) != kBits) {
+      const Ints high = move_field(slab, high_field(kBits, quad), kPlaces[quad].high);
+      index = _mm512_ternarylogic_epi32(index, high, splat_byte(low.mask << kPlaces[quad].low),
+                                        kThirdChooses);
+    }
+    Ints levels;
+    __asm__("vpermb %2, %1, %0"
+            : "=v"(levels)
+            : "v"(index), "v"(load_line(by_index_[kTableOf[quad]].data())));
+    return levels;
+  }
+
+  // A shuffle reaches only 16 levels, so each further 16 take one more.
+  [[nodiscard]] THIMBLE_AVX512_INLINE Ints shuffle(Ints codes) const {
+    Ints levels = _mm512_shuffle_epi8(_mm512_broadcast_i32x4(avx2::load16(by_code_.data())), codes);
+#pragma GCC unroll 4
+    for (unsigned from = 16; from < 1U << kBits; from += 16) {
+      levels =
+          _mm512_mask_shuffle_epi8(levels, _mm512_cmpge_epu8_mask(codes, splat_byte(from)),
+                                   _mm512_broadcast_i32x4(avx2::load16(&by_code_[from])), codes);
+    }
+    return levels;
+  }
+
+  using Table = std::array<uint8_t, kLineBytes>;
+  alignas(64) Table by_code_{};
+  std::array<Table, kSlabQuads> by_index_{};
+};
 
 }  // namespace thimble::core::avx512

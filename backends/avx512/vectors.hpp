@@ -90,6 +90,14 @@ THIMBLE_AVX512_INLINE Floats clear_where(__mmask16 mask, Floats x) {
 THIMBLE_AVX512_INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 THIMBLE_AVX512_INLINE Floats smaller(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 
+// As in backends/vector/numeric.hpp, in fewer instructions.
+THIMBLE_AVX512_INLINE Floats fraction_of(Floats x) {
+  return _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+THIMBLE_AVX512_INLINE Floats scale_by_whole(Floats value, Floats x, Floats fraction) {
+  return _mm512_scalef_ps(value, x - fraction);
+}
+
 // ---- Across lanes. The two halves are combined first, and AVX2 does the rest ----
 
 THIMBLE_AVX512_INLINE avx2::Floats low_half(Floats x) { return _mm512_castps512_ps256(x); }

@@ -12,6 +12,20 @@ THIMBLE_VECTOR_INLINE Floats abs(Floats x) { return as<Floats>(as<Words>(x) & 0x
 // As flush_tiny.
 THIMBLE_VECTOR_INLINE Floats flush(Floats x) { return clear_where(less(abs(x), splat(kTiny)), x); }
 
+// What is left of x when the nearest whole number is taken away. A set that has instructions for
+// this and the next defines plain functions of these names, which are then preferred.
+template <typename Vector>
+THIMBLE_VECTOR_INLINE Vector fraction_of(Vector x) {
+  return x - (x + splat(kRoundingBias) - splat(kRoundingBias));
+}
+
+// Multiplies by 2 to the power of that whole number.
+template <typename Vector>
+THIMBLE_VECTOR_INLINE Vector scale_by_whole(Vector value, Vector x, Vector /*fraction*/) {
+  const UnsignedWords power = as<UnsignedWords>(x + splat(kRoundingBias)) << 23U;
+  return as<Vector>(as<UnsignedWords>(value) + power);
+}
+
 // As exp2, for x <= kExp2Limit. Each is a long chain, so several are made side by side.
 template <size_t kCount>
 THIMBLE_VECTOR_INLINE void exp2_each(Floats (&x)[kCount]) {
@@ -19,7 +33,7 @@ THIMBLE_VECTOR_INLINE void exp2_each(Floats (&x)[kCount]) {
   Floats series[kCount];
 #pragma GCC unroll 4
   for (size_t i = 0; i < kCount; ++i) {
-    fractions[i] = x[i] - (x[i] + splat(kRoundingBias) - splat(kRoundingBias));
+    fractions[i] = fraction_of(x[i]);
     series[i] = splat(kExp2Series[0]);
   }
 #pragma GCC unroll 8
@@ -32,9 +46,8 @@ THIMBLE_VECTOR_INLINE void exp2_each(Floats (&x)[kCount]) {
   }
 #pragma GCC unroll 4
   for (size_t i = 0; i < kCount; ++i) {
-    const UnsignedWords power = as<UnsignedWords>(x[i] + splat(kRoundingBias)) << 23U;
-    x[i] = keep_where(less(splat(-kExp2Limit), x[i]),
-                      as<Floats>(as<UnsignedWords>(series[i]) + power));
+    x[i] =
+        keep_where(less(splat(-kExp2Limit), x[i]), scale_by_whole(series[i], x[i], fractions[i]));
   }
 }
 

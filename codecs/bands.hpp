@@ -45,6 +45,7 @@ struct BandWidths {
   uint64_t nibbles = 0;
 
   static constexpr BandWidths all(size_t bands, unsigned bits) {
+    if (bands == 0) return {};
     return {0x1111111111111111U * bits >> 4 * (kMaxBands - bands)};
   }
   [[nodiscard]] constexpr unsigned of(size_t band) const {

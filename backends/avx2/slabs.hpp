@@ -75,6 +75,7 @@ enum class Vnni : uint8_t { kNone, kAvx, kAvx512 };
 // In assembly, so that the same function can be compiled with and without it.
 template <Vnni kVnni>
 THIMBLE_AVX2_INLINE void add_quad_products(Ints& sums, Ints unsigned_bytes, Ints signed_bytes) {
+  // NOLINTNEXTLINE(bugprone-branch-clone): it does not compare the assembly
   if constexpr (kVnni == Vnni::kAvx) {
     __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(unsigned_bytes), "x"(signed_bytes));
   } else {

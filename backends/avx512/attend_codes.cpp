@@ -98,6 +98,11 @@ THIMBLE_AVX512 void score_bundle(const AttendJob& job, size_t first, const Lanes
   }
 }
 
+THIMBLE_AVX512_INLINE void add_scaled(const Ints (&dots)[2], float unit, float* sums) {
+  store_floats(sums, load_floats(sums) + to_floats(dots[0]) * splat(unit));
+  store_floats(sums + kWidth, load_floats(sums + kWidth) + to_floats(dots[1]) * splat(unit));
+}
+
 template <bool kVbmi, unsigned kBits, size_t kQueries>
 THIMBLE_AVX512 void sum_bundle(const AttendJob& job, size_t first, float* sums) {
   constexpr size_t kSlab = slab_bytes(kBits);
@@ -118,20 +123,24 @@ THIMBLE_AVX512 void sum_bundle(const AttendJob& job, size_t first, float* sums) 
       add_slabs<kVbmi, kBits, Side::kValue>(slab, slab + kSlab, shares, tile * kTileTokens, dots);
 #pragma GCC unroll 8
       for (size_t q = 0; q < kQueries; ++q) {
-        float* out = sums + (first + q) * size + channel;
-        const Floats unit = splat(units[q][tile]);
-        store_floats(out, load_floats(out) + to_floats(dots[q][0]) * unit);
-        store_floats(out + kWidth, load_floats(out + kWidth) + to_floats(dots[q][1]) * unit);
+        add_scaled(dots[q], units[q][tile], sums + (first + q) * size + channel);
       }
     }
   }
 }
 
-template <unsigned kBits, Side kSide>
+// With VNNI no product saturates, so the keys of all bands can be raised alike. What that adds to a
+// score then follows from the sum of the query's codes.
+constexpr int kEvenRaise = 128;
+
+constexpr int band_raise(bool vnni, Side side, unsigned bits) {
+  if (side == Side::kValue) return 0;
+  return vnni ? kEvenRaise : band_book(bits).largest();
+}
+
+template <unsigned kBits, int kRaise>
 constexpr LevelTables<kBits> kBandLevels([](unsigned code) {
-  // NOLINTNEXTLINE(modernize-avoid-c-style-cast): as above
-  const int bias = kSide == Side::kKey ? band_book(kBits).largest() : 0;
-  return band_book(kBits).level(code) + bias;
+  return band_book(kBits).level(code) + kRaise;
 });
 
 template <bool kVbmi, Side kSide, unsigned kBits = 1>
@@ -140,10 +149,11 @@ THIMBLE_AVX512_INLINE void decode_band(unsigned bits, const std::byte* slab, siz
   if constexpr (kBits < kWidestBand) {
     if (bits != kBits) return decode_band<kVbmi, kSide, kBits + 1>(bits, slab, ahead, levels);
   }
+  constexpr int kRaise = band_raise(kVbmi, kSide, kBits);
   prefetch(slab, ahead, slab_bytes(kBits));
 #pragma GCC unroll 8
   for (size_t quad = 0; quad < kSlabQuads; ++quad) {
-    levels[quad] = kBandLevels<kBits, kSide>.template decode<kVbmi>(slab, quad);
+    levels[quad] = kBandLevels<kBits, kRaise>.template decode<kVbmi>(slab, quad);
   }
 }
 
@@ -156,8 +166,12 @@ THIMBLE_AVX512 void score_bands(const AttendJob& job, size_t first, const Lanes*
   const size_t ahead = job.prefetch_distance();
   const Query* queries = &job.queries[first];
   std::array<int32_t, kQueries> starts;
-  for (size_t q = 0; q < kQueries; ++q) starts[q] = -band_excess(job, queries[q]);
+  for (size_t q = 0; q < kQueries; ++q) {
+    starts[q] = kVbmi ? -kEvenRaise * queries[q].code_sum : -band_excess(job, queries[q]);
+  }
   for (size_t tile = 0; tile < job.tiles; ++tile) {
+    // Before the products, so that they hide its divisions.
+    const KeyScales scales(job, tile);
     Ints dots[kQueries][2];
 #pragma GCC unroll 8
     for (size_t q = 0; q < kQueries; ++q) dots[q][0] = dots[q][1] = _mm512_set1_epi32(starts[q]);
@@ -178,7 +192,6 @@ THIMBLE_AVX512 void score_bands(const AttendJob& job, size_t first, const Lanes*
         }
       }
     }
-    const KeyScales scales(job, tile);
 #pragma GCC unroll 8
     for (size_t q = 0; q < kQueries; ++q) {
       scales.write_scores(queries[q], offsets[first + q][tile], dots[q],
@@ -187,6 +200,7 @@ THIMBLE_AVX512 void score_bands(const AttendJob& job, size_t first, const Lanes*
   }
 }
 
+// Two bands at a time. With one, the broadcasts of the shares would be the limit.
 template <bool kVbmi, size_t kQueries>
 THIMBLE_AVX512 void sum_bands(const AttendJob& job, size_t first, float* sums) {
   const BandWidths widths = job.bands(Side::kValue);
@@ -197,29 +211,34 @@ THIMBLE_AVX512 void sum_bands(const AttendJob& job, size_t first, float* sums) {
   for (size_t tile = 0; tile < job.tiles; ++tile) {
     const std::byte* slab = job.side(tile, Side::kValue);
 #pragma GCC unroll 1
-    for (size_t band = 0; band < size / kBandChannels; ++band) {
-      Ints levels[kSlabQuads];
-      decode_band<kVbmi, Side::kValue>(widths.of(band), slab, ahead, levels);
-      slab += slab_bytes(widths.of(band));
-      Ints dots[kQueries] = {};
+    for (size_t band = 0; band < size / kBandChannels; band += 2) {
+      Ints levels[2][kSlabQuads];
+#pragma GCC unroll 2
+      for (size_t i = 0; i < 2; ++i) {
+        decode_band<kVbmi, Side::kValue>(widths.of(band + i), slab, ahead, levels[i]);
+        slab += slab_bytes(widths.of(band + i));
+      }
+      Ints dots[kQueries][2] = {};
 #pragma GCC unroll 8
       for (size_t quad = 0; quad < kSlabQuads; ++quad) {
 #pragma GCC unroll 8
         for (size_t q = 0; q < kQueries; ++q) {
           const Ints four = splat_quad(&shares[q][tile * kTileTokens + 4 * quad]);
-          add_products<kVbmi>(dots[q], {four}, {levels[quad]});
+          add_products<kVbmi>(dots[q][0], {four}, {levels[0][quad]});
+          add_products<kVbmi>(dots[q][1], {four}, {levels[1][quad]});
         }
       }
 #pragma GCC unroll 8
       for (size_t q = 0; q < kQueries; ++q) {
-        float* out = sums + (first + q) * size + band * kBandChannels;
-        store_floats(out, load_floats(out) + to_floats(dots[q]) * splat(units[q][tile]));
+        add_scaled(dots[q], units[q][tile], sums + (first + q) * size + band * kBandChannels);
       }
     }
   }
 }
 
 constexpr size_t kLargestBundle = 8;
+// The levels of two bands take half of the registers.
+constexpr size_t kLargestBandBundle = 6;
 
 }  // namespace
 
@@ -247,7 +266,7 @@ void Products<kVbmi>::score(const AttendJob& job, const Lanes* offsets, Lookahea
 template <bool kVbmi>
 void Products<kVbmi>::sum(const AttendJob& job, Lookahead& /*next*/, float* sums) {
   if (job.is_banded()) {
-    return for_each_bundle<kLargestBundle>(job.queries.size(), [&](size_t first, auto size) {
+    return for_each_bundle<kLargestBandBundle>(job.queries.size(), [&](size_t first, auto size) {
       sum_bands<kVbmi, size.value>(job, first, sums);
     });
   }

@@ -1,5 +1,5 @@
-// Matrix products with quantized weights. A batch takes two panels at a time, so that each
-// broadcast of an activation serves both, and decodes their strips once for all its tokens.
+// Matrix products with quantized weights. A batch takes two or four panels at a time, so that each
+// broadcast of an activation serves them all, and decodes their strips once for all its tokens.
 #include "backends/avx512/products.hpp"
 #include "backends/panel_streams.hpp"
 
@@ -9,6 +9,11 @@ namespace {
 constexpr size_t kTokensAtOnce = 64;
 constexpr size_t kTokensInFlight = 4;
 
+// The strips of two panels stay in registers, which leaves room for eight sums. VNNI needs twelve
+// in flight to keep busy, so a large batch takes four panels and keeps their strips on the stack.
+constexpr size_t kWidePanels = 4;
+constexpr size_t kLeastWideTokens = 20;
+
 // What makes a type's levels unsigned. With VNNI no product saturates, so 128 serves most types,
 // and the activations have the correction for that ready.
 constexpr int raise_of(bool vnni, WeightType type) {
@@ -16,7 +21,9 @@ constexpr int raise_of(bool vnni, WeightType type) {
 }
 
 template <WeightType kType, int kRaise>
+// NOLINTNEXTLINE(modernize-avoid-c-style-cast): it takes the substitution of kType for one
 constexpr LevelTables<weight_bits(kType)> kRaisedLevels([](unsigned code) {
+  // NOLINTNEXTLINE(modernize-avoid-c-style-cast): as above
   return weight_level(kType, code) + kRaise;
 });
 
@@ -123,6 +130,64 @@ THIMBLE_AVX512_INLINE void add_tokens(const Strip (&strips)[kPanels], const Acti
   }
 }
 
+// As add_tokens, for levels that are raised by 128. The assembly fixes the order of the loads and
+// the products, since the compiler's own order spills.
+template <WeightType kType, size_t kTokens>
+THIMBLE_AVX512_INLINE void add_wide_tokens(const Strip (&strips)[kWidePanels],
+                                           const ActivationStrip* inputs, size_t stride,
+                                           Floats (*sums)[kWidePanels]) {
+  Ints dots[kTokens][kWidePanels];
+#pragma GCC unroll 8
+  for (size_t token = 0; token < kTokens; ++token) {
+    const Ints start = _mm512_set1_epi32(inputs[token * stride].offset);
+#pragma GCC unroll 4
+    for (Ints& dot : dots[token]) dot = start;
+  }
+#pragma GCC unroll 8
+  for (size_t quad = 0; quad < kSlabQuads; ++quad) {
+    Ints levels[kWidePanels];
+#pragma GCC unroll 4
+    for (size_t p = 0; p < kWidePanels; ++p) {
+      __asm__ volatile("vmovdqa64 %1, %0" : "=v"(levels[p]) : "m"(strips[p].quads[quad]));
+    }
+#pragma GCC unroll 8
+    for (size_t token = 0; token < kTokens; ++token) {
+      const Ints four = splat_quad(&inputs[token * stride].codes[4 * quad]);
+#pragma GCC unroll 4
+      for (size_t p = 0; p < kWidePanels; ++p) {
+        add_quad_products(dots[token][p], levels[p], four);
+        __asm__ volatile("" : "+v"(dots[token][p]));
+      }
+    }
+  }
+#pragma GCC unroll 8
+  for (size_t token = 0; token < kTokens; ++token) {
+    const Floats scale = splat(inputs[token * stride].scale);
+#pragma GCC unroll 4
+    for (size_t p = 0; p < kWidePanels; ++p) {
+      sums[token][p] +=
+          to_floats(dots[token][p]) * (has_row_scales(kType) ? scale : strips[p].scales * scale);
+    }
+  }
+}
+
+template <bool kVnni, WeightType kType>
+THIMBLE_AVX512_INLINE void add_strip(const Strip (&strips)[kWidePanels],
+                                     const ActivationStrip* inputs, size_t stride, size_t tokens,
+                                     Floats (*sums)[kWidePanels]) {
+  size_t token = 0;
+  // The last eight tokens go faster as four and four.
+  for (; token + 6 <= tokens && token + 8 != tokens; token += 6) {
+    add_wide_tokens<kType, 6>(strips, inputs + token * stride, stride, sums + token);
+  }
+  for (; token + 4 <= tokens; token += 4) {
+    add_wide_tokens<kType, 4>(strips, inputs + token * stride, stride, sums + token);
+  }
+  for (; token < tokens; ++token) {
+    add_wide_tokens<kType, 1>(strips, inputs + token * stride, stride, sums + token);
+  }
+}
+
 template <bool kVnni, WeightType kType>
 THIMBLE_AVX512_INLINE void add_strip(const Strip (&strips)[2], const ActivationStrip* inputs,
                                      size_t stride, size_t tokens, Floats (*sums)[2]) {
@@ -179,30 +244,33 @@ THIMBLE_AVX512 void multiply_streams(const Matrix& any, PanelGroup group,
   }
 }
 
-// Two panels, and up to kTokensAtOnce tokens from `first` on.
-template <bool kVnni, WeightType kType>
-THIMBLE_AVX512 void multiply_pair(const Matrix& any, std::array<size_t, 2> panels,
-                                  const Activations& input, size_t first, float* out) {
+// Some panels, and up to kTokensAtOnce tokens from `first` on.
+template <bool kVnni, WeightType kType, size_t kPanels>
+THIMBLE_AVX512 void multiply_panels(const Matrix& any, std::array<size_t, kPanels> panels,
+                                    const Activations& input, size_t first, float* out) {
   constexpr size_t kBytes = weight_strip_bytes(kType);
   const Matrix matrix = any.known_to_be<kType>();
   const size_t tokens = std::min(kTokensAtOnce, input.tokens - first);
   const ActivationStrip* inputs = input.strips + first * matrix.strips();
   out += first * matrix.rows;
-  Floats sums[kTokensAtOnce][2];
-  for (size_t token = 0; token < tokens; ++token) sums[token][0] = sums[token][1] = splat(0);
+  Floats sums[kTokensAtOnce][kPanels];
+  for (size_t token = 0; token < tokens; ++token) {
+    for (Floats& sum : sums[token]) sum = splat(0);
+  }
   for (const size_t panel : panels) avx2::prepare_panel<kType>(matrix, panel, out, tokens);
   for (size_t i = 0; i < matrix.strips(); ++i) {
-    Strip strips[2];
-#pragma GCC unroll 2
-    for (size_t p = 0; p < 2; ++p) {
+    Strip strips[kPanels];
+#pragma GCC unroll 4
+    for (size_t p = 0; p < kPanels; ++p) {
       const std::byte* bytes = matrix.data + panels[p] * matrix.panel_bytes() + i * kBytes;
-      // A batch is slow enough to fetch the next two panels meanwhile.
-      prefetch(bytes, 2 * matrix.panel_bytes(), kBytes);
+      // A batch is slow enough to fetch the next panels meanwhile.
+      prefetch(bytes, kPanels * matrix.panel_bytes(), kBytes);
+      if constexpr (kPanels == kWidePanels) prefetch<3>(bytes, kBytes, kBytes);
       decode<kVnni, kType>(bytes, strips[p]);
     }
     add_strip<kVnni, kType>(strips, inputs + i, matrix.strips(), tokens, sums);
   }
-  for (size_t p = 0; p < 2; ++p) store_sums<kType>(matrix, panels[p], tokens, sums, p, out);
+  for (size_t p = 0; p < kPanels; ++p) store_sums<kType>(matrix, panels[p], tokens, sums, p, out);
 }
 
 template <bool kVnni, WeightType kType>
@@ -213,9 +281,17 @@ void multiply_as(const Matrix& matrix, Range panels, const Activations& input, f
     });
   }
   for (size_t first = 0; first < input.tokens; first += kTokensAtOnce) {
-    for (size_t panel = panels.begin; panel < panels.end; panel += 2) {
+    size_t panel = panels.begin;
+    if constexpr (kVnni && raise_of(kVnni, kType) == 128) {
+      const bool is_wide = input.tokens - first >= kLeastWideTokens;
+      for (; is_wide && panel + kWidePanels <= panels.end; panel += kWidePanels) {
+        multiply_panels<kVnni, kType, kWidePanels>(matrix, {panel, panel + 1, panel + 2, panel + 3},
+                                                   input, first, out);
+      }
+    }
+    for (; panel < panels.end; panel += 2) {
       const size_t second = std::min<size_t>(panel + 1, panels.end - 1);
-      multiply_pair<kVnni, kType>(matrix, {panel, second}, input, first, out);
+      multiply_panels<kVnni, kType, 2>(matrix, {panel, second}, input, first, out);
     }
   }
 }

@@ -8,10 +8,23 @@ namespace thimble::core::THIMBLE_VECTOR_SET {
 
 static_assert(kTileTokens == kStripSize, "a tile's scores are one strip");
 
+// Replaces some vectors of scores by their shares, and adds those to `sum`.
+template <size_t kCount>
+THIMBLE_VECTOR_INLINE void exponentiate(float* scores, float max, LaneSums& sum) {
+  Floats shares[kCount];
+#pragma GCC unroll 4
+  for (size_t i = 0; i < kCount; ++i) shares[i] = load_floats(scores + i * kWidth) - splat(max);
+  exp2_each(shares);
+#pragma GCC unroll 4
+  for (size_t i = 0; i < kCount; ++i) store_floats(scores + i * kWidth, shares[i]);
+  sum.add(shares);
+}
+
 // Replaces a query's scores by its shares. A row that it does not see gets the share 0.
 template <typename Lookahead>
 THIMBLE_VECTOR Partial softmax(const AttendJob& job, size_t q, Lookahead& next) {
-  constexpr size_t kVectors = std::min<size_t>(4, kStripVectors);
+  constexpr size_t kSideBySide = 4;
+  constexpr size_t kVectors = std::min(kSideBySide, kStripVectors);
   float* scores = job.scratch.scores[q].data();
   const size_t count = job.tiles * kTileTokens;
   std::fill_n(scores, job.segment.hidden(job.queries[q]), kUnseenScore);
@@ -33,18 +46,13 @@ THIMBLE_VECTOR Partial softmax(const AttendJob& job, size_t q, Lookahead& next) 
   const float first_score = job.segment.opening_score(job.queries[q], scores);
   const size_t lines = 1 + job.head_size() / 64;
   LaneSums sum{};
-  for (size_t row = 0; row < count; row += kVectors * kWidth) {
-    Floats shares[kVectors];
-#pragma GCC unroll 4
-    for (size_t i = 0; i < kVectors; ++i) {
-      shares[i] = load_floats(scores + row + i * kWidth) - splat(max);
-    }
+  size_t row = 0;
+  for (; row + kSideBySide * kWidth <= count; row += kSideBySide * kWidth) {
     next.fetch_for(q, lines);
-    exp2_each(shares);
-#pragma GCC unroll 4
-    for (size_t i = 0; i < kVectors; ++i) store_floats(scores + row + i * kWidth, shares[i]);
-    sum.add(shares);
+    exponentiate<kSideBySide>(scores + row, max, sum);
   }
+  // Only the widest vectors can leave a tile over.
+  if (kSideBySide > kVectors && row < count) exponentiate<kVectors>(scores + row, max, sum);
   return {max, sum.total(), first_score};
 }
 

@@ -11,18 +11,17 @@ namespace thimble::core::THIMBLE_VECTOR_SET {
 class BandBooks {
  public:
   THIMBLE_VECTOR_INLINE BandBooks(BandWidths widths, size_t first_channel) {
-    std::array<std::array<uint8_t, kVectorBytes>, kRows> rows;
+    const auto places = load_vector<Bytes>(kPlaces.data());
 #pragma GCC unroll 4
     for (size_t at = 0; at < kVectorBytes; at += kBandChannels) {
       const unsigned bits = widths.of((first_channel + at) / kBandChannels);
       widest_ = std::max(widest_, bits);
 #pragma GCC unroll 8
       for (size_t row = 0; row < kRows; ++row) {
-        std::memcpy(&rows[row][at], kTables[bits - 1][row].data(), kBandChannels);
+        const Bytes own = repeat16(kTables[bits - 1][row].data());
+        rows_[row] = places >= static_cast<int8_t>(at) ? own : rows_[row];
       }
     }
-#pragma GCC unroll 8
-    for (size_t row = 0; row < kRows; ++row) rows_[row] = load_vector<Bytes>(rows[row].data());
   }
 
   // The index of the nearest magnitude to each of kVectorBytes values times gain / 2.
@@ -61,6 +60,12 @@ class BandBooks {
   // A table of 32 takes two rows.
   enum Row : uint8_t { kMidpoints = 0, kMagnitudes = 2, kSignBits = 4, kRows = 5 };
 
+  static constexpr auto kPlaces = [] {
+    std::array<int8_t, kVectorBytes> places{};
+    for (size_t i = 0; i < places.size(); ++i) places[i] = static_cast<int8_t>(i);
+    return places;
+  }();
+
   // No value reaches the midpoints past a book's last, so a search may take more steps than a
   // narrow band needs.
   static constexpr auto kTables = [] {
@@ -82,7 +87,7 @@ class BandBooks {
     return index > 15 ? shuffle(rows_[table + 1], index & 15) : low;
   }
 
-  Bytes rows_[kRows];
+  Bytes rows_[kRows] = {};
   unsigned widest_ = 0;
 };
 
@@ -170,11 +175,12 @@ THIMBLE_VECTOR __attribute__((flatten)) inline bool encode_bands(const BandedWri
   if (!encoder.is_finite()) return false;
   BandedRow own;
   BandedRow widest;
-  search_bands(write, y, encoder, own);
+  // Each of these two starts or ends with divisions, which the work next to it then hides.
   round_to_widest(y, widest);
-  store_bands(write.format, write.side, write.row, own, write.tile);
+  search_bands(write, y, encoder, own);
   store_bands(TileFormat::widest_bands(write.format.head_size), write.side, write.row, widest,
               write.recent_tile);
+  store_bands(write.format, write.side, write.row, own, write.tile);
   return true;
 }
 

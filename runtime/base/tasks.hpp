@@ -35,6 +35,25 @@ struct Tasks {
     const auto cut = [&](uint32_t i) { return static_cast<uint32_t>(uint64_t{size} * i / parts); };
     run(parts, [&](uint32_t i, uint32_t worker) { work(Range{cut(i), cut(i + 1)}, worker); });
   }
+
+  // As split, for work that is faster on an even number of items. The threads still get equal
+  // shares, so the last range of a share may be odd.
+  template <typename Work>
+  void split_in_twos(uint32_t size, uint32_t per_thread, Work work) const {
+    if (threads == 1 || size <= threads) return split(size, per_thread, work);
+    const uint32_t twos = ceil_div(ceil_div(size, threads), 2U);
+    const uint32_t parts = std::min(twos, per_thread);
+    const auto share = [&](uint32_t i) {
+      return static_cast<uint32_t>(uint64_t{size} * i / threads);
+    };
+    const auto cut = [&](uint32_t i) {
+      return std::min(share(i / parts) + twos * (i % parts) / parts * 2, share(i / parts + 1));
+    };
+    run(threads * parts, [&](uint32_t i, uint32_t worker) {
+      const Range range{cut(i), cut(i + 1)};
+      if (range.size() > 0) work(range, worker);
+    });
+  }
 };
 
 }  // namespace thimble::core

@@ -20,7 +20,7 @@ Activations FeedForward::expand(const Layer& layer, const Activations& input) co
   // Channels that are rotated together go to one task.
   const std::span<const float> gains = layer.gains.down;
   const uint32_t together = gains.empty() ? 1 : kRotatedChannels / kStripSize;
-  machine_->tasks.split(
+  machine_->tasks.split_in_twos(
       per_row / together, ranges_per_thread(input.tokens), [&](Range groups, uint32_t) {
         const Range strips{groups.begin * together, groups.end * together};
         const Range panels{strips.begin * kPanelsPerStrip, strips.end * kPanelsPerStrip};

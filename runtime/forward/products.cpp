@@ -20,8 +20,9 @@ void multiply(const Machine& machine, std::initializer_list<Product> products,
       first = end;
     }
   };
-  machine.tasks.split(ceil_div(panels, kPanelsPerStrip), ranges_per_thread(input.tokens),
-                      multiply_range);
+  // Some kernels take four panels at a time.
+  machine.tasks.split_in_twos(ceil_div(panels, kPanelsPerStrip), ranges_per_thread(input.tokens),
+                              multiply_range);
 }
 
 }  // namespace thimble::core

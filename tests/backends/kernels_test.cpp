@@ -168,9 +168,9 @@ TEST_CASE("matrix products agree, on any sub-range and on extreme codes") {
   for (int round = 0; round < 240 * test_scale(); ++round) {
     const int kind = round % 5;
     Matrix matrix{nullptr, kWeightTypes[static_cast<size_t>(round) % kWeightTypes.size()],
-                  pick(std::array{1U, 15U, 16U, 17U, 50U, 170U}, random),
+                  pick(std::array{1U, 15U, 16U, 17U, 50U, 170U, 128U}, random),
                   32 * (1 + below(3, random))};
-    const uint32_t tokens = pick(std::array{1U, 2U, 4U, 5U, 17U, 32U, 33U, 65U}, random);
+    const uint32_t tokens = pick(std::array{1U, 2U, 4U, 5U, 17U, 23U, 32U, 33U, 65U}, random);
     Bytes data(static_cast<size_t>(matrix.bytes()));
     for (std::byte& byte : data) byte = code_byte(kind, random);
     for (size_t at = matrix.row_scales_offset(0); at < data.size(); at += 2) {

@@ -64,6 +64,22 @@ TEST_CASE("every task runs once, and no two at a time as one worker") {
   }
 }
 
+TEST_CASE("a split in twos covers every item once, with at most one odd range for each thread") {
+  for (const uint32_t count : {1U, 2U, 3U, 7U}) {
+    const Threads threads(count);
+    for (uint32_t size = 0; size < 100; ++size) {
+      std::vector<int> runs(size);
+      std::atomic<uint32_t> odd = 0;
+      threads.tasks.split_in_twos(size, 1 + size % 8, [&](Range range, uint32_t) {
+        for (uint32_t item = range.begin; item < range.end; ++item) ++runs.at(item);
+        odd += range.size() % 2;
+      });
+      CHECK(runs == std::vector<int>(size, 1));
+      CHECK(odd <= count);
+    }
+  }
+}
+
 TEST_CASE("a thread that is held up leaves the rest of its share to the others") {
   const Threads threads(2);
   for (const uint32_t held : {0U, 5U}) {

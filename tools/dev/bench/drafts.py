@@ -42,7 +42,9 @@ def prompts_about(article: dict[str, Any], draw: random.Random) -> dict[str, str
 
 def ask(arguments: argparse.Namespace, prompt: str, *flags: object) -> Any:
     greedy = ("--temp", 0, "-n", arguments.tokens, "-t", arguments.threads)
-    return run_json(arguments.thimble, "run", arguments.model, "-p", prompt, *greedy, *flags, "--json")
+    return run_json(
+        arguments.thimble, "run", arguments.model, "-p", prompt, *greedy, *flags, "--json"
+    )
 
 
 def measure(arguments: argparse.Namespace) -> dict[str, list[tuple[Any, Any]]]:

@@ -52,7 +52,8 @@ class Writer:
         blocks = self.random.integers(0, 256, (rows, columns // size, block_bytes), np.uint8)
         scales = blocks.view(np.float16)[:, :, 0]
         # Q4_0's levels do not average 0. Random signs keep that from adding up.
-        scales[:] = self.random.choice([-1, 1], scales.shape) * (4e-3 if kind == Type.Q4_0 else 3e-4)
+        step = 4e-3 if kind == Type.Q4_0 else 3e-4
+        scales[:] = self.random.choice([-1, 1], scales.shape) * step
         self.file.add_tensor(f"{name}.weight", blocks.reshape(rows, -1), raw_dtype=kind)
 
     def add_floats(self, name: str, value: float, *sizes: int) -> None:

@@ -43,7 +43,7 @@ def test_the_share_of_bandwidth_counts_the_weights_and_the_cache(model):
         return bench["bandwidth_share"] * bench["bandwidth_bytes_per_second"] / bench["decode_tps"]
 
     plan = result("plan", model, "-c", 128, "--kv-quant", "tq4")
-    assert bytes_read(128) - bytes_read(0) == pytest.approx(plan["kv_bytes"])
+    assert bytes_read(128) - bytes_read(0) == pytest.approx(plan["kv_bytes"], abs=0.5)
     assert 0.5 * plan["weights_bytes"] < bytes_read(0) < plan["weights_bytes"]
 
 

@@ -17,7 +17,7 @@ namespace thimble::tools {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using Texts = std::vector<std::vector<Token>>;
+using Prompts = std::vector<std::vector<Token>>;  // one for each session
 
 double seconds_of(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
 
@@ -70,7 +70,7 @@ class Subject {
 
   // Each session has a text of its own. It times evaluating `more` tokens after the first `depth`,
   // and then drawing `generated` greedily. Returns how many passes drew tokens in a second.
-  double time(const Texts& texts, uint32_t depth, uint32_t more, uint32_t generated, Test& test) {
+  double time(const Prompts& texts, uint32_t depth, uint32_t more, uint32_t generated, Test& test) {
     for (size_t i = 0; i < sessions_.size() && depth > 0; ++i) {
       Step last;
       check(sessions_[i].start(std::span(texts[i]).first(depth), Request()));
@@ -194,7 +194,7 @@ void bench_command(const Flags& flags) {
     fail("the test needs a context of ", b.depth + longest, " tokens, not ", options.context);
   }
   core::Random random(1);
-  Texts texts(std::max(options.sessions, 1U), std::vector<Token>(b.depth + longest));
+  Prompts texts(std::max(options.sessions, 1U), std::vector<Token>(b.depth + longest));
   for (std::vector<Token>& text : texts) {
     for (Token& token : text)
       token = static_cast<Token>(random.next() % setup.model().info().vocabulary);

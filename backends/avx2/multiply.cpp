@@ -1,4 +1,5 @@
-// Matrix products with quantized weights.
+// Matrix products with quantized weights. Each broadcast of an activation serves both halves of a
+// panel. A large batch decodes a strip once, onto the stack, for all its tokens.
 #include "backends/avx2/products.hpp"
 #include "backends/panel_streams.hpp"
 
@@ -6,7 +7,6 @@ namespace thimble::core::avx2 {
 namespace {
 
 constexpr size_t kTokensAtOnce = 32;
-constexpr size_t kTokensInFlight = 4;
 constexpr size_t kHalves = kPanelRows / kLanes;
 
 template <WeightType kType>
@@ -37,104 +37,173 @@ THIMBLE_AVX2_INLINE Ints unsigned_quad(const std::byte* half, size_t quad) {
   return kBits == 4 ? low : _mm256_or_si256(low, read_field(half, high_field(kBits, quad), 4));
 }
 
-// Eight rows of a strip.
-struct HalfStrip {
-  Quads slab;
-  const std::byte* levels;  // if they stay signed; `slab` is then their magnitudes
-  const std::byte* extras;
-  Floats scales;
+// A strip where it lies. Its quads are decoded as they are asked for.
+template <Vnni kVnni, WeightType kType>
+struct PackedStrip {
+  const std::byte* bytes;
+
+  [[nodiscard]] THIMBLE_AVX2_INLINE Ints quad(size_t index, size_t half) const {
+    const std::byte* levels = bytes + weight_header_bytes(kType) + half * kHalfLineBytes;
+    if constexpr (!stays_signed(kVnni != Vnni::kNone, kType)) {
+      return unsigned_quad<kType>(levels, index);
+    } else if constexpr (kType == WeightType::kQ4Table) {
+      return _mm256_shuffle_epi8(load_table(kTableLevels.data()),
+                                 read_field(levels, low_field(4, index)));
+    } else {
+      return load32(levels + index * kLineBytes);
+    }
+  }
 };
 
-template <WeightType kType>
-THIMBLE_AVX2_INLINE Floats without_zero(Ints dots, int32_t sum) {
-  if constexpr (weight_zero(kType) == 0) return _mm256_cvtepi32_ps(dots);
-  constexpr int kShift = std::countr_zero(static_cast<unsigned>(weight_zero(kType)));
-  return _mm256_cvtepi32_ps(
-      _mm256_sub_epi32(dots, _mm256_slli_epi32(_mm256_set1_epi32(sum), kShift)));
+// The same, decoded beforehand.
+struct DecodedStrip {
+  const std::byte* bytes;
+  Ints quads[kSlabQuads][kHalves];
+
+  // In assembly, since the compiler would try to keep them all in registers, and spill the sums.
+  [[nodiscard]] THIMBLE_AVX2_INLINE Ints quad(size_t index, size_t half) const {
+    Ints levels;
+    __asm__ volatile("vmovdqa %1, %0" : "=x"(levels) : "m"(quads[index][half]));
+    return levels;
+  }
+};
+
+// In assembly, since the compiler would hoist it from the loop over the streams, and spill it.
+THIMBLE_AVX2_INLINE Ints splat_codes(const ActivationStrip& input, size_t quad) {
+  Ints four;
+  __asm__ volatile("vpbroadcastd %1, %0"
+                   : "=x"(four)
+                   : "m"(*reinterpret_cast<const int32_t*>(&input.codes[4 * quad])));
+  return four;
 }
 
-template <Vnni kVnni, WeightType kType, size_t kTokens>
-THIMBLE_AVX2_INLINE void add_tokens(const HalfStrip& strip, size_t half,
-                                    const ActivationStrip* inputs, size_t stride,
-                                    Floats (*sums)[kHalves]) {
-  constexpr size_t kGroup = group_for(kType);
-  constexpr size_t kCut = has_two_scales(kType) ? kSlabQuads / 2 : kSlabQuads;
-  Factors codes[kTokens];
-#pragma GCC unroll 4
-  for (size_t i = 0; i < kTokens; ++i) codes[i] = {inputs[i * stride].codes.data()};
-  Dots<kTokens> first;
-  if constexpr (stays_signed(kVnni != Vnni::kNone, kType)) {
-    first = dot_signed_lanes<kTokens>(strip.slab, strip.levels, codes);
-  } else {
-    first = dot_lanes<kVnni, kTokens, kGroup, 0, kCut>(strip.slab, codes);
-  }
-  Dots<kTokens> second{};
-  if constexpr (kCut < kSlabQuads) {
-    second = dot_lanes<kVnni, kTokens, kGroup, kCut>(strip.slab, codes);
-  }
-#pragma GCC unroll 4
-  for (size_t i = 0; i < kTokens; ++i) {
-    const ActivationStrip& input = inputs[i * stride];
-    const Floats product =
-        stays_signed(kVnni != Vnni::kNone, kType)
-            ? _mm256_cvtepi32_ps(first.of[i])
-            : without_zero<kType>(first.of[i], has_two_scales(kType) ? input.first_sum : input.sum);
-    if constexpr (has_two_scales(kType) || has_minimum(kType)) {
-      const Floats extra = has_minimum(kType)
-                               ? _mm256_cvtepi32_ps(_mm256_set1_epi32(input.sum))
-                               : without_zero<kType>(second.of[i], input.sum - input.first_sum);
-      sums[i][half] +=
-          (product * strip.scales + extra * load_f16(strip.extras)) * splat(input.scale);
-    } else if constexpr (has_row_scales(kType)) {
-      sums[i][half] += product * splat(input.scale);
-    } else {
-      sums[i][half] += product * (strip.scales * splat(input.scale));
-    }
-  }
-}
-
+// The sums of one token's products with eight rows. Without VNNI, those of `group_for(kType)`
+// quads are first added as int16.
 template <Vnni kVnni, WeightType kType>
-THIMBLE_AVX2_INLINE void add_half_strip(const std::byte* bytes, size_t half,
-                                        const ActivationStrip* inputs, size_t stride, size_t tokens,
-                                        Floats (*sums)[kHalves]) {
-  const std::byte* header = bytes + half * 2 * kLanes;
-  HalfStrip strip{{},
-                  bytes + weight_header_bytes(kType) + half * kHalfLineBytes,
-                  header + kWeightScaleBytes,
-                  has_row_scales(kType) ? Floats{} : load_f16(header)};
-  std::array<std::byte, slab_bytes(8)> looked_up;
-  if constexpr (stays_signed(kVnni != Vnni::kNone, kType)) {
-    if constexpr (kType == WeightType::kQ4Table) {
-#pragma GCC unroll 8
-      for (size_t quad = 0; quad < kSlabQuads; ++quad) {
-        store32(&looked_up[quad * kLineBytes],
-                _mm256_shuffle_epi8(load_table(kTableLevels.data()),
-                                    read_field(strip.levels, low_field(4, quad))));
-      }
-      strip.levels = looked_up.data();
+struct RowSums {
+  static constexpr bool kSigned = stays_signed(kVnni != Vnni::kNone, kType);
+  static constexpr size_t kGroup = kVnni != Vnni::kNone || kSigned ? 1 : group_for(kType);
+  // Eight registers hold sums. A token takes one for each half, or two if both widths are live.
+  static constexpr size_t kTokensInFlight =
+      (kGroup == 1 || kGroup == kSlabQuads) && !has_two_scales(kType) ? 4 : 2;
+
+  Ints total{};
+  Ints pairs{};
+
+  THIMBLE_AVX2_INLINE void add(size_t quad, Ints levels, Ints codes) {
+    if constexpr (kVnni != Vnni::kNone) {
+      add_quad_products<kVnni>(total, levels, codes);
+    } else {
+      const Ints product =
+          kSigned ? _mm256_maddubs_epi16(_mm256_abs_epi8(levels), _mm256_sign_epi8(codes, levels))
+                  : _mm256_maddubs_epi16(levels, codes);
+      pairs = quad % kGroup == 0 ? product : _mm256_add_epi16(pairs, product);
+      if (quad % kGroup != kGroup - 1) return keep_order(pairs);
+      total = _mm256_add_epi32(total, widen_pairs(pairs));
     }
-    strip.slab = load_magnitudes(strip.levels);
-  } else {
+    keep_order(total);
+  }
+};
+
+// What takes the levels' zero out of a product over the quads [kBegin, kEnd).
+template <WeightType kType, size_t kBegin, size_t kEnd>
+THIMBLE_AVX2_INLINE Ints zero_correction(const ActivationStrip& input) {
+  constexpr int kZero = weight_zero(kType);
+  if constexpr (kZero > 0 && kEnd - kBegin == kSlabQuads) {
+    // A broadcast from memory is only a load, which one of a computed value is not.
+    return _mm256_srai_epi32(_mm256_set1_epi32(input.offset), std::countr_zero(128U / kZero));
+  }
+  return _mm256_set1_epi32(-kZero * (kBegin == 0 ? input.first_sum : input.sum - input.first_sum));
+}
+
+// The products over the quads [kBegin, kEnd), which are all or a half.
+template <Vnni kVnni, WeightType kType, size_t kBegin, size_t kEnd, size_t kTokens, typename Strip>
+THIMBLE_AVX2_INLINE void multiply_quads(const Strip& strip, const ActivationStrip* inputs,
+                                        size_t stride, Floats (&products)[kTokens][kHalves]) {
+  using Sums = RowSums<kVnni, kType>;
+  Sums sums[kTokens][kHalves];
 #pragma GCC unroll 8
-    for (size_t quad = 0; quad < kSlabQuads; ++quad)
-      strip.slab.of[quad] = unsigned_quad<kType>(strip.levels, quad);
+  for (size_t quad = kBegin; quad < kEnd; ++quad) {
+    const Ints levels[kHalves] = {strip.quad(quad, 0), strip.quad(quad, 1)};
+#pragma GCC unroll 4
+    for (size_t token = 0; token < kTokens; ++token) {
+      const Ints codes = splat_codes(inputs[token * stride], quad);
+#pragma GCC unroll 2
+      for (size_t half = 0; half < kHalves; ++half)
+        sums[token][half].add(quad, levels[half], codes);
+    }
   }
+#pragma GCC unroll 4
+  for (size_t token = 0; token < kTokens; ++token) {
+    const Ints correction =
+        Sums::kSigned ? Ints{} : zero_correction<kType, kBegin, kEnd>(inputs[token * stride]);
+#pragma GCC unroll 2
+    for (size_t half = 0; half < kHalves; ++half) {
+      products[token][half] =
+          _mm256_cvtepi32_ps(_mm256_add_epi32(sums[token][half].total, correction));
+    }
+  }
+}
+
+template <Vnni kVnni, WeightType kType, size_t kTokens, typename Strip>
+THIMBLE_AVX2_INLINE void add_tokens(const Strip& strip, const ActivationStrip* inputs,
+                                    size_t stride, Floats (*sums)[kHalves]) {
+  constexpr size_t kCut = has_two_scales(kType) ? kSlabQuads / 2 : kSlabQuads;
+  Floats first[kTokens][kHalves];
+  Floats second[kTokens][kHalves];
+  multiply_quads<kVnni, kType, 0, kCut>(strip, inputs, stride, first);
+  if constexpr (has_two_scales(kType)) {
+    multiply_quads<kVnni, kType, kCut, kSlabQuads>(strip, inputs, stride, second);
+  }
+#pragma GCC unroll 2
+  for (size_t half = 0; half < kHalves; ++half) {
+    const std::byte* header = strip.bytes + half * 2 * kLanes;
+    const Floats scales = has_row_scales(kType) ? Floats{} : load_f16(header);
+#pragma GCC unroll 4
+    for (size_t token = 0; token < kTokens; ++token) {
+      const ActivationStrip& input = inputs[token * stride];
+      const Floats product = first[token][half];
+      if constexpr (has_two_scales(kType) || has_minimum(kType)) {
+        const Floats extra = has_minimum(kType) ? splat(input.sum) : second[token][half];
+        sums[token][half] +=
+            (product * scales + extra * load_f16(header + kWeightScaleBytes)) * splat(input.scale);
+      } else if constexpr (has_row_scales(kType)) {
+        sums[token][half] += product * splat(input.scale);
+      } else {
+        sums[token][half] += product * (scales * splat(input.scale));
+      }
+    }
+  }
+}
+
+template <Vnni kVnni, WeightType kType, typename Strip>
+THIMBLE_AVX2_INLINE void add_batch(const Strip& strip, const ActivationStrip* inputs, size_t stride,
+                                   size_t tokens, Floats (*sums)[kHalves]) {
   size_t token = 0;
-  for (; token + kTokensInFlight <= tokens; token += kTokensInFlight) {
-    add_tokens<kVnni, kType, kTokensInFlight>(strip, half, inputs + token * stride, stride,
-                                              sums + token);
+  if constexpr (RowSums<kVnni, kType>::kTokensInFlight == 4) {
+    for (; token + 4 <= tokens; token += 4) {
+      add_tokens<kVnni, kType, 4>(strip, inputs + token * stride, stride, sums + token);
+    }
   }
-  for (; token < tokens; ++token)
-    add_tokens<kVnni, kType, 1>(strip, half, inputs + token * stride, stride, sums + token);
+  for (; token + 2 <= tokens; token += 2) {
+    add_tokens<kVnni, kType, 2>(strip, inputs + token * stride, stride, sums + token);
+  }
+  if (token < tokens) {
+    add_tokens<kVnni, kType, 1>(strip, inputs + token * stride, stride, sums + token);
+  }
 }
 
 template <Vnni kVnni, WeightType kType>
 THIMBLE_AVX2_INLINE void add_strip(const std::byte* bytes, const ActivationStrip* inputs,
                                    size_t stride, size_t tokens, Floats (*sums)[kHalves]) {
-#pragma GCC unroll 2
-  for (size_t half = 0; half < kHalves; ++half) {
-    add_half_strip<kVnni, kType>(bytes, half, inputs, stride, tokens, sums);
+  const PackedStrip<kVnni, kType> packed{bytes};
+  DecodedStrip decoded;
+  decoded.bytes = bytes;
+#pragma GCC unroll 16
+  for (size_t i = 0; i < kSlabQuads * kHalves; ++i) {
+    decoded.quads[i / kHalves][i % kHalves] = packed.quad(i / kHalves, i % kHalves);
   }
+  add_batch<kVnni, kType>(decoded, inputs, stride, tokens, sums);
 }
 
 // Stores each token's sums, if need be times their rows' scales.
@@ -176,7 +245,7 @@ THIMBLE_AVX2 void multiply_streams(const Matrix& any, PanelGroup group,
     for (size_t stream = 0; stream < group.count; ++stream) {
       const std::byte* bytes = first + stream * apart;
       prefetch_stream(bytes, kBytes);
-      add_strip<kVnni, kType>(bytes, inputs + i, 0, 1, &sums[stream]);
+      add_tokens<kVnni, kType, 1>(PackedStrip<kVnni, kType>{bytes}, inputs + i, 0, &sums[stream]);
     }
   }
   for (size_t stream = 0; stream < group.count; ++stream) {

@@ -45,12 +45,13 @@ def measure(
 def main() -> None:
     parser = shared_parser(__doc__)
     parser.add_argument("svg", type=Path)
+    parser.add_argument("--kv", default="3.4", help="Thimble's --kv-quant; default: %(default)s")
     parser.add_argument("--llama-cpp-kv", default="f16")
     parser.add_argument("--ik-llama-cpp-kv", default="q8_0")
-    parser.add_argument("--others-to", type=int, default=8192, help="the last depth but for tq4")
+    parser.add_argument("--others-to", type=int, default=8192, help="the last depth but for --kv")
     a = parser.parse_args()
     ours = Thimble(a.thimble, a.model, a.threads)
-    cases: list[tuple[Engine, str]] = [(ours, "tq4"), (ours, "f16")]
+    cases: list[tuple[Engine, str]] = [(ours, a.kv), (ours, "f16")]
     if a.ik_llama_cpp:
         cases.append((LlamaBench(a.ik_llama_cpp, a.model, a.threads, True), a.ik_llama_cpp_kv))
     if a.llama_cpp:

@@ -51,7 +51,7 @@ TEST_CASE("a kernel that is called against its preconditions traps" * doctest::s
 TEST_CASE("during a step, one float past a part of the arena is caught" *
           doctest::skip(core::kGuardBytes == 0)) {
   const auto model = seeded_model();
-  const auto survives_reading = [&](size_t index) {
+  const auto survives_reading = [&](size_t past_last) {
     struct Reader {
       const volatile float* address = nullptr;
     } reader;
@@ -61,11 +61,12 @@ TEST_CASE("during a step, one float past a part of the arena is caught" *
     };
     options.trace_user = &reader;
     const HostedSession hosted(*model, options);
-    reader.address = core::unwrap(hosted.pool.get())->engine.logits.values.data() + index;
+    const std::span<float> logits = core::unwrap(hosted.pool.get())->engine.logits.values;
+    reader.address = &logits.back() + past_last;
     return survives([&] { run(hosted.session, std::vector<Token>{1}); });
   };
-  CHECK(survives_reading(model->info().vocabulary - 1));
-  CHECK_FALSE(survives_reading(model->info().vocabulary));
+  CHECK(survives_reading(0));
+  CHECK_FALSE(survives_reading(1));
 }
 
 }  // namespace thimble::testing

@@ -41,7 +41,7 @@ struct Tasks {
   template <typename Work>
   void split_in_twos(uint32_t size, uint32_t per_thread, Work work) const {
     if (threads == 1 || size <= threads) return split(size, per_thread, work);
-    const uint32_t twos = ceil_div(ceil_div(size, threads), 2U);
+    const uint32_t twos = ceil_div(ceil_div(size, threads), uint32_t{2});
     const uint32_t parts = std::min(twos, per_thread);
     const auto share = [&](uint32_t i) {
       return static_cast<uint32_t>(uint64_t{size} * i / threads);

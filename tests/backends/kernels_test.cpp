@@ -355,7 +355,7 @@ TEST_CASE(
   for (uint64_t seed = 0; seed < 24; ++seed) {
     check_backends_agree([&](const Backend& backend) {
       Random random(seed);
-      TileFormat format{kHeadSizes[seed % kHeadSizes.size()], kBandedWidths};
+      TileFormat format{kHeadSizes[static_cast<size_t>(seed) % kHeadSizes.size()], kBandedWidths};
       const auto widest = static_cast<unsigned>(1 + seed / 3 % kWidestBand);
       Floats harm;
       for (size_t band = 0; band < format.band_count(); ++band) {

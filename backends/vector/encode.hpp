@@ -129,15 +129,18 @@ THIMBLE_VECTOR_INLINE void write_field(std::byte* lanes, PlaneField field, size_
   store_vector(lanes + field.offset, kept | ((parts << shift) & mask));
 }
 
-THIMBLE_VECTOR inline void write_values(unsigned bits, size_t row, std::span<const uint8_t> codes,
-                                        std::byte* slabs) {
-  const PlaneField low = low_field(bits, row / 4);
-  const PlaneField high = high_field(bits, row / 4);
+// The width is a constant, since GCC 12 for 32-bit Arm can lose the count of a variable right
+// shift.
+template <unsigned kBits>
+THIMBLE_VECTOR void write_values(size_t row, std::span<const uint8_t> codes, std::byte* slabs) {
+  constexpr unsigned kLowBits = low_plane_bits(kBits);
+  const PlaneField low = low_field(kBits, row / 4);
+  const PlaneField high = high_field(kBits, row / 4);
   for (size_t i = 0; i < codes.size(); i += kWidth) {
-    std::byte* lanes = slabs + i / kSlabLanes * slab_bytes(bits) + i % kSlabLanes * 4;
+    std::byte* lanes = slabs + i / kSlabLanes * slab_bytes(kBits) + i % kSlabLanes * 4;
     const auto parts = as<UnsignedWords>(load_signed_bytes(&codes[i]));
     write_field(lanes, low, row, parts);
-    if (high.mask != 0) write_field(lanes, high, row, parts >> low_plane_bits(bits));
+    if constexpr (kLowBits < kBits) write_field(lanes, high, row, parts >> kLowBits);
   }
 }
 
@@ -182,7 +185,8 @@ THIMBLE_VECTOR inline bool encode(const TileFormat& format, Side side, uint32_t 
     write_row(format, side, row, used, scale, tile);
   } else {
     write_scale(format, side, row, scale, tile);
-    write_values(bits, row, used, tile + format.offset(side) + kTileScaleBytes);
+    std::byte* slabs = tile + format.offset(side) + kTileScaleBytes;
+    visit_width(bits, [&](auto width) { write_values<width.value>(row, used, slabs); });
   }
   return true;
 }

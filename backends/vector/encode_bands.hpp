@@ -164,7 +164,8 @@ THIMBLE_VECTOR inline void store_bands(const TileFormat& format, Side side, size
   std::byte* slab = tile + format.offset(side);
   for (size_t band = 0; band < format.band_count(); ++band) {
     const unsigned bits = format.bands.value.of(band);
-    write_values(bits, row, {&encoded.codes[band * kBandChannels], kBandChannels}, slab);
+    const auto codes = std::span(encoded.codes).subspan(band * kBandChannels, kBandChannels);
+    visit_band_width(bits, [&](auto width) { write_values<width.value>(row, codes, slab); });
     slab += slab_bytes(bits);
   }
 }

@@ -60,6 +60,14 @@ bool has_avx512() {
 bool has_vnni() { return has_avx512() && (Cpuid(7).c & bit_AVX512VNNI) != 0; }
 
 bool has_vbmi() { return has_vnni() && (Cpuid(7).c & bit_AVX512VBMI) != 0; }
+
+// Or later: no earlier processor of AMD's has AVX-512.
+bool is_zen4() { return has_vbmi() && Cpuid(0).b == signature_AMD_ebx; }
+
+bool is_zen5() {
+  const unsigned family = 15 + (Cpuid(1).a >> 20U & 0xFFU);
+  return is_zen4() && family >= 0x1A;
+}
 #endif
 
 #if THIMBLE_NEON_BACKEND
@@ -116,6 +124,7 @@ constexpr BackendEntry kBackends[] = {
     {"ssse3", &simd128::kPlain, has_ssse3},          {"avx2-plain", &avx2::kPlain, has_avx2},
     {"avx2-vex", &avx2::kWithAvxVnni, has_avx_vnni}, {"avx512-plain", &avx512::kPlain, has_avx512},
     {"avx2-vnni", &avx2::kWithVnni, has_vnni},       {"avx512-vbmi", &avx512::kWithVbmi, has_vbmi},
+    {"avx512-zen4", &avx512::kForZen4, is_zen4},     {"avx512-zen5", &avx512::kForZen5, is_zen5},
 #endif
 };
 

@@ -244,7 +244,7 @@ THIMBLE_AVX2 void multiply_streams(const Matrix& any, PanelGroup group,
 #pragma GCC unroll 1
     for (size_t stream = 0; stream < group.count; ++stream) {
       const std::byte* bytes = first + stream * apart;
-      prefetch_stream(bytes, kBytes);
+      prefetch<3>(bytes, kFourStreams.ahead, kBytes);
       add_tokens<kVnni, kType, 1>(PackedStrip<kVnni, kType>{bytes}, inputs + i, 0, &sums[stream]);
     }
   }
@@ -275,7 +275,7 @@ THIMBLE_AVX2 void multiply_panel(const Matrix& any, size_t panel, const Activati
 template <Vnni kVnni, WeightType kType>
 void multiply_as(const Matrix& matrix, Range panels, const Activations& input, float* out) {
   if (input.tokens == 1) {
-    return for_each_panel_group(panels, [&](PanelGroup group) {
+    return for_each_panel_group(panels, kFourStreams, [&](PanelGroup group) {
       multiply_streams<kVnni, kType>(matrix, group, input.strips, out);
     });
   }

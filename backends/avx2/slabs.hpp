@@ -23,12 +23,6 @@ THIMBLE_AVX2_INLINE void prepare_panel(const Matrix& matrix, size_t panel, const
   if constexpr (has_row_scales(kType)) prefetch(matrix.data, matrix.row_scales_offset(panel), 1);
 }
 
-// For one of several streams of weights that are read side by side: straight to the first-level
-// cache, and from nearer than stream_ahead, since the streams multiply the distance.
-THIMBLE_AVX2_INLINE void prefetch_stream(const std::byte* strip, size_t bytes) {
-  prefetch<3>(strip, 1024, bytes);
-}
-
 inline constexpr size_t kHalfLineBytes = kLineBytes / 2;
 
 // Eight lanes of a slab, a byte to a code; or 32 factors, with each quad repeated in all lanes.

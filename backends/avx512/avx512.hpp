@@ -11,5 +11,8 @@ namespace thimble::core::avx512 {
 
 extern const Backend kPlain;
 extern const Backend kWithVbmi;
+// The same, but for how they read weights.
+extern const Backend kForZen4;
+extern const Backend kForZen5;
 
 }  // namespace thimble::core::avx512

@@ -1,7 +1,6 @@
 // Matrix products with quantized weights. A batch takes two or four panels at a time, so that each
 // broadcast of an activation serves them all, and decodes their strips once for all its tokens.
 #include "backends/avx512/products.hpp"
-#include "backends/panel_streams.hpp"
 
 namespace thimble::core::avx512 {
 namespace {
@@ -219,7 +218,7 @@ THIMBLE_AVX512_INLINE void store_sums(const Matrix& matrix, size_t panel, size_t
 
 // For one token, where memory is the limit.
 template <bool kVnni, WeightType kType>
-THIMBLE_AVX512 void multiply_streams(const Matrix& any, PanelGroup group,
+THIMBLE_AVX512 void multiply_streams(const Matrix& any, PanelGroup group, size_t ahead,
                                      const ActivationStrip* inputs, float* out) {
   constexpr size_t kBytes = weight_strip_bytes(kType);
   const Matrix matrix = any.known_to_be<kType>();
@@ -233,7 +232,7 @@ THIMBLE_AVX512 void multiply_streams(const Matrix& any, PanelGroup group,
 #pragma GCC unroll 1
     for (size_t stream = 0; stream < group.count; ++stream) {
       const std::byte* bytes = first + stream * apart;
-      avx2::prefetch_stream(bytes, kBytes);
+      prefetch<3>(bytes, ahead, kBytes);
       Strip strip[1];
       decode<kVnni, kType>(bytes, strip[0]);
       add_tokens<kVnni, kType, 1>(strip, inputs + i, 0, &sums[stream]);
@@ -274,10 +273,11 @@ THIMBLE_AVX512 void multiply_panels(const Matrix& any, std::array<size_t, kPanel
 }
 
 template <bool kVnni, WeightType kType>
-void multiply_as(const Matrix& matrix, Range panels, const Activations& input, float* out) {
+void multiply_as(const Matrix& matrix, Range panels, const Activations& input, float* out,
+                 Streams streams) {
   if (input.tokens == 1) {
-    return for_each_panel_group(panels, [&](PanelGroup group) {
-      multiply_streams<kVnni, kType>(matrix, group, input.strips, out);
+    return for_each_panel_group(panels, streams, [&](PanelGroup group) {
+      multiply_streams<kVnni, kType>(matrix, group, streams.ahead, input.strips, out);
     });
   }
   for (size_t first = 0; first < input.tokens; first += kTokensAtOnce) {
@@ -300,19 +300,19 @@ void multiply_as(const Matrix& matrix, Range panels, const Activations& input, f
 
 template <bool kVbmi>
 void Products<kVbmi>::multiply(const Matrix& matrix, Range panels, const Activations& input,
-                               float* out) {
+                               float* out, Streams streams) {
   visit_weight_type(matrix.type, [&](auto type) {
     constexpr WeightType kType = decltype(type)::value;
     // Only AVX2 can move a level's sign to an activation.
     if constexpr (avx2::stays_signed(kVbmi, kType)) {
       avx2::Products<avx2::Vnni::kNone>::multiply(matrix, panels, input, out);
     } else if constexpr (kType != WeightType::kF16) {
-      multiply_as<kVbmi, kType>(matrix, panels, input, out);
+      multiply_as<kVbmi, kType>(matrix, panels, input, out, streams);
     }
   });
 }
 
-template void Products<false>::multiply(const Matrix&, Range, const Activations&, float*);
-template void Products<true>::multiply(const Matrix&, Range, const Activations&, float*);
+template void Products<false>::multiply(const Matrix&, Range, const Activations&, float*, Streams);
+template void Products<true>::multiply(const Matrix&, Range, const Activations&, float*, Streams);
 
 }  // namespace thimble::core::avx512

@@ -3,6 +3,7 @@
 
 #include "backends/attend_job.hpp"
 #include "backends/avx512/slabs.hpp"
+#include "backends/panel_streams.hpp"
 
 namespace thimble::core::avx512 {
 
@@ -10,7 +11,8 @@ template <bool kVbmi>
 struct Products {
   using Lookahead = NoLookahead;
 
-  static void multiply(const Matrix& matrix, Range panels, const Activations& input, float* out);
+  static void multiply(const Matrix& matrix, Range panels, const Activations& input, float* out,
+                       Streams streams = kFourStreams);
   static void score(const AttendJob& job, const Lanes* offsets, Lookahead& next);
   static void sum(const AttendJob& job, Lookahead& next, float* sums);
 };

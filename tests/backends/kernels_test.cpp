@@ -445,6 +445,8 @@ TEST_CASE("auto is the last backend that runs, and an unknown name is none") {
         static_cast<bool>(__builtin_cpu_supports("avx512bw")));
   CHECK((find_backend("avx512-vbmi") != nullptr) ==
         (__builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vnni")));
+  CHECK((find_backend("avx512-zen4") != nullptr) ==
+        (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vbmi")));
   CHECK((find_backend("avx2") != nullptr) == static_cast<bool>(__builtin_cpu_supports("avx2")));
 #endif
 }

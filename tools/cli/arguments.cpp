@@ -62,9 +62,10 @@ class CommandLine {
     common.add_option("-t,--threads", f.threads, "Default: the fast processors, up to 8")
         ->check(CLI::Range(1, 256));
     common.add_option("--backend", f.backend, "Default: auto")
-        ->check(CLI::IsMember({"auto", "scalar", "ssse3", "avx2", "avx2-plain", "avx2-vex",
-                               "avx2-vnni", "avx512", "avx512-plain", "avx512-vbmi", "neon",
-                               "neon-plain", "neon-sdot", "neon-i8mm", "metal", "xdna"}));
+        ->check(
+            CLI::IsMember({"auto", "scalar", "ssse3", "avx2", "avx2-plain", "avx2-vex", "avx2-vnni",
+                           "avx512", "avx512-plain", "avx512-vbmi", "avx512-zen4", "avx512-zen5",
+                           "neon", "neon-plain", "neon-sdot", "neon-i8mm", "metal", "xdna"}));
     common.add_flag("--json", flags_.json, "Print the result as JSON");
 
     CLI::App& memory = *added.add_option_group("Memory");

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "backends/panel_streams.hpp"
 #include "runtime/base/tasks.hpp"
 #include "runtime/kv/kv_setting.hpp"
 #include "runtime/model/model.hpp"
@@ -11,18 +12,17 @@ namespace {
 
 using core::kLineBytes;
 
-constexpr size_t kAheadBytes = 1024;
 constexpr std::chrono::milliseconds kLeastTime{10};
 
 // Loads from every cache line, in several streams side by side.
 template <int kLocality>
-void read_lines(std::span<const std::byte> bytes, size_t streams) {
-  const size_t length = bytes.size() / streams;
+void read_lines(std::span<const std::byte> bytes, core::Streams streams) {
+  const size_t length = bytes.size() / streams.count;
   const std::byte* data = bytes.data();
   std::byte seen{};
   for (size_t at = 0; at < length; at += kLineBytes) {
-    const size_t ahead = std::min(at + kAheadBytes, length - 1);
-    for (size_t stream = 0; stream < streams; ++stream) {
+    const size_t ahead = std::min(at + streams.ahead, length - 1);
+    for (size_t stream = 0; stream < streams.count; ++stream) {
       __builtin_prefetch(data + stream * length + ahead, 0, kLocality);
       seen ^= data[stream * length + at];
     }
@@ -64,15 +64,19 @@ double measure_bandwidth(const HostedModel& model, const Options& options) {
   const size_t share = file.size() / tasks.threads;
   double best = 0;
   // Processors differ in how many streams suit them, and in which cache is best to prefetch into.
-  const std::array ways = {std::pair(&read_lines<2>, 1U), std::pair(&read_lines<2>, 2U),
-                           std::pair(&read_lines<2>, 4U), std::pair(&read_lines<3>, 4U),
-                           std::pair(&read_lines<3>, 8U)};
-  for (const auto& way : ways) {
+  struct Way {
+    void (*read)(std::span<const std::byte>, core::Streams);
+    core::Streams streams;
+  };
+  const std::array ways = {Way{read_lines<2>, {1, 1024}}, Way{read_lines<3>, {1, 8192}},
+                           Way{read_lines<2>, {2, 1024}}, Way{read_lines<2>, {4, 1024}},
+                           Way{read_lines<3>, {4, 1024}}, Way{read_lines<3>, {8, 1024}}};
+  for (const Way& way : ways) {
     const Clock::time_point began = Clock::now();
     uint64_t bytes = 0;
     for (; bytes == 0 || Clock::now() - began < kLeastTime; bytes += file.size()) {
       tasks.run(tasks.threads, [&](uint32_t i, uint32_t) {
-        way.first(file.subspan(i * share, share), way.second);
+        way.read(file.subspan(i * share, share), way.streams);
       });
     }
     best = std::max(best, static_cast<double>(bytes) /

@@ -4,18 +4,21 @@
 namespace thimble::core::avx512 {
 namespace {
 
-template <Streams kStreams>
-struct StreamedProducts {
+constexpr Tuning kZen4 = {.streams = kOneNearStream, .has_wide_batches = false};
+constexpr Tuning kZen5 = {.streams = kOneFarStream, .has_wide_batches = false};
+
+template <Tuning kTuning>
+struct TunedProducts {
   static void multiply(const Matrix& matrix, Range panels, const Activations& input, float* out) {
-    Products<true>::multiply(matrix, panels, input, out, kStreams);
+    Products<true>::multiply(matrix, panels, input, out, kTuning);
   }
 };
 
-// VBMI's kernels, with another way to read the weights.
-template <Streams kStreams>
-constexpr Kernels kernels_that_read() {
+// VBMI's kernels, with another tuning.
+template <Tuning kTuning>
+constexpr Kernels tuned_kernels() {
   Kernels kernels = kKernelsWith<Products<true>>;
-  kernels.multiply = multiply<StreamedProducts<kStreams>>;
+  kernels.multiply = multiply<TunedProducts<kTuning>>;
   return kernels;
 }
 
@@ -23,7 +26,7 @@ constexpr Kernels kernels_that_read() {
 
 constinit const Backend kPlain = {"avx512", kKernelsWith<Products<false>>, true};
 constinit const Backend kWithVbmi = {"avx512", kKernelsWith<Products<true>>, true};
-constinit const Backend kForZen4 = {"avx512", kernels_that_read<kOneNearStream>(), true};
-constinit const Backend kForZen5 = {"avx512", kernels_that_read<kOneFarStream>(), true};
+constinit const Backend kForZen4 = {"avx512", tuned_kernels<kZen4>(), true};
+constinit const Backend kForZen5 = {"avx512", tuned_kernels<kZen5>(), true};
 
 }  // namespace thimble::core::avx512

@@ -11,7 +11,7 @@ namespace thimble::core::avx512 {
 
 extern const Backend kPlain;
 extern const Backend kWithVbmi;
-// The same, but for how they read weights.
+// The same, but for their Tuning.
 extern const Backend kForZen4;
 extern const Backend kForZen5;
 

@@ -274,16 +274,16 @@ THIMBLE_AVX512 void multiply_panels(const Matrix& any, std::array<size_t, kPanel
 
 template <bool kVnni, WeightType kType>
 void multiply_as(const Matrix& matrix, Range panels, const Activations& input, float* out,
-                 Streams streams) {
+                 Tuning tuning) {
   if (input.tokens == 1) {
-    return for_each_panel_group(panels, streams, [&](PanelGroup group) {
-      multiply_streams<kVnni, kType>(matrix, group, streams.ahead, input.strips, out);
+    return for_each_panel_group(panels, tuning.streams, [&](PanelGroup group) {
+      multiply_streams<kVnni, kType>(matrix, group, tuning.streams.ahead, input.strips, out);
     });
   }
   for (size_t first = 0; first < input.tokens; first += kTokensAtOnce) {
     size_t panel = panels.begin;
     if constexpr (kVnni && raise_of(kVnni, kType) == 128) {
-      const bool is_wide = input.tokens - first >= kLeastWideTokens;
+      const bool is_wide = tuning.has_wide_batches && input.tokens - first >= kLeastWideTokens;
       for (; is_wide && panel + kWidePanels <= panels.end; panel += kWidePanels) {
         multiply_panels<kVnni, kType, kWidePanels>(matrix, {panel, panel + 1, panel + 2, panel + 3},
                                                    input, first, out);
@@ -300,19 +300,19 @@ void multiply_as(const Matrix& matrix, Range panels, const Activations& input, f
 
 template <bool kVbmi>
 void Products<kVbmi>::multiply(const Matrix& matrix, Range panels, const Activations& input,
-                               float* out, Streams streams) {
+                               float* out, Tuning tuning) {
   visit_weight_type(matrix.type, [&](auto type) {
     constexpr WeightType kType = decltype(type)::value;
     // Only AVX2 can move a level's sign to an activation.
     if constexpr (avx2::stays_signed(kVbmi, kType)) {
       avx2::Products<avx2::Vnni::kNone>::multiply(matrix, panels, input, out);
     } else if constexpr (kType != WeightType::kF16) {
-      multiply_as<kVbmi, kType>(matrix, panels, input, out, streams);
+      multiply_as<kVbmi, kType>(matrix, panels, input, out, tuning);
     }
   });
 }
 
-template void Products<false>::multiply(const Matrix&, Range, const Activations&, float*, Streams);
-template void Products<true>::multiply(const Matrix&, Range, const Activations&, float*, Streams);
+template void Products<false>::multiply(const Matrix&, Range, const Activations&, float*, Tuning);
+template void Products<true>::multiply(const Matrix&, Range, const Activations&, float*, Tuning);
 
 }  // namespace thimble::core::avx512

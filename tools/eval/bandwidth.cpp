@@ -68,9 +68,10 @@ double measure_bandwidth(const HostedModel& model, const Options& options) {
     void (*read)(std::span<const std::byte>, core::Streams);
     core::Streams streams;
   };
-  const std::array ways = {Way{read_lines<2>, {1, 1024}}, Way{read_lines<3>, {1, 8192}},
-                           Way{read_lines<2>, {2, 1024}}, Way{read_lines<2>, {4, 1024}},
-                           Way{read_lines<3>, {4, 1024}}, Way{read_lines<3>, {8, 1024}}};
+  const std::array ways = {
+      Way{read_lines<2>, {1, 1024}},          Way{read_lines<3>, core::kOneFarStream},
+      Way{read_lines<2>, {2, 1024}},          Way{read_lines<2>, {4, 1024}},
+      Way{read_lines<3>, core::kFourStreams}, Way{read_lines<3>, {8, 1024}}};
   for (const Way& way : ways) {
     const Clock::time_point began = Clock::now();
     uint64_t bytes = 0;

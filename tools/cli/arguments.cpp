@@ -268,11 +268,31 @@ class CommandLine {
         ->check(seconds);
     add("--drain-timeout", f.drain_seconds, "Seconds to finish in, after SIGTERM; default 30")
         ->check(seconds);
+    add_page(*serve.add_option_group("Page"), seconds);
+  }
+
+  void add_page(CLI::App& to, const CLI::Range& seconds) {
+    PageFlags& f = flags_.serve.page;
+    const auto add = [&to](const char* name, auto& value, const char* help) {
+      return to.add_option(name, value, help)->allow_extra_args(false);
+    };
     add("--title", f.title, "The page's heading");
     add("--suggest", f.suggestions, "A question for the page to offer; may be repeated");
     add("--reset-after", f.reset_seconds,
         "Idle seconds until the page forgets a visitor; default 90")
         ->check(seconds);
+    add("--language", f.language,
+        "The page's language: en, de, fr, es, it, nl, or any with --words")
+        ->check(not_empty());
+    add("--words", f.words_file, "A JSON object that replaces any of the page's words")
+        ->check(not_empty());
+    add("--keys", f.key_rows, "A row of the on-screen keyboard; repeat it for each row");
+    add("--text-size", f.text_percent,
+        "The size that each visit starts with, in percent; default 100")
+        ->check(CLI::Range(75, 200, ""));
+    add("--logo", f.logo_file, "A PNG, JPEG, SVG or WebP image, shown beside the heading")
+        ->check(not_empty());
+    add("--colour,--color", f.colour, "The page's colour, as '#rgb' or '#rrggbb'");
   }
 
   void add_models() {

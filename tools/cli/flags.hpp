@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/thimble.h"
+#include "tools/serve/page_settings.hpp"
 
 namespace thimble::tools {
 
@@ -77,9 +78,7 @@ struct ServeFlags {
   std::string max_body = "1M";
   double idle_seconds = 30;
   double drain_seconds = 30;
-  std::string title = "Ask a question";
-  std::vector<std::string> suggestions;
-  double reset_seconds = 90;
+  PageFlags page;
 };
 
 struct PackFlags {

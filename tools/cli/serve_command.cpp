@@ -10,6 +10,7 @@
 #include "tools/cli/pinning.hpp"
 #include "tools/hub/resolve.hpp"
 #include "tools/serve/heap.hpp"
+#include "tools/serve/page_settings.hpp"
 #include "tools/serve/service.hpp"
 #include "tools/util/format.hpp"
 
@@ -183,6 +184,7 @@ void serve_command(const Flags& flags) {
   setrlimit(RLIMIT_CORE, &no_core_dump);
   ServiceOptions options;
   options.access = {read_api_key(f), f.allowed_hosts, f.allowed_origins};
+  options.page_settings = page_settings(f.page, "en");
   std::optional<std::string> document = read_system_prompt(flags.prompt);
   if (document && is_blank(*document)) fail("the system prompt is empty");
   HttpServer server(f.host, f.port,
@@ -193,9 +195,6 @@ void serve_command(const Flags& flags) {
   }
 
   options.model_name = model_name(flags);
-  options.page_settings = {{"title", f.title},
-                           {"suggestions", json::array(f.suggestions.begin(), f.suggestions.end())},
-                           {"reset_seconds", f.reset_seconds}};
   options.on_idle = release_free_memory;
   options.keeper.queue_places = f.queue;
   // A pipe can be read only once.

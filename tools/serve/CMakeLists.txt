@@ -1,7 +1,20 @@
-foreach(kind html css js)
-  file(READ page/kiosk.${kind} page_${kind})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/kiosk.${kind})
-endforeach()
+# Puts the page into the binary, as the rows of kPageFiles.
+function(add_page_files pattern type)
+  file(GLOB names CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/page page/${pattern})
+  foreach(name IN LISTS names)
+    file(READ page/${name} text)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/${name})
+    string(REPLACE "/kiosk.html" "/" path "/${name}")
+    string(APPEND page_files "{\"${path}\", \"${type}\", R\"page(${text})page\"},\n")
+  endforeach()
+  set(page_files "${page_files}" PARENT_SCOPE)
+endfunction()
+
+add_page_files(kiosk.html text/html)
+add_page_files(*.css text/css)
+add_page_files(*.js text/javascript)
+file(READ page/languages.json page_languages)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/languages.json)
 configure_file(page.cpp.in ${PROJECT_BINARY_DIR}/generated/page.cpp @ONLY)
 
 add_library(thimble_serve STATIC
@@ -10,6 +23,7 @@ add_library(thimble_serve STATIC
   http_server.cpp
   keeper.cpp
   metrics.cpp
+  page_settings.cpp
   reply_format.cpp
   reply_parser.cpp
   request.cpp

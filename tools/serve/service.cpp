@@ -19,9 +19,7 @@ enum class Page : uint8_t {
   kWipe,
   kMetrics,
   kHealth,
-  kHtml,
-  kStyle,
-  kScript,
+  kFile,
   kSettings
 };
 
@@ -33,17 +31,14 @@ struct Route {
 };
 
 constexpr std::string_view kModelPath = "/v1/models/";
-constexpr std::array<Route, 11> kRoutes = {{{"/v1/chat/completions", "POST", Page::kChat, true},
-                                            {"/v1/completions", "POST", Page::kCompletion, true},
-                                            {"/v1/models", "GET", Page::kModels, true},
-                                            {kModelPath, "GET", Page::kModel, true},
-                                            {"/wipe", "POST", Page::kWipe, true},
-                                            {"/metrics", "GET", Page::kMetrics, true},
-                                            {"/health", "GET", Page::kHealth, false},
-                                            {"/", "GET", Page::kHtml, false},
-                                            {"/kiosk.css", "GET", Page::kStyle, false},
-                                            {"/kiosk.js", "GET", Page::kScript, false},
-                                            {"/kiosk.json", "GET", Page::kSettings, false}}};
+constexpr std::array<Route, 8> kRoutes = {{{"/v1/chat/completions", "POST", Page::kChat, true},
+                                           {"/v1/completions", "POST", Page::kCompletion, true},
+                                           {"/v1/models", "GET", Page::kModels, true},
+                                           {kModelPath, "GET", Page::kModel, true},
+                                           {"/wipe", "POST", Page::kWipe, true},
+                                           {"/metrics", "GET", Page::kMetrics, true},
+                                           {"/health", "GET", Page::kHealth, false},
+                                           {"/kiosk.json", "GET", Page::kSettings, false}}};
 
 // With trusted types and no policy, the browser itself refuses to turn a string into markup.
 constexpr const char* kPagePolicy =
@@ -51,14 +46,22 @@ constexpr const char* kPagePolicy =
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'";
 
-const Route& route_of(const HttpRequest& request) {
+// Null if the page has no file at `path`.
+const PageFile* page_file_at(std::string_view path) {
+  const auto file = std::ranges::find(kPageFiles, path, &PageFile::path);
+  return file == kPageFiles.end() ? nullptr : &*file;
+}
+
+Route route_of(const HttpRequest& request) {
+  if (const PageFile* file = page_file_at(request.path))
+    return {file->path, "GET", Page::kFile, false};
   const std::string_view path = request.path.starts_with(kModelPath) ? kModelPath : request.path;
   const auto route = std::ranges::find(kRoutes, path, &Route::path);
   if (route == kRoutes.end()) throw ApiError(404, "unknown_url", "there is no such path");
   return *route;
 }
 
-HttpResponse text_response(const char* type, std::string_view text, Headers headers = {}) {
+HttpResponse text_response(std::string_view type, std::string_view text, Headers headers = {}) {
   return {200, join(type, "; charset=utf-8"), std::string(text), std::move(headers)};
 }
 
@@ -74,7 +77,7 @@ Service::Service(ServiceOptions options)
 void Service::screen(const HttpRequest& request, Headers& headers) {
   options_.access.check_host(request);
   options_.access.check_origin(request, headers);
-  const Route& route = route_of(request);
+  const Route route = route_of(request);
   if (request.method == route.method) {
     if (route.needs_key) options_.access.check_key(request);
     return;
@@ -85,7 +88,7 @@ void Service::screen(const HttpRequest& request, Headers& headers) {
 }
 
 void Service::handle(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange) {
-  const Route& route = route_of(request);
+  const Route route = route_of(request);
   if (request.method == "OPTIONS") {
     exchange->respond(
         {.status = 204,
@@ -124,10 +127,10 @@ json::object Service::model_entry() const {
 HttpResponse Service::answer(const HttpRequest& request) {
   json::object body;
   switch (route_of(request).page) {
-    case Page::kHtml:
-      return text_response("text/html", kPageHtml, {{"Content-Security-Policy", kPagePolicy}});
-    case Page::kStyle: return text_response("text/css", kPageStyle);
-    case Page::kScript: return text_response("text/javascript", kPageScript);
+    case Page::kFile: {
+      const PageFile& file = *page_file_at(request.path);
+      return text_response(file.type, file.text, {{"Content-Security-Policy", kPagePolicy}});
+    }
     case Page::kSettings: return json_response(options_.page_settings);
     case Page::kMetrics:
       return text_response("text/plain; version=0.0.4",

@@ -1,9 +1,10 @@
 // Reads text, Markdown, HTML and CSV files into passages: short texts in the documents' own words,
 // each of which can be searched for and shown alone.
 //
-//   files.cpp      finds the documents that paths name
-//   html.cpp, markdown.cpp, plain_text.cpp, csv.cpp   turn one document into blocks (blocks.hpp)
-//   cutting.cpp    joins and cuts blocks into passages, at the ends that sentences.cpp finds
+//   sources.hpp   finds the documents that the paths name
+//   formats.hpp   turns one document into blocks: headings, paragraphs, rows and code
+//   sections.hpp  groups the blocks under their headings
+//   cutting.hpp   joins and cuts a section's blocks into passages
 #pragma once
 
 #include <cstdint>

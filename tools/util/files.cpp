@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <boost/locale/encoding_utf.hpp>
+#include <cctype>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
@@ -31,29 +32,83 @@ void note_input(const posix::FileStamp& stamp) {
   inputs().push_back(stamp);
 }
 
+// One word for a shell, which no command takes for an option.
+std::string shell_word(const Path& path) {
+  const std::string name = (path.string().starts_with('-') ? "./" : "") + path.string();
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '.' || c == '/' || c == '_' || c == '-';
+  };
+  if (std::ranges::all_of(name, is_plain)) return name;
+  std::string word = "'";
+  for (const char c : name) word += c == '\'' ? R"('\'')" : std::string(1, c);
+  return word + "'";
+}
+
+// The file that a conversion writes. It lies beside `path`, and is never `path` itself.
+Path converted(const Path& path, const std::string& extension) {
+  const bool is_misnamed = path.extension() == extension;
+  return Path(path).replace_extension(is_misnamed ? ".converted" + extension : extension);
+}
+
+std::string by_pdftotext(const Path& path, const char* /*format*/) {
+  return join("pdftotext ", shell_word(path), " ", shell_word(converted(path, ".txt")));
+}
+
+std::string by_ghostscript(const Path& path, const char* /*format*/) {
+  return join("ps2ascii ", shell_word(path), " ", shell_word(converted(path, ".txt")));
+}
+
+std::string by_pandoc(const Path& path, const char* format) {
+  return join("pandoc -s -f ", format, " -t gfm --wrap=none ", shell_word(path), " -o ",
+              shell_word(converted(path, ".md")));
+}
+
+// `format` is the one to write. Slides keep their text only by way of PDF.
+std::string by_libreoffice(const Path& path, const char* format) {
+  const Path folder = path.has_parent_path() ? path.parent_path() : ".";
+  std::string command = join("libreoffice --headless --convert-to ", format, " --outdir ",
+                             shell_word(folder), " ", shell_word(path));
+  if (std::string_view(format) != "pdf") return command;
+  return join(command, " && ", by_pdftotext(Path(path).replace_extension(".pdf"), ""));
+}
+
+std::string by_unzip(const Path& path, const char* /*format*/) {
+  return join("unzip ", shell_word(path), " -d ", shell_word(converted(path, "")));
+}
+
 // What people keep their documents in. Some of these are valid text, of no use to a model.
 void refuse_other_formats(std::string_view bytes, const Path& path) {
+  using std::string_view_literals::operator""sv;
   struct Format {
     std::string_view start, within;
     const char* name;
+    std::string (*command)(const Path& path, const char* format);
+    const char* format = "";
   };
   constexpr std::string_view kZip = "PK\3\4";
+  constexpr std::string_view kOldOffice = "\xD0\xCF\x11\xE0";
   constexpr Format kFormats[] = {
-      {"%PDF-", "", "a PDF file"},
-      {"%!PS", "", "a PostScript file"},
-      {R"({\rtf)", "", "an RTF file"},
-      {kZip, "word/", "a Word file (.docx)"},
-      {kZip, "xl/workbook", "an Excel file (.xlsx)"},
-      {kZip, "ppt/presentation", "a PowerPoint file (.pptx)"},
-      {kZip, "vnd.oasis.opendocument", "an OpenDocument file, such as .odt"},
-      {kZip, "epub+zip", "an EPUB file"},
-      {kZip, "", "a ZIP archive"},
-      {"\xD0\xCF\x11\xE0", "", "an Office file, such as Word's .doc"}};
+      {"%PDF-", "", "a PDF file", by_pdftotext},
+      {"%!PS", "", "a PostScript file", by_ghostscript},
+      {R"({\rtf)", "", "an RTF file", by_pandoc, "rtf"},
+      {kZip, "mimetypeapplication/epub+zip", "an EPUB file", by_pandoc, "epub"},
+      {kZip, "opendocument.text", "an OpenDocument file (.odt)", by_pandoc, "odt"},
+      {kZip, "opendocument.spreadsheet", "an OpenDocument file (.ods)", by_libreoffice, "html"},
+      {kZip, "vnd.oasis.opendocument", "an OpenDocument file", by_libreoffice, "pdf"},
+      {kZip, "ppt/presentation", "a PowerPoint file (.pptx)", by_libreoffice, "pdf"},
+      {kZip, "word/", "a Word file (.docx)", by_pandoc, "docx"},
+      {kZip, "xl/workbook", "an Excel file (.xlsx)", by_libreoffice, "html"},
+      {kZip, "", "a ZIP archive", by_unzip},
+      {kOldOffice, "P\0o\0w\0e\0r\0P\0o\0i\0n\0t\0 \0D"sv, "a PowerPoint file (.ppt)",
+       by_libreoffice, "pdf"},
+      {kOldOffice, "", "an Office file, such as Word's .doc", by_libreoffice, "html"}};
   for (const Format& format : kFormats) {
     if (!bytes.starts_with(format.start) || bytes.find(format.within) == std::string_view::npos) {
       continue;
     }
-    fail(path.string(), ": it is ", format.name, ", not plain text; export it as a .txt file");
+    const std::string fault = join(path.string(), ": it is ", format.name, ", not plain text; ");
+    if (path == "-") fail(fault, "export it as a .txt file");
+    fail(fault, "convert it with: ", format.command(path, format.format));
   }
 }
 

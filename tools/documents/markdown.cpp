@@ -1,0 +1,126 @@
+// Reads GitHub's Markdown. md4c turns it into HTML, so that the HTML in it is read with the rest.
+#include <md4c-html.h>
+
+#include <set>
+
+#include "tools/documents/characters.hpp"
+#include "tools/documents/formats.hpp"
+#include "tools/documents/html_tags.hpp"
+#include "tools/util/failure.hpp"
+
+namespace thimble::tools::reading {
+namespace {
+
+struct FrontMatter {
+  size_t bytes = 0;
+  std::string title;
+};
+
+// YAML between two lines of "---", or TOML between two of "+++". A document may also just start
+// with a rule, so every line has to look like a setting.
+FrontMatter front_matter_of(std::string_view text) {
+  const std::string_view fence = without_spaces(text.substr(0, text.find('\n')));
+  if (fence != "---" && fence != "+++") return {};
+  FrontMatter matter;
+  bool has_setting = false;
+  for (size_t end = text.find('\n'); end < text.size();) {
+    const size_t begin = end + 1;
+    end = std::min(text.find('\n', begin), text.size());
+    const std::string_view raw = text.substr(begin, end - begin);
+    const std::string_view line = without_spaces(raw);
+    if (line == fence || line == "...") {
+      matter.bytes = end;
+      return has_setting ? matter : FrontMatter{};
+    }
+    if (line.empty() || std::string_view(" \t#-[]").find(raw[0]) != std::string_view::npos)
+      continue;
+    const size_t sign = line.find(fence == "---" ? ':' : '=');
+    const std::string_view key = without_spaces(line.substr(0, sign));
+    if (sign == std::string_view::npos || key.find(' ') != std::string_view::npos) return {};
+    has_setting = true;
+    if (ascii_lower(key) != "title") continue;
+    std::string_view value = without_spaces(line.substr(sign + 1));
+    if (value.size() >= 2 && (value[0] == '"' || value[0] == '\'') && value.back() == value[0]) {
+      value = value.substr(1, value.size() - 2);
+    }
+    if (has_letter(value)) matter.title = clean_line(value);
+  }
+  return {};
+}
+
+std::string rendered(std::string_view markdown, const std::string& name) {
+  // Each use of a link's definition copies it, so the output is not bounded by itself.
+  struct Output {
+    std::string html;
+    size_t limit;
+  } output{"", 65536 + 15 * markdown.size()};
+  const auto append = [](const MD_CHAR* text, MD_SIZE size, void* self) {
+    auto& out = *static_cast<Output*>(self);
+    if (out.html.size() <= out.limit) out.html.append(text, size);
+  };
+  // Bare addresses are text either way. md4c also strikes out between single tildes, which are
+  // more often meant as in "9~17" or "~5 km".
+  unsigned flags = MD_FLAG_TABLES | MD_FLAG_TASKLISTS;
+  if (markdown.find("~~") != std::string_view::npos) flags |= MD_FLAG_STRIKETHROUGH;
+  const auto size = static_cast<MD_SIZE>(markdown.size());
+  if (md_html(markdown.data(), size, append, &output, flags, 0) != 0 ||
+      output.html.size() > output.limit) {
+    fail(name, ": its markup takes too much memory to read; split it, or save it as text");
+  }
+  return std::move(output.html);
+}
+
+// "<your name>" or "List<String>", which Markdown takes for tags. `ended` has the names of all the
+// end tags in the document.
+bool is_placeholder(const HtmlTag& tag, const std::set<std::string>& ended) {
+  if (tag.is_end || tag.closes_itself) return false;
+  const std::string_view attributes = without_spaces(tag.attributes);
+  if (attributes.find('=') != std::string_view::npos) {
+    return !ended.contains(tag.name) && !is_void_element(tag.name) &&
+           !is_one_of(tag.name, "a p div span font li td th tr");
+  }
+  if (!attributes.empty() && !is_one_of(attributes, "open hidden markdown controls reversed")) {
+    return true;
+  }
+  return !ended.contains(tag.name) && !is_one_of(tag.name, "br hr wbr p li dt dd td th tr");
+}
+
+std::string with_placeholders_as_text(std::string_view html) {
+  std::set<std::string> ended;
+  for (auto tag = next_tag(html, 0); tag; tag = next_tag(html, tag->end)) {
+    if (tag->is_end) ended.insert(tag->name);
+  }
+  std::string out;
+  size_t at = 0;
+  for (auto tag = next_tag(html, 0); tag; tag = next_tag(html, tag->end)) {
+    if (!is_placeholder(*tag, ended)) continue;
+    // What looked like one tag may reach over real ones, which stay.
+    out.append(html.substr(at, tag->begin - at)).append("&lt;");
+    at = tag->begin + 1;
+  }
+  return out.append(html.substr(at));
+}
+
+// MDX has lines such as: import Tabs from '@theme/Tabs';
+bool is_mdx_import(const Block& block) {
+  const std::string_view text = block.text;
+  return block.kind == Block::Kind::kParagraph && text.starts_with("import ") &&
+         (text.find(" from '") != std::string_view::npos ||
+          text.find(" from \"") != std::string_view::npos);
+}
+
+}  // namespace
+
+Blocks read_markdown(std::string_view text, const std::string& name) {
+  const FrontMatter matter = front_matter_of(text);
+  const std::string html = with_placeholders_as_text(rendered(text.substr(matter.bytes), name));
+  Blocks blocks = read_rendered_markdown(html, name);
+  if (ascii_lower(name).ends_with(".mdx")) std::erase_if(blocks, is_mdx_import);
+  if (!matter.title.empty() && !blocks.empty()) {
+    blocks.insert(blocks.begin(),
+                  {.kind = Block::Kind::kHeading, .text = matter.title, .level = kTitleLevel});
+  }
+  return blocks;
+}
+
+}  // namespace thimble::tools::reading

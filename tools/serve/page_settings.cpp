@@ -48,14 +48,13 @@ std::string base_language(std::string_view code) {
 // Returns the names of the words that the file leaves as they were.
 std::string replace_words(json::object& words, const Path& path) {
   const JsonDocument file(read_text(path, LineEnds::kKeep), path.string());
-  if (!file.root().present()) fail(path.string(), ": expected an object of words");
   for (const auto& [name, word] : file.root().members()) {
     if (!words.contains(name)) {
       std::string known;
       for (const auto& each : words) append_to_list(known, each.key());
       fail(path.string(), ": the page has no word '", name, "'; its words are ", known);
     }
-    if (is_blank(word.string())) word.refuse("it is blank");
+    if (is_blank(word.string())) word.refuse("must not be blank");
     words[name] = word.string();
   }
   std::string kept;

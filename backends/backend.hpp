@@ -254,7 +254,8 @@ struct Backend {
   // already rotated. False, with the tile unchanged, if it cannot be represented.
   bool encode(const TileFormat& format, Side side, uint32_t row, std::span<const float> vector,
               std::byte* tile) const {
-    THIMBLE_ASSERT(format.is_valid() && vector.size() == format.head_size && row < kTileTokens);
+    THIMBLE_ASSERT(format.suits_kernels() && vector.size() == format.head_size &&
+                   row < kTileTokens);
     THIMBLE_ASSERT(!format.is_banded());
     return kernels.encode(format, side, row, vector, tile);
   }
@@ -271,7 +272,7 @@ struct Backend {
   // effect on it: later ones may hold anything, and hidden ones anything finite.
   void attend(const Segment& segment, std::span<const Query> queries, AttendScratch& scratch,
               Partial* partials, float* sums) const {
-    THIMBLE_ASSERT(segment.format.is_valid() && segment.first_position % kTileTokens == 0);
+    THIMBLE_ASSERT(segment.format.suits_kernels() && segment.first_position % kTileTokens == 0);
     THIMBLE_ASSERT(!queries.empty() && queries.size() <= kMaxQueries);
     THIMBLE_ASSERT(segment.is_seen_in_order_by(queries));
     kernels.attend(segment, queries, scratch, partials, sums);

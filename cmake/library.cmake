@@ -9,11 +9,17 @@ thimble_find_header(THIMBLE_FLATBUFFERS_DIR flatbuffers/flatbuffers.h libflatbuf
 thimble_find_header(THIMBLE_XXHASH_DIR xxhash.h libxxhash-dev)
 
 set(generated_dir ${PROJECT_BINARY_DIR}/generated)
-set(schemas ${PROJECT_SOURCE_DIR}/runtime/model/model.fbs ${PROJECT_SOURCE_DIR}/runtime/prefix/prefix.fbs)
-set(schema_headers ${generated_dir}/model_generated.h ${generated_dir}/prefix_generated.h)
+set(schemas "")
+set(schema_headers "")
+set(schema_folders "")
+foreach(name model prefix encoder)
+  list(APPEND schemas ${PROJECT_SOURCE_DIR}/runtime/${name}/${name}.fbs)
+  list(APPEND schema_headers ${generated_dir}/${name}_generated.h)
+  list(APPEND schema_folders -I ${PROJECT_SOURCE_DIR}/runtime/${name})
+endforeach()
 add_custom_command(
   OUTPUT ${schema_headers}
-  COMMAND ${THIMBLE_FLATC} --cpp --scoped-enums --gen-object-api -o ${generated_dir} ${schemas}
+  COMMAND ${THIMBLE_FLATC} --cpp --scoped-enums --gen-object-api ${schema_folders} -o ${generated_dir} ${schemas}
   DEPENDS ${schemas}
   VERBATIM)
 add_custom_target(thimble_schemas DEPENDS ${schema_headers})
@@ -74,7 +80,7 @@ endif()
 set(objects $<TARGET_OBJECTS:thimble_core_objects>)
 add_library(thimble_core STATIC ${objects})
 
-set(public_headers runtime/thimble.h runtime/thimble.hpp)
+set(public_headers runtime/thimble.h runtime/thimble.hpp runtime/thimble_search.h)
 set(system_libraries "")
 if(THIMBLE_POSIX)
   find_package(Threads REQUIRED)

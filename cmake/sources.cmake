@@ -10,6 +10,7 @@ set(portable_sources
   backends/scalar/encode.cpp
   backends/scalar/multiply.cpp
   backends/scalar/recurrent.cpp
+  runtime/api/encoder.cpp
   runtime/api/model.cpp
   runtime/api/prefix.cpp
   runtime/api/session.cpp
@@ -19,6 +20,11 @@ set(portable_sources
   runtime/constraint/choices.cpp
   runtime/constraint/matcher.cpp
   runtime/constraint/table.cpp
+  runtime/encoder/checked_file.cpp
+  runtime/encoder/encoder.cpp
+  runtime/encoder/encoder_pass.cpp
+  runtime/encoder/encoder_team.cpp
+  runtime/encoder/pieces.cpp
   runtime/forward/attention.cpp
   runtime/forward/attention_layer.cpp
   runtime/forward/device.cpp

@@ -106,6 +106,10 @@ struct TileFormat {
     if (widths != kBandedWidths) return exists(widths.key) && exists(widths.value);
     return bands.key.is_valid(band_count()) && bands.value.is_valid(band_count());
   }
+  // The CPU kernels also take f16 tiles for heads of 32 channels, which encoders have.
+  [[nodiscard]] constexpr bool suits_kernels() const {
+    return is_valid() || (head_size == 32 && widths == Widths{});
+  }
   [[nodiscard]] constexpr size_t bytes() const {
     if (is_banded()) return bands.bytes();
     return side_bytes(head_size, widths.key) + side_bytes(head_size, widths.value);

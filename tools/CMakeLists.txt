@@ -26,6 +26,11 @@ add_library(thimble_tools STATIC
   draft/draft.cpp
   draft/matrices.cpp
   draft/vocabulary.cpp
+  encoder/bert.cpp
+  encoder/file_image.cpp
+  encoder/hosted_encoder.cpp
+  encoder/normaliser.cpp
+  encoder/piece_tables.cpp
   eval/bandwidth.cpp
   eval/kl.cpp
   eval/needle.cpp
@@ -87,6 +92,7 @@ add_executable(thimble_command
   cli/arguments.cpp
   cli/bench_command.cpp
   cli/conversation.cpp
+  cli/encoder_commands.cpp
   cli/eval_commands.cpp
   cli/main.cpp
   cli/model_commands.cpp

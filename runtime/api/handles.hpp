@@ -7,6 +7,7 @@
 #include <new>
 
 #include "runtime/session/plan.hpp"
+#include "runtime/thimble_search.h"
 
 namespace thimble::core {
 
@@ -75,6 +76,7 @@ THIMBLE_GROWS(thimble_request, seed, cache_owner);
 THIMBLE_GROWS(thimble_step, logits_hash, passes);
 THIMBLE_GROWS(thimble_storage, abort, abort);
 THIMBLE_GROWS(thimble_flash, program, program);
+THIMBLE_GROWS(thimble_encoder_info, max_tokens, max_tokens);
 // NOLINTEND(bugprone-sizeof-expression)
 
 template <typename T>
@@ -96,6 +98,10 @@ Status read_struct(const T* theirs, T& ours) {
   ours = {};
   std::memcpy(&ours, theirs, bytes.size() - unknown.size());
   return {};
+}
+
+inline Status read_options(const thimble_options* theirs, thimble_options& ours) {
+  return theirs == nullptr ? Status{} : read_struct(theirs, ours);
 }
 
 // Has `fill` make the struct, and copies as much as the caller's version has.

@@ -8,14 +8,6 @@
 
 using namespace thimble::core;  // NOLINT(google-build-using-namespace)
 
-namespace {
-
-Status read_options(const thimble_options* theirs, thimble_options& ours) {
-  return theirs == nullptr ? Status{} : read_struct(theirs, ours);
-}
-
-}  // namespace
-
 const char* thimble_version() { return THIMBLE_VERSION; }
 
 const char* thimble_error_format(const thimble_error* error, char* text, size_t capacity) {

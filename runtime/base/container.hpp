@@ -1,4 +1,4 @@
-// What model and prefix files share. All is little-endian.
+// What model, encoder, index and prefix files share. All is little-endian.
 //
 //   0        8         12               16           24         32            64
 //   | magic | version | metadata bytes | data bytes | checksum | features    | FlatBuffer | data
@@ -38,6 +38,10 @@ inline constexpr FileKind kPrefixFile = {{'t', 'h', 'm', 'b', '-', 'p', 'f', 'x'
                                          1,
                                          "this is not a Thimble prefix file",
                                          kBandsFeature};
+inline constexpr FileKind kEncoderFile = {
+    {'t', 'h', 'm', 'b', '-', 'e', 'n', 'c'}, 1, "this is not a Thimble encoder file"};
+inline constexpr FileKind kIndexFile = {
+    {'t', 'h', 'm', 'b', '-', 'i', 'd', 'x'}, 1, "this is not a Thimble index"};
 
 struct FileHeader {
   std::array<char, 8> magic;
@@ -51,6 +55,8 @@ struct FileHeader {
 static_assert(sizeof(FileHeader) == 64);
 
 inline constexpr size_t kFileAlignment = 64;
+// Weights have a checksum for each part of this size.
+inline constexpr size_t kChecksumBytes = size_t{1} << 20U;
 
 struct Container {
   std::span<const std::byte> metadata;

@@ -9,6 +9,7 @@
 #include "codecs/kv_tile.hpp"
 #include "codecs/turboquant.hpp"
 #include "codecs/weights.hpp"
+#include "runtime/base/container.hpp"
 #include "runtime/model/shape.hpp"
 #include "runtime/model/vocabulary.hpp"
 
@@ -17,8 +18,6 @@ struct Model;
 }
 
 namespace thimble::core {
-
-inline constexpr size_t kChecksumBytes = size_t{1} << 20U;
 
 // What `pack` learnt of one side of a layer.
 struct Calibration : Conditioning {

@@ -22,19 +22,19 @@ constexpr bool kMayCopyTables = false;
 constexpr bool kMayCopyTables = true;
 #endif
 
-// How much of a model or prefix file holds offsets and counts, which the core checks only once.
+// How much of one of our files holds offsets and counts, which the core checks only once.
 // Any other file gets a header's worth, in case it is later written over with one of ours. Only the
 // first `known` bytes are safe to follow, so the answer may grow once more of them are known.
 uint64_t table_bytes(std::span<const std::byte> file, uint64_t known) {
   if (file.size() < sizeof(core::FileHeader)) return 0;
   const auto header = core::load<core::FileHeader>(file.data());
-  if (header.magic != core::kModelFile.magic && header.magic != core::kPrefixFile.magic) {
-    return sizeof header;
-  }
+  const bool has_weights = header.magic == core::kModelFile.magic ||
+                           header.magic == core::kEncoderFile.magic ||
+                           header.magic == core::kIndexFile.magic;
+  if (!has_weights && header.magic != core::kPrefixFile.magic) return sizeof header;
   const uint64_t head = sizeof header + uint64_t{header.metadata_bytes};
   if (head > file.size()) return sizeof header;
-  if (header.magic == core::kModelFile.magic) return head;
-  if (known < head) return head;
+  if (has_weights || known < head) return head;
   core::PrefixFile prefix;
   if (prefix.open(file).ok()) return head + prefix.records.size_bytes();
   // A file that is cut short cannot be attached, but its pinned texts are still read.

@@ -19,6 +19,10 @@ inline constexpr OutputKind kModelOutput = {
     "model file", {core::kModelFile.magic.data(), 8}, &core::kModelFile};
 inline constexpr OutputKind kPrefixOutput = {
     "prefix file", {core::kPrefixFile.magic.data(), 8}, &core::kPrefixFile};
+inline constexpr OutputKind kEncoderOutput = {
+    "encoder file", {core::kEncoderFile.magic.data(), 8}, &core::kEncoderFile};
+inline constexpr OutputKind kIndexOutput = {
+    "index", {core::kIndexFile.magic.data(), 8}, &core::kIndexFile};
 // For a folder in which every name is given by a program.
 inline constexpr OutputKind kCacheOutput = {"cached file", {}};
 

@@ -3,7 +3,7 @@
 #include <bit>
 #include <utility>
 
-#include "backends/known_answer.hpp"
+#include "runtime/base/choose_backend.hpp"
 #include "runtime/forward/device.hpp"
 #include "runtime/forward/device_decoder.hpp"
 #include "runtime/kv/kv_quality.hpp"
@@ -37,21 +37,6 @@ Status check_reserved(const thimble_device& device, const DeviceNeeds& needs,
     return invalid("with a device, take the memory from thimble_device_reserve, for these options");
   }
   return to_status(device.accelerator->settle());
-}
-
-Status choose_backend(const char* name, const Backend*& backend) {
-  backend = find_backend(name == nullptr ? "auto" : name);
-  if (backend == nullptr) {
-    return {THIMBLE_UNSUPPORTED,
-            "the backend is not in this build, or this processor cannot run it; metal and xdna "
-            "are opened with thimble_device_open"};
-  }
-  if (!gives_known_answer(*backend)) {
-    return {THIMBLE_UNSUPPORTED,
-            "this build does not compute Thimble's arithmetic: compile it with -ffp-contract=off "
-            "and no fast math, and leave floats rounding to nearest"};
-  }
-  return {};
 }
 
 // Shortens the default draft until its rows of logits take little memory: an eightieth of the

@@ -34,6 +34,7 @@ class CommandLine {
     app_.require_subcommand(0, 1);
     add_generation();
     add_server();
+    add_documents();
     add_models();
     add_measurements();
     add_prefixes();
@@ -55,10 +56,9 @@ class CommandLine {
   }
 
  private:
-  CLI::App& command(CLI::App& parent, const char* name, const char* description, Command action) {
-    CLI::App& added = *parent.add_subcommand(name, description);
+  CLI::App& add_common(CLI::App& to) {
     RuntimeFlags& f = flags_.runtime;
-    CLI::App& common = *added.add_option_group("Common");
+    CLI::App& common = *to.add_option_group("Common");
     common.add_option("-t,--threads", f.threads, "Default: the fast processors, up to 8")
         ->check(CLI::Range(1, 256));
     common.add_option("--backend", f.backend, "Default: auto")
@@ -67,7 +67,21 @@ class CommandLine {
                            "avx512", "avx512-plain", "avx512-vbmi", "avx512-zen4", "avx512-zen5",
                            "neon", "neon-plain", "neon-sdot", "neon-i8mm", "metal", "xdna"}));
     common.add_flag("--json", flags_.json, "Print the result as JSON");
+    return common;
+  }
 
+  // One that runs no language model, and so has no flags for its memory.
+  CLI::App& encoder_command(const char* name, const char* description, Command action) {
+    CLI::App& added = *app_.add_subcommand(name, description);
+    added.callback([this, action] { chosen_ = action; });
+    add_common(added);
+    return added;
+  }
+
+  CLI::App& command(CLI::App& parent, const char* name, const char* description, Command action) {
+    CLI::App& added = *parent.add_subcommand(name, description);
+    RuntimeFlags& f = flags_.runtime;
+    CLI::App& common = add_common(added);
     CLI::App& memory = *added.add_option_group("Memory");
     memory.add_option("-c,--ctx", f.context, "Context length in tokens")->check(positive());
     memory.add_option("--batch", f.batch, "Tokens evaluated in one step; default 32")
@@ -293,6 +307,13 @@ class CommandLine {
     add("--logo", f.logo_file, "A PNG, JPEG, SVG or WebP image, shown beside the heading")
         ->check(not_empty());
     add("--colour,--color", f.colour, "The page's colour, as '#rgb' or '#rrggbb'");
+  }
+
+  void add_documents() {
+    CLI::App& embed = encoder_command("embed", "Print a text's embedding", embed_command);
+    embed.add_option("MODEL", flags_.runtime.model, "An embedding model, packed or not")
+        ->required();
+    add_text(embed);
   }
 
   void add_models() {

@@ -128,6 +128,7 @@ void doctor_command(const Flags& flags);
 void run_command(const Flags& flags);
 void chat_command(const Flags& flags);
 void tokenize_command(const Flags& flags);
+void embed_command(const Flags& flags);
 void grammar_command(const Flags& flags);
 void serve_command(const Flags& flags);
 void bench_command(const Flags& flags);

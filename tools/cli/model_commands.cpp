@@ -3,6 +3,7 @@
 #include <map>
 
 #include "backends/backend.hpp"
+#include "tools/cli/encoder_commands.hpp"
 #include "tools/cli/plan_report.hpp"
 #include "tools/hub/resolve.hpp"
 #include "tools/pack/pack.hpp"
@@ -47,6 +48,11 @@ void pack_command(const Flags& flags) {
   options.remedies = remedies.at(flags.pack.conditioning);
   options.threads = thread_count(flags.runtime);
   if (!flags.pack.calibrate.empty()) options.calibration_text = read_document(flags.pack.calibrate);
+  // An output that neither kind of model could have is refused before any download.
+  if (!file_starts_with(flags.output, posix::kEncoderOutput.signature)) {
+    check_output(flags.output, posix::kModelOutput);
+  }
+  if (is_encoder(flags.runtime.model)) return pack_encoder_command(flags);
   check_output(flags.output, posix::kModelOutput);
   pack_model(flags.runtime.model, flags.pack.chat_format, options, flags.output);
 

@@ -4,6 +4,8 @@
 #include <iostream>
 
 #include "tools/cli/conversation.hpp"
+#include "tools/cli/encoder_commands.hpp"
+#include "tools/hub/resolve.hpp"
 #include "tools/util/json.hpp"
 
 namespace thimble::tools {
@@ -60,7 +62,10 @@ void chat_command(const Flags& flags) {
 
 void tokenize_command(const Flags& flags) {
   const std::string text = require_prompt(flags.prompt, LineEnds::kKeep);
-  const std::vector<Token> tokens = Setup(flags.runtime, Verify::kMetadata).model().tokenize(text);
+  const std::vector<Token> tokens =
+      is_encoder(flags.runtime.model)
+          ? encoder_tokens(flags, text)
+          : Setup(flags.runtime, Verify::kMetadata).model().tokenize(text);
   if (flags.json) {
     print_json({{"tokens", json::array(tokens.begin(), tokens.end())}, {"count", tokens.size()}});
     return;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "tools/encoder/bert.hpp"
 #include "tools/hub/http.hpp"
 #include "tools/hub/hub_cache.hpp"
 #include "tools/import/hf_model.hpp"
@@ -287,10 +288,11 @@ Path download_model(const std::string& repository) {
   Repository source(repository);
   source.require("config.json");
   Path snapshot = source.cache().snapshot();
-  check_hf_config(snapshot / "config.json");
+  const bool is_encoder = is_encoder_folder(snapshot);
+  if (!is_encoder) check_hf_config(snapshot / "config.json");
   source.require("tokenizer.json");
   source.require("tokenizer_config.json");
-  for (const char* file : {kGenerationFile, kTemplateFile})
+  for (const char* file : is_encoder ? kPoolingFiles : std::array{kGenerationFile, kTemplateFile})
     fetch_optional(source, repository, file);
   if (fetch_single_file(source)) return snapshot;
   if (!source.fetch(kShardIndexFile)) fail(repository, " has no safetensors weights");
@@ -304,6 +306,7 @@ void fetch_missed_files(const std::string& repository) {
     return !source.cache().has(file) && !source.cache().is_surely_absent(file);
   };
   try {
+    if (is_encoder_folder(source.cache().snapshot())) return;
     if (is_missed(kGenerationFile)) source.fetch(kGenerationFile, Patience::kOnce);
     if (is_missed(kTemplateFile) && !has_template_in_config(source)) {
       source.fetch(kTemplateFile, Patience::kOnce);

@@ -99,10 +99,10 @@ void HubCache::remove_uncommitted() const {
 
 void HubCache::add(const std::string& file, const std::string& etag) const {
   const Path link = snapshot() / file;
-  fs::create_directories(snapshot());
+  fs::create_directories(link.parent_path());
   remove_link(link, root_ / "blobs");
   std::error_code error;
-  fs::create_symlink(Path("../../blobs") / etag, link, error);
+  fs::create_symlink(blob(etag).lexically_relative(link.parent_path()), link, error);
   // Some file systems have no links.
   if (error && !has(file)) fs::rename(blob(etag), link);
   fs::remove(absence_mark(file));

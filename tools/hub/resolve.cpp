@@ -1,15 +1,16 @@
 #include "tools/hub/resolve.hpp"
 
-#include <fstream>
 #include <set>
 
 #include "codecs/checksum.hpp"
 #include "runtime/base/container.hpp"
+#include "tools/encoder/bert.hpp"
 #include "tools/hub/download.hpp"
 #include "tools/hub/http.hpp"
 #include "tools/import/gguf_model.hpp"
 #include "tools/import/hf_model.hpp"
 #include "tools/util/format.hpp"
+#include "tools/util/output.hpp"
 
 namespace thimble::tools {
 namespace {
@@ -26,10 +27,11 @@ bool names_a_file(const std::string& name) {
 
 // A file is also recognised by its first bytes, since some programs keep their models under a hash.
 bool is_gguf(const std::string& name) {
-  if (!fs::is_regular_file(name)) return false;
-  std::string start(4, '\0');
-  std::ifstream(name, std::ios::binary).read(start.data(), 4);
-  return start == "GGUF" || name.ends_with(".gguf");
+  return file_starts_with(name, "GGUF") || (fs::is_regular_file(name) && name.ends_with(".gguf"));
+}
+
+bool is_encoder_file(const Path& path) {
+  return file_starts_with(path, posix::kEncoderOutput.signature);
 }
 
 void refuse_parts(const std::string& name) {
@@ -71,17 +73,30 @@ struct Source {
       const bool is_read = kind == ".json" || kind == ".safetensors" || kind == ".jinja";
       if (is_read && entry.is_regular_file()) files.insert(stamp_of(entry.path()));
     }
+    if (fs::exists(path / kPoolingFiles[1])) files.insert(stamp_of(path / kPoolingFiles[1]));
     std::string all;
     for (const std::string& file : files) all += file;
     return all;
   }
 
-  // `before` is its stamp.
+  // `before` is its stamp, here and below.
+  void check_unchanged(const std::string& before) const {
+    if (stamp() != before) fail(path.string(), " changed while it was being packed; try again");
+  }
+
+  void pack_encoder_into(const Path& output, const std::string& name, core::WeightType weights,
+                         const std::string& before) const {
+    const std::string shown = is_snapshot ? name : fs::canonical(path).filename().string();
+    const posix::Mapping file = pack_encoder(path, shown, weights);
+    check_unchanged(before);
+    OutputFile out(output, posix::kEncoderOutput);
+    out.write_at(0, file.bytes());
+    out.commit();
+  }
+
   void pack_into(const Path& output, const std::string& chat, PackOptions options,
                  const std::string& before) const {
-    options.before_commit = [&] {
-      if (stamp() != before) fail(path.string(), " changed while it was being packed; try again");
-    };
+    options.before_commit = [&] { check_unchanged(before); };
     const bool is_folder = fs::is_directory(path);
     pack(*(is_folder ? import_hf_model(path, chat) : import_gguf_model(path, chat)), options,
          output);
@@ -102,8 +117,6 @@ class PackedCopies {
  public:
   PackedCopies(const std::string& name, const std::optional<Fit>& fit) {
     const Path source = fs::exists(name) ? fs::canonical(name) : Path(name);
-    const auto folder = environment("THIMBLE_CACHE");
-    folder_ = folder ? Path(*folder) : user_cache_folder() / "thimble";
     const std::string fitted = fit ? join('\0', fit->bytes, ' ', fit->context) : "";
     of_source_ = join(source.filename().string().substr(0, 100), '-',
                       short_hash(source.string() + fitted), '-');
@@ -130,7 +143,7 @@ class PackedCopies {
     return found;
   }
 
-  Path folder_;
+  Path folder_ = thimble_cache_folder();
   std::string of_source_;
   std::string of_this_version_;
 };
@@ -152,13 +165,8 @@ std::optional<Path> current_copy(const std::string& name, const PackedCopies& co
   return fs::exists(path) ? std::optional(path) : std::nullopt;
 }
 
-Path pack_copy(const std::string& name, const PackedCopies& copies, uint32_t threads,
-               const std::optional<Fit>& fit) {
-  const Source source = find_source(name);
-  const std::string stamp = source.stamp();
-  Path path = copies.path_for(stamp);
-  note(join("packing ", name, ", once, into ", path.string()));
-  fs::create_directories(path.parent_path());
+void pack_language_model(const std::string& name, const Source& source, const std::string& stamp,
+                         const Path& path, uint32_t threads, const std::optional<Fit>& fit) {
   PackOptions options;
   options.threads = threads;
   options.fit = fit;
@@ -170,10 +178,53 @@ Path pack_copy(const std::string& name, const PackedCopies& copies, uint32_t thr
     note(join("that was the quick way. For a smaller and faster file, run: thimble pack ", name,
               " -o FILE"));
   }
+}
+
+Path pack_copy(const std::string& name, const PackedCopies& copies, uint32_t threads,
+               const std::optional<Fit>& fit) {
+  const Source source = find_source(name);
+  const std::string stamp = source.stamp();
+  Path path = copies.path_for(stamp);
+  note(join("packing ", name, ", once, into ", path.string()));
+  fs::create_directories(path.parent_path());
+  if (is_encoder_folder(source.path)) {
+    source.pack_encoder_into(path, name, encoder_weights(""), stamp);
+  } else {
+    pack_language_model(name, source, stamp, path, threads, fit);
+  }
   for (const Path& copy : copies.all()) {
     if (copy != path) fs::remove(copy);
   }
   return path;
+}
+
+// Returns open(the path of the packed file).
+template <typename Open>
+auto open_packed(const std::string& name, uint32_t threads, const std::optional<Fit>& fit,
+                 Open open) {
+  if (names_a_file(name) && !is_gguf(name)) {
+    refuse_parts(name);
+    return open(name);
+  }
+  check_packable(name);
+  const PackedCopies copies(name, fit);
+  if (const std::optional<Path> path = current_copy(name, copies)) {
+    try {
+      return open(*path);
+    } catch (const Failure& failure) {
+      if (failure.status != THIMBLE_DAMAGED && failure.status != THIMBLE_WRONG_FILE) throw;
+      warn(join(failure.what(), "; packing it again"));
+      fs::remove(*path);
+    }
+  }
+  try {
+    return open(pack_copy(name, copies, threads, fit));
+  } catch (const Unreachable& failure) {
+    const std::vector<Path> earlier = copies.all();
+    if (earlier.empty()) throw;
+    warn(join(failure.what(), "; using the copy that was packed earlier"));
+    return open(earlier[0]);
+  }
 }
 
 }  // namespace
@@ -185,6 +236,12 @@ void pack_model(const std::string& name, const std::string& chat, const PackOpti
   source.pack_into(output, chat, options, source.stamp());
 }
 
+void pack_encoder_model(const std::string& name, core::WeightType weights, const Path& output) {
+  check_packable(name);
+  const Source source = find_source(name);
+  source.pack_encoder_into(output, name, weights, source.stamp());
+}
+
 std::string source_stamp(const std::string& name) {
   try {
     return fs::is_directory(name) || is_gguf(name) ? Source{name}.stamp() : "";
@@ -193,31 +250,38 @@ std::string source_stamp(const std::string& name) {
   }
 }
 
-std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t threads, Verify verify,
-                                        const std::optional<Fit>& fit) {
-  if (names_a_file(name) && !is_gguf(name)) {
-    refuse_parts(name);
-    return std::make_unique<HostedModel>(name, verify);
-  }
+bool is_encoder(const std::string& name) {
+  if (names_a_file(name)) return is_encoder_file(name);
   check_packable(name);
-  const PackedCopies copies(name, fit);
-  if (const std::optional<Path> path = current_copy(name, copies)) {
-    try {
-      return std::make_unique<HostedModel>(*path, verify);
-    } catch (const Failure& failure) {
-      if (failure.status != THIMBLE_DAMAGED && failure.status != THIMBLE_WRONG_FILE) throw;
-      warn(join(failure.what(), "; packing it again"));
-      fs::remove(*path);
+  if (!fs::exists(name)) {
+    const std::vector<Path> packed = PackedCopies(name, std::nullopt).all();
+    if (!packed.empty()) return is_encoder_file(packed[0]);
+    if (const std::optional<Path> snapshot = cached_snapshot(name)) {
+      return is_encoder_folder(*snapshot);
     }
   }
-  try {
-    return std::make_unique<HostedModel>(pack_copy(name, copies, threads, fit), verify);
-  } catch (const Unreachable& failure) {
-    const std::vector<Path> earlier = copies.all();
-    if (earlier.empty()) throw;
-    warn(join(failure.what(), "; using the copy that was packed earlier"));
-    return std::make_unique<HostedModel>(earlier[0], verify);
+  return is_encoder_folder(find_source(name).path);
+}
+
+std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t threads, Verify verify,
+                                        const std::optional<Fit>& fit) {
+  return open_packed(name, threads, fit, [&](const Path& path) {
+    if (is_encoder_file(path)) {
+      fail(name,
+           " is an encoder, and not a language model; see `thimble embed` and `thimble index`");
+    }
+    return std::make_unique<HostedModel>(path, verify);
+  });
+}
+
+std::unique_ptr<HostedEncoder> open_encoder(const std::string& name) {
+  if (!names_a_file(name) && !is_encoder(name)) {
+    fail(name, " is not an encoder: its model_type must be bert or xlm-roberta");
   }
+  if (is_gguf(name)) fail(name, ": an encoder is read from safetensors, and not from GGUF");
+  return open_packed(name, 1, std::nullopt, [](const Path& path) {
+    return std::make_unique<HostedEncoder>(map_file(path), path.string());
+  });
 }
 
 }  // namespace thimble::tools

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "tools/encoder/hosted_encoder.hpp"
 #include "tools/pack/pack.hpp"
 #include "tools/util/hosted.hpp"
 
@@ -14,11 +15,17 @@ namespace thimble::tools {
 void pack_model(const std::string& name, const std::string& chat, const PackOptions& options,
                 const Path& output);
 
+void pack_encoder_model(const std::string& name, core::WeightType weights, const Path& output);
+
+// Whether it is an embedding or reranking model. It downloads a model of which no copy is packed.
+bool is_encoder(const std::string& name);
+
 // A text that changes when a GGUF file or a folder does. Empty for anything else.
 std::string source_stamp(const std::string& name);
 
 // All but a .thimble file are packed once, into the user's cache: quickly, or else to the `fit`.
 std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t threads, Verify verify,
                                         const std::optional<Fit>& fit);
+std::unique_ptr<HostedEncoder> open_encoder(const std::string& name);
 
 }  // namespace thimble::tools

@@ -10,6 +10,7 @@
 #include <cctype>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <memory>
 #include <vector>
 
@@ -159,6 +160,13 @@ void refuse_lfs_pointer(std::span<const std::byte> file, const std::string& name
   }
 }
 
+bool file_starts_with(const Path& path, std::string_view start) {
+  if (!std::filesystem::is_regular_file(path)) return false;
+  std::string found(start.size(), '\0');
+  std::ifstream(path, std::ios::binary).read(found.data(), std::ssize(found));
+  return found == start;
+}
+
 std::string read_bytes(const Path& path) {
   const auto close = [](std::FILE* file) { std::ignore = std::fclose(file); };
   const std::unique_ptr<std::FILE, decltype(close)> opened(
@@ -223,6 +231,11 @@ Path home_folder() {
 Path user_cache_folder() {
   const auto folder = environment("XDG_CACHE_HOME");
   return folder ? Path(*folder) : home_folder() / ".cache";
+}
+
+Path thimble_cache_folder() {
+  const auto folder = environment("THIMBLE_CACHE");
+  return folder ? Path(*folder) : user_cache_folder() / "thimble";
 }
 
 }  // namespace thimble::tools

@@ -22,6 +22,9 @@ void release_pages(const posix::Mapping& file);
 // Throws if the file holds only the address of its content.
 void refuse_lfs_pointer(std::span<const std::byte> file, const std::string& name);
 
+// False for anything but a regular file.
+bool file_starts_with(const Path& path, std::string_view start);
+
 // "-" is standard input. A pipe will do.
 std::string read_bytes(const Path& path);
 
@@ -45,5 +48,7 @@ std::optional<std::string> environment(const char* name);
 Path home_folder();
 // XDG_CACHE_HOME, or ~/.cache.
 Path user_cache_folder();
+// THIMBLE_CACHE, or a folder in that one.
+Path thimble_cache_folder();
 
 }  // namespace thimble::tools

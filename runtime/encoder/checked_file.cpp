@@ -1,0 +1,24 @@
+#include "runtime/encoder/checked_file.hpp"
+
+#include "codecs/checksum.hpp"
+#include "codecs/numeric.hpp"
+
+namespace thimble::core {
+
+size_t CheckedFile::part_count() const { return ceil_div(data().size(), kChecksumBytes); }
+
+Status CheckedFile::verify_part(size_t index) const {
+  const auto rest = data().subspan(index * kChecksumBytes);
+  const auto expected = load<uint64_t>(checksums_ + index * sizeof(uint64_t));
+  if (checksum(rest.first(std::min(rest.size(), kChecksumBytes))) == expected) return {};
+  return damaged("the file is damaged: its data does not match its checksum");
+}
+
+Status CheckedFile::verify_step() {
+  if (verified()) return {};
+  THIMBLE_TRY(verify_part(verified_parts_));
+  ++verified_parts_;
+  return {};
+}
+
+}  // namespace thimble::core

@@ -1,0 +1,80 @@
+// embed, and the encoders' part of pack and tokenize.
+#include "tools/cli/encoder_commands.hpp"
+
+#include <iostream>
+
+#include "tools/cli/setup.hpp"
+#include "tools/encoder/bert.hpp"
+#include "tools/hub/resolve.hpp"
+#include "tools/util/format.hpp"
+#include "tools/util/json.hpp"
+#include "tools/util/output.hpp"
+
+namespace thimble::tools {
+
+Options encoder_options(const RuntimeFlags& flags, const Threads& threads) {
+  if (std::ranges::count(kDeviceNames, flags.backend) > 0) {
+    throw UsageError("encoders run only on a CPU backend");
+  }
+  check_backend(flags);
+  Options options = threads.options();
+  options.backend = flags.backend.c_str();
+  return options;
+}
+
+void pack_encoder_command(const Flags& flags) {
+  const PackFlags& f = flags.pack;
+  const PackFlags usual;
+  if (f.vocabulary != 0 || !f.calibrate.empty() || f.chat_format != usual.chat_format ||
+      f.conditioning != usual.conditioning || !flags.runtime.fit.empty() ||
+      flags.runtime.context != 0) {
+    throw UsageError(flags.runtime.model + " is an encoder, whose only setting is --weights");
+  }
+  const core::WeightType weights = encoder_weights(f.weights);
+  check_output(flags.output, posix::kEncoderOutput);
+  pack_encoder_model(flags.runtime.model, weights, flags.output);
+
+  const HostedEncoder encoder(map_file(flags.output), flags.output);
+  const thimble_encoder_info& info = encoder.info();
+  const uint64_t arena_bytes = encoder.arena({}).memory.arena_bytes;
+  if (flags.json) {
+    print_json({{"kind", info.dimensions == 0 ? "reranker" : "embedding"},
+                {"dimensions", info.dimensions},
+                {"max_tokens", info.max_tokens},
+                {"weights_bytes", encoder.file_bytes()},
+                {"arena_bytes", arena_bytes}});
+    return;
+  }
+  std::cout << flags.output << ": "
+            << (info.dimensions == 0 ? "a reranker"
+                                     : join("embeddings of ", info.dimensions, " dimensions"))
+            << ", for up to " << info.max_tokens << " tokens, in "
+            << byte_size(encoder.file_bytes()) << ". Each thread needs " << byte_size(arena_bytes)
+            << " of arena.\n";
+}
+
+std::vector<Token> encoder_tokens(const Flags& flags, std::string_view text) {
+  const auto encoder = open_encoder(flags.runtime.model);
+  return encoder->tokenize(encoder->arena({}), text);
+}
+
+void embed_command(const Flags& flags) {
+  const std::string text = require_prompt(flags.prompt, LineEnds::kUnix);
+  if (is_blank(text)) fail("the text is empty");
+  const Threads threads(1);
+  const Options options = encoder_options(flags.runtime, threads);
+  const auto encoder = open_encoder(flags.runtime.model);
+  const CallArena arena = encoder->arena(options);
+  const std::vector<float> embedding = encoder->embed(arena, std::array{as_text(text)});
+  if (flags.json) {
+    print_json({{"embedding", json::array(embedding.begin(), embedding.end())},
+                {"tokens", encoder->tokenize(arena, text).size()}});
+    return;
+  }
+  std::cout.precision(9);
+  const char* separator = "";
+  for (const float value : embedding) std::cout << std::exchange(separator, " ") << value;
+  std::cout << '\n';
+}
+
+}  // namespace thimble::tools

@@ -15,6 +15,7 @@ add_library(thimble_documents STATIC
   html_tree.cpp
   language.cpp
   markdown.cpp
+  pages.cpp
   passages.cpp
   pieces.cpp
   plain_text.cpp

@@ -60,6 +60,20 @@ bool has_character(std::string_view text, bool (*is_wanted)(char32_t)) {
 
 }  // namespace
 
+std::string without_terminal_codes(std::string text) {
+  size_t kept = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const auto byte = static_cast<uint8_t>(text[at]);
+    if (byte == 0x1B && text[at + 1] == '[') {
+      const size_t end = text.find_first_not_of("0123456789;", at + 2);
+      if (end != std::string::npos && text[end] == 'm') at = end;
+    }
+    if (byte >= 0x80 || is_white_space(byte) || !is_unprintable(byte)) text[kept++] = text[at];
+  }
+  text.resize(kept);
+  return text;
+}
+
 std::string clean_line(std::string_view text) { return cleaned(text, false); }
 
 std::string clean_code(std::string_view text) {
@@ -162,6 +176,8 @@ bool is_lower_case(char32_t c) {
   return category_of(c) == UTF8PROC_CATEGORY_LL && (c < 0x10D0 || c > 0x10FF);
 }
 
+bool is_upper_case(char32_t c) { return category_of(c) == UTF8PROC_CATEGORY_LU; }
+
 bool is_digit(char32_t c) { return category_of(c) == UTF8PROC_CATEGORY_ND; }
 
 bool is_closer(char32_t c) {
@@ -184,6 +200,7 @@ bool is_unspaced(char32_t c) {
 
 bool has_letter(std::string_view text) { return has_character(text, is_letter); }
 bool has_digit(std::string_view text) { return has_character(text, is_digit); }
+bool has_unspaced(std::string_view text) { return has_character(text, is_unspaced); }
 
 bool ends_in_full_stop(std::string_view text) {
   while (is_closer(last_character(text))) {

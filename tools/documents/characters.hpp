@@ -11,6 +11,10 @@
 
 namespace thimble::tools::reading {
 
+// Without a terminal's colour codes, and without the ASCII controls other than white space. A
+// parser would turn those into U+FFFD.
+std::string without_terminal_codes(std::string text);
+
 // One clean line, with single spaces between its words and none at its ends.
 std::string clean_line(std::string_view text);
 
@@ -38,6 +42,7 @@ size_t columns_of(std::string_view text);  // on a terminal
 
 bool is_letter(char32_t c);
 bool is_lower_case(char32_t c);
+bool is_upper_case(char32_t c);
 bool is_digit(char32_t c);
 bool is_closer(char32_t c);     // a quotation mark or a closing bracket
 bool is_full_stop(char32_t c);  // or another mark that ends a sentence, in any script
@@ -45,6 +50,7 @@ bool is_unspaced(char32_t c);   // of Chinese or Japanese, which put no space be
 
 bool has_letter(std::string_view text);
 bool has_digit(std::string_view text);
+bool has_unspaced(std::string_view text);
 bool ends_in_full_stop(std::string_view text);  // closers may follow it
 bool ends_in_colon(std::string_view text);
 

@@ -73,6 +73,9 @@ std::string on_one_line(const Blocks& blocks) {
 
 // A first row of words above rows of figures is a header, even if nothing marks it as one.
 void mark_implied_header(std::vector<CellRow>& rows) {
+  // Markdown's tables must have a header, so converters write an empty one.
+  const auto is_empty = [](const Cell& cell) { return cell.text.empty() && cell.rows == 1; };
+  if (!rows.empty() && std::ranges::all_of(rows[0], is_empty)) rows.erase(rows.begin());
   if (rows.size() < 3 || rows[0].size() < 3) return;
   const auto has_figure = [](const CellRow& row) {
     return std::ranges::any_of(row, [](const Cell& cell) { return has_digit(cell.text); });

@@ -75,7 +75,7 @@ bool is_page_furniture(const HtmlNode& node) {
     case GUMBO_TAG_NOSCRIPT:
     case GUMBO_TAG_STYLE:
     case GUMBO_TAG_NAV:
-    case GUMBO_TAG_SVG:
+
     case GUMBO_TAG_IFRAME:
     case GUMBO_TAG_NOEMBED:
     case GUMBO_TAG_NOFRAMES:
@@ -89,6 +89,7 @@ bool is_page_furniture(const HtmlNode& node) {
     // A page may be hidden as a whole until its scripts have loaded.
     case GUMBO_TAG_HTML:
     case GUMBO_TAG_BODY: return false;
+    case GUMBO_TAG_TABLE: return is_hidden(node) || is_called(node, "nav navigation navbox");
     case GUMBO_TAG_A: return is_hidden(node) || is_jump_link(node);
     case GUMBO_TAG_BUTTON: return is_hidden(node) || is_control(node);
     default: break;

@@ -61,6 +61,7 @@ std::string prepared(std::string_view html, const std::string& name) {
       }
       continue;
     }
+    if (tag->name == "svg" || tag->name == "math") continue;
     if (tag->attribute_count > kMostAttributes) {
       fail(name, ": a tag has more than ", kMostAttributes, " attributes");
     }
@@ -70,6 +71,16 @@ std::string prepared(std::string_view html, const std::string& name) {
     if (tag->closes_itself && !is_void_element(tag->name)) out += "</" + tag->name + ">";
   }
   return out.append(html.substr(at));
+}
+
+// Gumbo has assertions that fail on misplaced SVG and MathML, so it must never meet their tags,
+// even where the scan took one for part of a comment.
+std::string without_foreign_tags(std::string html) {
+  for (size_t at = html.find('<'); at != std::string::npos; at = html.find('<', at + 1)) {
+    const std::string name = ascii_lower(std::string_view(html).substr(at + 1, 4));
+    if (name.starts_with("svg") || name == "math") html[at + 1] = 'x';
+  }
+  return html;
 }
 
 double thread_seconds() {
@@ -134,7 +145,8 @@ bool is_deeper_than(const HtmlNode& node, size_t depth) {
 
 }  // namespace
 
-HtmlTree::HtmlTree(std::string_view html, const std::string& name) : source_(prepared(html, name)) {
+HtmlTree::HtmlTree(std::string_view html, const std::string& name)
+    : source_(without_foreign_tags(prepared(html, name))) {
   // A page needs about 15 times its size in memory, and a fifth of a second for each megabyte.
   constexpr uint64_t kMebibyte = uint64_t{1} << 20U;
   const uint64_t bytes = std::min(kMebibyte + 200 * uint64_t{source_.size()}, 1024 * kMebibyte);

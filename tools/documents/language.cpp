@@ -16,9 +16,9 @@ namespace {
 
 constexpr size_t kLanguageSampleBytes = 3000;
 
-// CLD2 takes names and code for all sorts of languages. Against that, a language other than
-// English needs this many bytes of letters in a sample, and this share of them.
-constexpr int kLeastForeignBytes = 100;
+// CLD2 takes scraps of text and code for all sorts of languages. Against that, a language other
+// than English needs this many bytes of letters in a sample, and this share of them.
+constexpr int kLeastForeignBytes = 80;
 constexpr int kLeastForeignPercent = 30;
 // CLD2's score for a byte, where real text of the language has about 1,000.
 constexpr double kLeastLanguageScore = 500;
@@ -48,7 +48,30 @@ std::string english_name_of(CLD2::Language language) {
   return name;
 }
 
-void tally_languages(const std::string& sample, LanguageTallies& tallies) {
+// False for a name, an address or an identifier: whatever has a capital, or ASCII other than
+// letters inside it. Any language has enough other words to be known by.
+bool is_common_word(std::string_view word) {
+  const auto is_ascii = [](char c) { return static_cast<uint8_t>(c) < 0x80; };
+  while (!word.empty() && std::string_view(".,;:!?").find(word.back()) != std::string_view::npos) {
+    word.remove_suffix(1);
+  }
+  if (reading::has_unspaced(word)) return true;
+  if (reading::is_upper_case(reading::first_character(word))) return false;
+  return std::ranges::all_of(word, [&](char c) {
+    return !is_ascii(c) || (c >= 'a' && c <= 'z') || c == '\'' || c == '-';
+  });
+}
+
+void append_common_words(std::string_view text, std::string& words) {
+  for (const std::string_view line : reading::split_at(text, '\n')) {
+    for (const std::string_view word : reading::split_at(line, ' ')) {
+      if (is_common_word(word)) words.append(word) += ' ';
+    }
+  }
+}
+
+// `sample` has the common words of a text of `bytes`.
+void tally_languages(const std::string& sample, size_t bytes, LanguageTallies& tallies) {
   constexpr size_t kGuesses = 3;
   CLD2::Language languages[kGuesses] = {};
   int percents[kGuesses] = {};
@@ -71,7 +94,7 @@ void tally_languages(const std::string& sample, LanguageTallies& tallies) {
     if (is_only_script || (languages[i] != CLD2::ENGLISH && !is_certain)) continue;
     LanguageTally& tally = tallies[code];
     tally.name = english_name_of(languages[i]);
-    tally.bytes += static_cast<double>(sample.size() - 1) * percents[i] / 100;
+    tally.bytes += static_cast<double>(bytes) * percents[i] / 100;
   }
 }
 
@@ -80,13 +103,16 @@ void tally_languages(const std::string& sample, LanguageTallies& tallies) {
 std::vector<LanguageShare> languages_of(std::span<const Passage> passages) {
   LanguageTallies tallies;
   size_t total_bytes = 0;
+  size_t sample_bytes = 0;
   std::string sample;
   for (size_t i = 0; i < passages.size(); ++i) {
-    sample.append(passages[i].text) += '\n';
+    append_common_words(passages[i].text, sample);
+    sample_bytes += passages[i].text.size();
     const bool ends_file = i + 1 == passages.size() || passages[i + 1].file != passages[i].file;
-    if (!ends_file && sample.size() < kLanguageSampleBytes) continue;
-    tally_languages(sample, tallies);
-    total_bytes += sample.size();
+    if (!ends_file && sample_bytes < kLanguageSampleBytes) continue;
+    tally_languages(sample, sample_bytes, tallies);
+    total_bytes += sample_bytes;
+    sample_bytes = 0;
     sample.clear();
   }
   std::vector<LanguageShare> shares;

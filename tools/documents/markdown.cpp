@@ -17,18 +17,20 @@ struct FrontMatter {
 };
 
 // YAML between two lines of "---", or TOML between two of "+++". A document may also just start
-// with a rule, so every line has to look like a setting.
+// with a rule, so every line has to look like a setting. Some site generators need no first fence.
 FrontMatter front_matter_of(std::string_view text) {
-  const std::string_view fence = without_spaces(text.substr(0, text.find('\n')));
+  const bool is_bare = text.starts_with("title:");
+  const std::string_view fence = is_bare ? "---" : without_spaces(text.substr(0, text.find('\n')));
   if (fence != "---" && fence != "+++") return {};
   FrontMatter matter;
   bool has_setting = false;
-  for (size_t end = text.find('\n'); end < text.size();) {
-    const size_t begin = end + 1;
+  size_t end = is_bare ? 0 : text.find('\n');
+  while (end < text.size()) {
+    const size_t begin = end == 0 ? 0 : end + 1;
     end = std::min(text.find('\n', begin), text.size());
     const std::string_view raw = text.substr(begin, end - begin);
     const std::string_view line = without_spaces(raw);
-    if (line == fence || line == "...") {
+    if (line == fence || line == "..." || (is_bare && line.empty())) {
       matter.bytes = end;
       return has_setting ? matter : FrontMatter{};
     }
@@ -46,6 +48,39 @@ FrontMatter front_matter_of(std::string_view text) {
     if (has_letter(value)) matter.title = clean_line(value);
   }
   return {};
+}
+
+// "|---|:-:|", under a table's header.
+bool is_table_rule(std::string_view line) {
+  return line.find('|') != std::string_view::npos && line.find('-') != std::string_view::npos &&
+         line.find_first_not_of("|-: \t") == std::string_view::npos && !line.starts_with("    ");
+}
+
+// md4c 0.4 is stricter about tables than GitHub. It wants a blank line above one, three dashes for
+// each column and a space in an empty cell.
+std::string with_strict_tables(std::string_view markdown) {
+  const std::vector<std::string_view> lines = split_at(markdown, '\n');
+  std::string out;
+  bool is_in_code = false;
+  bool is_in_table = false;
+  for (size_t i = 0; i < lines.size(); ++i) {
+    const std::string_view line = without_spaces(lines[i]);
+    if (line.starts_with("```") || line.starts_with("~~~")) is_in_code = !is_in_code;
+    if (is_in_code || line.find('|') == std::string_view::npos) {
+      is_in_table = false;
+    } else if (!is_in_table && i + 1 < lines.size() && is_table_rule(lines[i + 1])) {
+      is_in_table = true;
+      out += '\n';
+    }
+    const bool is_rule = is_in_table && is_table_rule(lines[i]);
+    for (const char c : lines[i]) {
+      if (is_rule && c == '-' && !out.ends_with('-')) out += "--";
+      if (is_in_table && c == '|' && out.ends_with('|') && !out.ends_with("\\|")) out += ' ';
+      out += c;
+    }
+    out += '\n';
+  }
+  return out;
 }
 
 std::string rendered(std::string_view markdown, const std::string& name) {
@@ -113,7 +148,8 @@ bool is_mdx_import(const Block& block) {
 
 Blocks read_markdown(std::string_view text, const std::string& name) {
   const FrontMatter matter = front_matter_of(text);
-  const std::string html = with_placeholders_as_text(rendered(text.substr(matter.bytes), name));
+  const std::string markdown = with_strict_tables(text.substr(matter.bytes));
+  const std::string html = with_placeholders_as_text(rendered(markdown, name));
   Blocks blocks = read_rendered_markdown(html, name);
   if (ascii_lower(name).ends_with(".mdx")) std::erase_if(blocks, is_mdx_import);
   if (!matter.title.empty() && !blocks.empty()) {

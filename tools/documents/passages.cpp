@@ -16,8 +16,9 @@ std::vector<Passage> read_passages(std::span<const Path> paths, size_t passage_b
   std::vector<Passage> passages;
   for (const reading::SourceFile& source : reading::find_sources(paths)) {
     const std::string name = reading::clean_line(source.path.string());
-    const std::vector<Section> sections =
-        reading::sections_of(source.reader(read_text(source.path, LineEnds::kUnix), name));
+    const std::string text =
+        reading::without_terminal_codes(read_text(source.path, LineEnds::kUnix));
+    const std::vector<Section> sections = reading::sections_of(source.reader(text, name));
     if (sections.empty()) warn(join(name, ": the file has no text, and is passed over"));
     for (const Section& section : sections) {
       for (Passage& passage : reading::cut_into_passages(section.blocks, passage_bytes)) {

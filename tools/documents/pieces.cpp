@@ -27,6 +27,13 @@ size_t end_of_first_part(std::string_view text, size_t room) {
   return end > 0 ? end : character_start(text, room);
 }
 
+bool introduces(const Block& block, const Block& next) {
+  if (block.kind != Block::Kind::kParagraph) return false;
+  const bool is_table_title =
+      next.kind == Block::Kind::kRow && block.depth == next.depth && !ends_in_full_stop(block.text);
+  return block.is_lead_in || ends_in_colon(block.text) || is_table_title;
+}
+
 class PieceMaker {
  public:
   explicit PieceMaker(size_t passage_bytes) : limit_(passage_bytes) {}
@@ -34,8 +41,7 @@ class PieceMaker {
   void add(const Block& block) {
     const bool is_paragraph = block.kind == Block::Kind::kParagraph;
     const bool goes_deeper = previous_ != nullptr && block.depth > previous_->depth;
-    const bool is_introduced = previous_ != nullptr && previous_->kind == Block::Kind::kParagraph &&
-                               (previous_->is_lead_in || ends_in_colon(previous_->text));
+    const bool is_introduced = previous_ != nullptr && introduces(*previous_, block);
     const bool follows_row = previous_ != nullptr && previous_->kind == Block::Kind::kRow &&
                              block.kind == Block::Kind::kRow;
 
@@ -106,9 +112,9 @@ class PieceMaker {
         add_in_parts(piece, lead_in);
       }
 
-      const bool introduces = block.kind == Block::Kind::kParagraph && ends_in_colon(text);
-      if (introduces) lead_in = with_line(outer, last_line_);
-      seam = introduces ? Seam::kLeadIn : Seam::kLine;
+      const bool leads_in = block.kind == Block::Kind::kParagraph && ends_in_colon(text);
+      if (leads_in) lead_in = with_line(outer, last_line_);
+      seam = leads_in ? Seam::kLeadIn : Seam::kLine;
       marker = "";
     }
   }

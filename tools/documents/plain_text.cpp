@@ -1,9 +1,10 @@
 // Finds the paragraphs, lists and headings of plain text, including what pdftotext writes.
 #include <algorithm>
-#include <span>
+#include <utility>
 
 #include "tools/documents/characters.hpp"
 #include "tools/documents/formats.hpp"
+#include "tools/documents/pages.hpp"
 #include "tools/documents/wrapping.hpp"
 
 namespace thimble::tools::reading {
@@ -22,30 +23,6 @@ size_t indent_of(std::string_view line) {
   return indent.size() + 3 * static_cast<size_t>(std::ranges::count(indent, '\t'));
 }
 
-// A form feed ends a page. The page's number is dropped, and a sentence goes on over the break.
-RawLines lines_of_pages(std::string_view text) {
-  RawLines lines;
-  const auto drop_blank_end = [&] {
-    while (!lines.empty() && is_blank_line(lines.back())) lines.pop_back();
-  };
-  const RawLines pages = split_at(text, '\f');
-  for (size_t page = 0; page < pages.size(); ++page) {
-    const RawLines own = split_at(pages[page], '\n');
-    const auto first = std::ranges::find_if_not(own, is_blank_line);
-    if (first == own.end()) continue;
-    const bool goes_on = !lines.empty() && !ends_in_full_stop(without_spaces(lines.back())) &&
-                         is_lower_case(first_character(without_spaces(*first)));
-    if (!goes_on) lines.emplace_back();
-    lines.insert(lines.end(), first, own.end());
-    drop_blank_end();
-    if (page + 1 < pages.size() && without_spaces(lines.back()) == std::to_string(page + 1)) {
-      lines.pop_back();
-      drop_blank_end();
-    }
-  }
-  return lines;
-}
-
 // "=====", "* * *" or "+----+----+".
 bool is_rule(std::string_view line) {
   line = without_spaces(line);
@@ -61,9 +38,10 @@ ItemStart item_start(std::string_view line) {
   line = without_spaces(line);
   const std::string_view word = line.substr(0, line.find_first_of(" \t"));
   const std::string_view rest = without_spaces(line.substr(word.size()));
+  // pdftotext may leave a bullet alone on its line. Word's come out as U+F0B7 and U+F0A7.
+  if (is_one_of(word, "• ◦ ▪ ‣ ● ○ ■ \uF0B7 \uF0A7")) return {"- ", rest};
   if (rest.empty()) return {};
-  // Word's bullets come out of a PDF as U+F0B7 and U+F0A7.
-  if (is_one_of(word, "- * + • ◦ ▪ ‣ ● ○ ■ – · \uF0B7 \uF0A7")) {
+  if (is_one_of(word, "- * + – ·")) {
     const bool is_phone_number = word == "+" && is_digit(first_character(rest));
     return is_phone_number ? ItemStart{} : ItemStart{"- ", rest};
   }
@@ -91,7 +69,22 @@ bool looks_like_heading(std::string_view line) {
   return is_letter(first_character(words)) && !is_lower_case(first_character(words)) &&
          (is_question || !is_punctuated) && digits <= 4 && !is_labelled_figure &&
          words.find_first_of("\n@|=£$€") == std::string_view::npos &&
-         words.find("://") == std::string_view::npos;
+         words.find("://") == std::string_view::npos &&
+         std::ranges::count(line, '(') == std::ranges::count(line, ')');
+}
+
+bool is_prose(std::string_view line) {
+  return ends_in_full_stop(line) || (ends_in_colon(line) && line.size() > kLongestImpliedHeading);
+}
+
+// 1 for "2. Hours", 2 for "2.1 Winter" and 0 for "Hours", "2 Mill Lane" or "9.30 Welcome".
+int section_number_parts(std::string_view line) {
+  const std::string_view number = line.substr(0, line.find(' '));
+  if (number.find_first_not_of("0123456789.") != std::string_view::npos) return 0;
+  const RawLines parts = split_at(number, '.');
+  const bool may_be_time = parts.size() == 2 && parts[1].size() == 2;
+  if (parts.size() == 1 || parts.size() > kDeepestTextList || may_be_time) return 0;
+  return static_cast<int>(parts.size()) - (number.ends_with('.') ? 1 : 0);
 }
 
 class PlainTextReader {
@@ -191,6 +184,9 @@ class PlainTextReader {
     if (is_item && item_indents_.size() < kDeepestTextList) item_indents_.push_back(indent);
 
     RawLines raw = {is_item ? item.rest : lines_[at_]};
+    if (is_item && item.rest.empty()) {
+      while (at_ + 1 < lines_.size() && is_blank_line(lines_[at_ + 1])) ++at_;
+    }
     bool hangs = true;  // the later lines are indented under the first
     for (++at_; !ends_paragraph(at_) && !interrupts_with_item(at_, is_item); ++at_) {
       const bool follows_sentence = ends_in_full_stop(without_spaces(raw.back()));
@@ -204,16 +200,18 @@ class PlainTextReader {
     for (size_t i = 0; i < lines.size(); ++i) {
       // Text with no blank lines still has paragraphs, and headings above them.
       const bool is_after_sentence = i > 0 && ends_in_full_stop(lines[i - 1]);
-      const bool is_title = (i == 0 || is_after_sentence) && i + 1 < lines.size() &&
-                            looks_like_heading(lines[i]) && ends_in_full_stop(lines[i + 1]);
+      const bool is_above_prose = i + 1 < lines.size() && is_prose(lines[i + 1]);
+      const bool is_placed_as_title =
+          ((i == 0 || is_after_sentence) && is_above_prose) || section_number_parts(lines[i]) > 1;
+      const bool is_alone = is_placed_as_title && looks_like_heading(lines[i]);
       const bool leaves_item = i == 1 && is_item && !hangs;
-      if (i > 0 && (is_title || leaves_item || (is_after_sentence && !is_item))) {
+      if (i > 0 && (is_alone || leaves_item || (is_after_sentence && !is_item))) {
         add(block);
         if (leaves_item) item_indents_.clear();
         block = {.depth = item_indents_.size()};
       }
       block.text.append(block.text.empty() ? "" : "\n").append(lines[i]);
-      if (is_title && block.depth == 0) add(block);
+      if (is_alone && block.depth == 0) add(block);
     }
     add(block);
   }
@@ -233,7 +231,8 @@ class PlainTextReader {
 };
 
 // A short line alone is a heading if text follows it. Several in a row are more likely an address
-// or a list, so only the last of them is, and the first line of the document.
+// or a list, so only the last of them is, and the first line of the document. A heading with no
+// number lies below those that have one.
 void mark_implied_headings(Blocks& blocks) {
   const auto is_short = [&](size_t i) {
     const Block& block = blocks[i];
@@ -246,11 +245,16 @@ void mark_implied_headings(Blocks& blocks) {
   };
   for (size_t i = 0; i + 1 < blocks.size(); ++i) {
     if (!is_short(i)) continue;
+    std::string text = blocks[i].marker + blocks[i].text;
+    const int parts = section_number_parts(text);
     const bool is_above_text = blocks[i + 1].kind != Block::Kind::kHeading && !is_short(i + 1);
-    if (!is_above_text && i > 0) continue;
-    blocks[i] = {.kind = Block::Kind::kHeading,
-                 .text = blocks[i].marker + blocks[i].text,
-                 .level = is_above_text ? kImpliedHeadingLevel : kTitleLevel};
+    const bool is_above_own_part = parts > 0 && section_number_parts(blocks[i + 1].text) > parts;
+    int level = kImpliedHeadingLevel + (parts > 0 ? parts : static_cast<int>(kDeepestTextList));
+    if (!is_above_text && !is_above_own_part) {
+      if (i > 0) continue;
+      level = kTitleLevel;
+    }
+    blocks[i] = {.kind = Block::Kind::kHeading, .text = std::move(text), .level = level};
   }
 }
 

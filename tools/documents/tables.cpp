@@ -127,14 +127,20 @@ class RowWriter {
     is_in_header_ = false;
     Block row{.kind = Block::Kind::kRow};
     size_t written = 0;
+    size_t gaps = 0;
     for (const PlacedCell& at : placed) {
-      if (!is_filled(*at.cell)) continue;
+      if (!is_filled(*at.cell)) {
+        // With no labels, only its place says what a later cell means.
+        if (labels_.empty() && written > 0) ++gaps;
+        continue;
+      }
       const std::string label = use_labels(at);
       if (written == 1 && labels_.empty()) {
         row.text += ends_in_colon(row.text) ? " " : ": ";
       } else if (written > 0) {
         row.text += "; ";
       }
+      for (; gaps > 0; --gaps) row.text += "–; ";
       if (!label.empty()) row.text.append(label).append(": ");
       row.text += at.is_from_above ? abridged(at.cell->text, kRepeatedBytes) : at.cell->text;
       if (++written == 1) row.key_bytes = row.text.size();

@@ -10,6 +10,8 @@ namespace {
 // In columns. Text is seldom wrapped at a margin outside these.
 constexpr size_t kNarrowestMargin = 40;
 constexpr size_t kWidestMargin = 140;
+// A line this long was more likely wrapped than not, even with no sign of a sentence.
+constexpr size_t kUsualMargin = 60;
 
 // "Monday: 9 to 5", or cells that are lined up with spaces or tabs.
 bool is_record(std::string_view raw) {
@@ -53,7 +55,7 @@ bool is_wrapped(std::string_view line, std::string_view next, const ParagraphSha
   if (starts_mid_sentence(next)) {
     return shape.ends_as_sentence || columns >= kNarrowestMargin * 3 / 4;
   }
-  if (!shape.ends_as_sentence && !shape.runs_on) return false;
+  if (!shape.ends_as_sentence && !shape.runs_on && columns < kUsualMargin) return false;
   if (shape.margin < kNarrowestMargin || ends_in_colon(line)) return false;
   if (line.ends_with(',')) return true;
   // A proportional font leaves lines of unequal length.

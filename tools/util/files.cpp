@@ -88,12 +88,13 @@ void refuse_other_formats(std::string_view bytes, const Path& path) {
   };
   constexpr std::string_view kZip = "PK\3\4";
   constexpr std::string_view kOldOffice = "\xD0\xCF\x11\xE0";
+  // pandoc reads RTF and ODT too, but drops some of their text.
   constexpr Format kFormats[] = {
       {"%PDF-", "", "a PDF file", by_pdftotext},
       {"%!PS", "", "a PostScript file", by_ghostscript},
-      {R"({\rtf)", "", "an RTF file", by_pandoc, "rtf"},
+      {R"({\rtf)", "", "an RTF file", by_libreoffice, "html"},
       {kZip, "mimetypeapplication/epub+zip", "an EPUB file", by_pandoc, "epub"},
-      {kZip, "opendocument.text", "an OpenDocument file (.odt)", by_pandoc, "odt"},
+      {kZip, "opendocument.text", "an OpenDocument file (.odt)", by_libreoffice, "html"},
       {kZip, "opendocument.spreadsheet", "an OpenDocument file (.ods)", by_libreoffice, "html"},
       {kZip, "vnd.oasis.opendocument", "an OpenDocument file", by_libreoffice, "pdf"},
       {kZip, "ppt/presentation", "a PowerPoint file (.pptx)", by_libreoffice, "pdf"},

@@ -2,8 +2,6 @@
 
 import { $, button, element } from "./dom.js";
 
-const LEAST_COLUMNS = 10;
-
 export function showKeys(shown) {
   $("keys").hidden = !shown;
   $("toggle-keys").ariaPressed = shown;
@@ -30,8 +28,6 @@ export function buildKeys(rows, words) {
     Object.assign(key(words.delete, "delete"), { id: "delete" }),
   ];
   $("keys").replaceChildren(...[...letters, lastRow].map((row) => element("div", row)));
-  const columns = Math.max(LEAST_COLUMNS, ...rows.map((row) => row.length));
-  $("keys").style.setProperty("--columns", columns);
 }
 
 // A press on a key would otherwise take the focus, and so the caret, from the field.

@@ -122,6 +122,7 @@ TEST_CASE("markup that would take too long to parse is refused by name") {
   CHECK(mentions(refusal("a.html", times(100'000, "<div>")), "a.html: its elements"));
   CHECK(mentions(refusal("a.md", times(1000, ">") + " a"), "a.md: its elements"));
   CHECK(mentions(refusal("a.html", "<p" + times(1000, " a") + ">"), "attributes"));
+  CHECK(mentions(refusal("a.md", times(300, "|a") + "\n" + times(300, "|-")), "200 columns"));
   // Each paragraph opens all the unclosed elements again.
   std::string unclosed = "<p>";
   for (int i = 0; i < 300; ++i) unclosed += tools::join("<b id=", i, ">");

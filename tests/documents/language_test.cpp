@@ -5,11 +5,9 @@
 namespace thimble::testing {
 namespace {
 
-const Passage kEnglishPassage = {
-    .file = "en.md",
-    .text =
-        "The park is open every day from nine in the morning until the sun goes down. Dogs are "
-        "welcome on all the paths, but they have to be kept on a lead near the lake."};
+constexpr const char* kEnglishText =
+    "The park is open every day from nine in the morning until the sun goes down. Dogs are "
+    "welcome on all the paths, but they have to be kept on a lead near the lake.";
 
 Strings language_codes(const std::vector<Passage>& passages) {
   Strings codes;
@@ -20,7 +18,7 @@ Strings language_codes(const std::vector<Passage>& passages) {
 }
 
 TEST_CASE("one German file shows up among many English ones") {
-  std::vector<Passage> passages(50, kEnglishPassage);
+  std::vector<Passage> passages(50, {.file = "en.md", .text = kEnglishText});
   passages.push_back(
       {.file = "de.md",
        .text = "Der Park ist jeden Tag von neun Uhr bis zum Sonnenuntergang geöffnet. Hunde sind "

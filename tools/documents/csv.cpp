@@ -78,7 +78,7 @@ Blocks read_csv(std::string_view text, const std::string& name) {
   // A title may stand above the header. A row such as "Monday,9 to 5" is not a header.
   const auto header =
       std::ranges::find_if(records.rows, [](const CellRow& row) { return row.size() > 1; });
-  if (header != records.rows.end() && !(header->size() == 2 && has_digit(header->back().text))) {
+  if (header != records.rows.end() && (header->size() > 2 || !has_digit(header->back().text))) {
     for (Cell& cell : *header) cell.is_header = true;
   }
   return table_blocks(records.rows);

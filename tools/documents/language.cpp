@@ -62,8 +62,16 @@ bool is_common_word(std::string_view word) {
   });
 }
 
+bool is_like_code(std::string_view line) {
+  constexpr size_t kMostBytesPerSign = 50;
+  const auto signs = std::ranges::count_if(
+      line, [](char c) { return std::string_view("{}=_\\").find(c) != std::string_view::npos; });
+  return static_cast<size_t>(signs) * kMostBytesPerSign > line.size();
+}
+
 void append_common_words(std::string_view text, std::string& words) {
   for (const std::string_view line : reading::split_at(text, '\n')) {
+    if (is_like_code(line)) continue;
     for (const std::string_view word : reading::split_at(line, ' ')) {
       if (is_common_word(word)) words.append(word) += ' ';
     }
@@ -119,7 +127,9 @@ std::vector<LanguageShare> languages_of(std::span<const Passage> passages) {
   for (const auto& [code, tally] : tallies) {
     shares.push_back({code, tally.name, tally.bytes / static_cast<double>(total_bytes)});
   }
-  std::ranges::stable_sort(shares, std::greater{}, &LanguageShare::share);
+  std::ranges::sort(shares, [](const LanguageShare& a, const LanguageShare& b) {
+    return a.share != b.share ? a.share > b.share : a.code < b.code;
+  });
   return shares;
 }
 

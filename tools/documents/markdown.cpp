@@ -1,6 +1,7 @@
 // Reads GitHub's Markdown. md4c turns it into HTML, so that the HTML in it is read with the rest.
 #include <md4c-html.h>
 
+#include <algorithm>
 #include <set>
 
 #include "tools/documents/characters.hpp"
@@ -83,7 +84,18 @@ std::string with_strict_tables(std::string_view markdown) {
   return out;
 }
 
-std::string rendered(std::string_view markdown, const std::string& name) {
+// md4c pads each row to the table's width, which for a wide table takes quadratic time.
+void refuse_wide_tables(std::string_view markdown, const std::string& name) {
+  constexpr int kMostColumns = 200;
+  for (const std::string_view line : split_at(markdown, '\n')) {
+    const bool is_rule = line.find_first_not_of("|-: \t>") == std::string_view::npos;
+    if (is_rule && std::ranges::count(line, '|') > kMostColumns + 1) {
+      fail(name, ": a table has more than ", kMostColumns, " columns");
+    }
+  }
+}
+
+std::string rendered(const std::string& markdown, const std::string& name) {
   // Each use of a link's definition copies it, so the output is not bounded by itself.
   struct Output {
     std::string html;
@@ -147,6 +159,7 @@ bool is_mdx_import(const Block& block) {
 }  // namespace
 
 Blocks read_markdown(std::string_view text, const std::string& name) {
+  refuse_wide_tables(text, name);
   const FrontMatter matter = front_matter_of(text);
   const std::string markdown = with_strict_tables(text.substr(matter.bytes));
   const std::string html = with_placeholders_as_text(rendered(markdown, name));

@@ -35,7 +35,7 @@ void note_input(const posix::FileStamp& stamp) {
 
 // One word for a shell, which no command takes for an option.
 std::string shell_word(const Path& path) {
-  const std::string name = (path.string().starts_with('-') ? "./" : "") + path.string();
+  std::string name = (path.string().starts_with('-') ? "./" : "") + path.string();
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '.' || c == '/' || c == '_' || c == '-';
   };

@@ -13,6 +13,7 @@ set(portable_sources
   runtime/api/encoder.cpp
   runtime/api/model.cpp
   runtime/api/prefix.cpp
+  runtime/api/search.cpp
   runtime/api/session.cpp
   runtime/base/container.cpp
   runtime/base/file_changes.cpp
@@ -54,6 +55,9 @@ set(portable_sources
   runtime/prefix/pinned_text.cpp
   runtime/prefix/prefix_file.cpp
   runtime/prefix/prefix_saver.cpp
+  runtime/search/index.cpp
+  runtime/search/searcher.cpp
+  runtime/search/words.cpp
   runtime/session/drafter.cpp
   runtime/session/plan.cpp
   runtime/session/pool.cpp

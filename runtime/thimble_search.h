@@ -74,6 +74,58 @@ THIMBLE_API thimble_status thimble_rerank(const thimble_encoder* encoder,
                                           const thimble_text* texts, uint32_t count, float* scores,
                                           thimble_error* error);
 
+/* ---- Indexes ---- */
+
+/* Opaque, and the caller's. */
+typedef struct thimble_index {
+  uint64_t opaque[160];
+} thimble_index;
+
+/* As thimble_model_open and thimble_model_verify, for a file of `thimble index`. It holds its own
+ * encoders, so a search needs nothing else. */
+THIMBLE_API thimble_status thimble_index_open(thimble_index* index, const void* data, size_t size,
+                                              thimble_error* error);
+THIMBLE_API thimble_status thimble_index_verify(thimble_index* index, bool* done,
+                                                thimble_error* error);
+
+/* The arena that thimble_search needs. It is the same on 32- and 64-bit targets. */
+THIMBLE_API thimble_status thimble_index_plan(const thimble_index* index,
+                                              const thimble_options* options, uint64_t* arena_bytes,
+                                              thimble_error* error);
+
+typedef struct thimble_question {
+  size_t struct_size;
+  thimble_text text;    /* at most a quarter of `context`: 128 tokens with the usual encoders */
+  thimble_text earlier; /* optional: the question that this one follows up, as "And on Monday?" */
+  double strictness;    /* the least score that is answered. Default: 0 */
+} thimble_question;
+
+/* Its texts lie in the index. It will not grow. */
+typedef struct thimble_source {
+  thimble_text file, heading, text;
+  thimble_text quote;   /* the deciding sentence or two, within `text` */
+  thimble_text lead_in; /* if the quote is from a list, what introduces that. Show it first: an
+                         * item of "You may not:" means the opposite without it */
+  uint32_t passage;     /* its number in the index */
+  float score;          /* the evidence for it, less what the question needs */
+} thimble_source;
+
+#define THIMBLE_SOURCES 3
+
+typedef struct thimble_answer {
+  size_t struct_size;
+  bool answered; /* if not, the sources are only the nearest, and are not for a visitor to see */
+  float score;   /* the highest of the sources' */
+  uint32_t source_count;
+  thimble_source sources[THIMBLE_SOURCES]; /* the best first */
+} thimble_answer;
+
+THIMBLE_API thimble_status thimble_search(const thimble_index* index,
+                                          const thimble_options* options,
+                                          const thimble_memory* memory,
+                                          const thimble_question* question, thimble_answer* found,
+                                          thimble_error* error);
+
 #ifdef __cplusplus
 }
 #endif

@@ -83,6 +83,7 @@ target_link_libraries(accelerators_tests PRIVATE metal_simulator xdna_simulator)
 thimble_test(tools tools/calibrate_test.cpp tools/import_test.cpp tools/processors_test.cpp
   tools/weights_test.cpp)
 
+add_subdirectory(documents)
 add_subdirectory(schema)
 
 add_library(reuse_objects OBJECT runtime/prefix_reuse_test.cpp)

@@ -92,8 +92,12 @@ add_executable(thimble_command
   cli/arguments.cpp
   cli/bench_command.cpp
   cli/conversation.cpp
+  cli/document_chat.cpp
+  cli/documents.cpp
   cli/encoder_commands.cpp
+  cli/eval_answers_command.cpp
   cli/eval_commands.cpp
+  cli/index_commands.cpp
   cli/main.cpp
   cli/model_commands.cpp
   cli/pinning.cpp
@@ -113,6 +117,8 @@ target_link_libraries(thimble_command PRIVATE thimble_tools CURL::libcurl OpenSS
 # Nothing in the command itself is hot, and its libraries are slow to optimise.
 target_compile_options(thimble_command PRIVATE $<$<CONFIG:Release>:-O1>)
 
+add_subdirectory(documents)
+add_subdirectory(index)
 add_subdirectory(schema)
 add_subdirectory(serve)
 

@@ -86,13 +86,15 @@ thimble_status thimble_embed(const thimble_encoder* encoder, const thimble_optio
     THIMBLE_TRY(require_data(texts, count));
     THIMBLE_TRY(require_data(embeddings, count));
     if (opened->encoder.is_reranker()) return invalid("a reranker gives scores, not embeddings");
-    const size_t size = opened->encoder.shape.hidden_size;
     const auto embed = [&](const EncoderTeam& team) {
       return team.run(count, [&](uint32_t index, EncoderPass& pass) -> Status {
         pass.start();
         THIMBLE_TRY(add_text(texts[index], pass));
         THIMBLE_TRY(check_length(pass.finish(), team));
-        return pass.embed({embeddings + index * size, size});
+        std::span<const float> embedding;
+        THIMBLE_TRY(pass.embed(embedding));
+        std::ranges::copy(embedding, embeddings + index * embedding.size());
+        return {};
       });
     };
     return in_arena<EncoderTeam>(opened->file, opened->encoder, options, memory, embed);

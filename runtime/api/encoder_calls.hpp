@@ -3,6 +3,7 @@
 
 #include "runtime/api/handles.hpp"
 #include "runtime/encoder/encoder_team.hpp"
+#include "runtime/search/index.hpp"
 #include "runtime/thimble_search.h"
 
 namespace thimble::core {
@@ -42,6 +43,7 @@ struct FileHandle {
 };
 
 using EncoderHandle = FileHandle<EncoderFile, 0x636E6565626D6874>;
+using IndexHandle = FileHandle<Index, 0x78646965626D6874>;
 
 inline Status read_text(thimble_text theirs, std::string_view& ours) {
   THIMBLE_TRY(require_data(theirs.text, theirs.size));

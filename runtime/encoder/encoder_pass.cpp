@@ -220,14 +220,15 @@ Status EncoderPass::run_layers(uint32_t rows_needed) {
   return {};
 }
 
-Status EncoderPass::embed(std::span<float> embedding) {
+Status EncoderPass::embed(std::span<const float>& result) {
   const uint32_t rows = encoder_->stored->pooling() == schema::Pooling::Mean ? length() : 1;
   THIMBLE_TRY(run_layers(rows));
-  std::ranges::fill(embedding, 0.0F);
-  for (uint32_t row = 0; row < rows; ++row) add_to(embedding, residual_[row]);
+  const std::span<float> embedding = residual_[0];
+  for (uint32_t row = 1; row < rows; ++row) add_to(embedding, residual_[row]);
   const float norm = std::sqrt(dot(embedding, embedding));
   if (!is_finite(norm)) return kEncoderNonFinite;
   for (float& value : embedding) value = flush_tiny(value / std::max(norm, kTiny));
+  result = embedding;
   return {};
 }
 

@@ -33,8 +33,8 @@ class EncoderPass {
   size_t finish();
   [[nodiscard]] std::span<const thimble_token> tokens() const { return input_.kept(); }
 
-  // For a finished input. An embedding has hidden_size values and unit length.
-  Status embed(std::span<float> embedding);
+  // For a finished input. An embedding has unit length, and lasts until the next `start`.
+  Status embed(std::span<const float>& result);
   Status score(float& score);
 
  private:

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "runtime/base/utf8.hpp"
 #include "tools/cli/flags.hpp"
 #include "tools/import/chat_template.hpp"
 #include "tools/util/failure.hpp"
@@ -34,7 +35,7 @@ class CommandLine {
     app_.require_subcommand(0, 1);
     add_generation();
     add_server();
-    add_documents();
+    add_searches();
     add_models();
     add_measurements();
     add_prefixes();
@@ -213,6 +214,51 @@ class CommandLine {
         ->excludes(schema);
   }
 
+  void add_encoders(CLI::App& to) {
+    DocumentFlags& f = flags_.documents;
+    to.add_option("--embedder", f.embedder,
+                  "The embedding model; default by the documents' language")
+        ->check(not_empty());
+    to.add_option("--reranker", f.reranker, "The reranking model; default likewise")
+        ->check(not_empty());
+    to.add_flag("--multilingual", f.multilingual,
+                "Take the multilingual defaults, also for English");
+  }
+
+  void add_declining(CLI::App& to) {
+    AnswerSettings& f = flags_.documents.answers;
+    to.add_option("--strictness", f.strictness,
+                  "Above 0 it declines more questions, and below 0 fewer")
+        ->check(CLI::Range(-100.0, 100.0, ""));
+    to.add_option("--no-answer", f.no_answer, "The reply when no passage matches")
+        ->check(not_empty())
+        ->check([](const std::string& text) {
+          return core::valid_utf8_size(text) == text.size() ? "" : "it is not valid UTF-8";
+        });
+  }
+
+  // With documents, a MODEL is needed only to write the replies.
+  CLI::Option* add_documents(CLI::App& to) {
+    DocumentFlags& f = flags_.documents;
+    to.get_option("MODEL")->required(false)->check(not_empty());
+    CLI::App& group = *to.add_option_group("Documents");
+    CLI::Option* paths = group
+                             .add_option("--documents", f.paths,
+                                         "Answer from this index, file or folder; may be repeated")
+                             ->allow_extra_args(false)
+                             ->check(not_empty());
+    group
+        .add_option("--reply", f.reply,
+                    "quote (default): the documents' own words. write: MODEL's, which can be wrong")
+        ->check(CLI::IsMember({"quote", "write"}));
+    add_encoders(group);
+    add_declining(group);
+    for (CLI::Option* option : group.get_options()) {
+      if (option != paths && option != group.get_help_ptr()) option->needs(paths);
+    }
+    return paths;
+  }
+
   void add_also(CLI::App& to) {
     to.add_option("--also", flags_.runtime.also,
                   "More KV settings to measure in the same run: f16,'tq4 last=tq8'")
@@ -238,6 +284,10 @@ class CommandLine {
       each->add_option("--logits", f.logits_file,
                        "Write each evaluated token's logits to a .npy file")
           ->check(not_empty());
+      CLI::Option* documents = add_documents(*each);
+      for (const char* name : {"--raw", "--json-schema", "--choice"}) {
+        documents->excludes(each->get_option(name));
+      }
     }
     chat.add_flag("--drop-old-turns", flags_.generate.drop_old_turns,
                   "When the context is full, drop the oldest turns and keep the system prompt")
@@ -262,6 +312,7 @@ class CommandLine {
         model_command(app_, "serve", "Serve OpenAI's API and the kiosk page", serve_command);
     add_system(serve);
     add_sampling(serve);
+    add_documents(serve);
     const auto add = [&serve](const char* name, auto& value, const char* help) {
       return serve.add_option(name, value, help)->allow_extra_args(false);
     };
@@ -309,7 +360,26 @@ class CommandLine {
     add("--colour,--color", f.colour, "The page's colour, as '#rgb' or '#rrggbb'");
   }
 
-  void add_documents() {
+  void add_searches() {
+    DocumentFlags& f = flags_.documents;
+    CLI::App& index = encoder_command("index", "Index documents, to answer from", index_command);
+    index.add_option("PATH", f.paths, "Files or folders of text, Markdown, HTML and CSV")
+        ->required()
+        ->check(not_empty());
+    index.add_option("-o,--output", flags_.output, "The index to write")
+        ->required()
+        ->check(not_empty());
+    add_encoders(index);
+
+    CLI::App& search =
+        encoder_command("search", "Find the passages that answer a question", search_command);
+    search.add_option("PATH", f.paths, "An index, or files or folders")
+        ->required()
+        ->check(not_empty());
+    add_text(search);
+    add_encoders(search);
+    add_declining(search);
+
     CLI::App& embed = encoder_command("embed", "Print a text's embedding", embed_command);
     embed.add_option("MODEL", flags_.runtime.model, "An embedding model, packed or not")
         ->required();
@@ -369,8 +439,9 @@ class CommandLine {
     bench.add_option("-r,--repeats", b.repeats, "Default: 5")->check(positive());
 
     EvalFlags& e = flags_.eval;
-    CLI::App& eval = *app_.add_subcommand("eval", "Measure what a KV setting or the weights cost")
-                          ->require_subcommand(1);
+    CLI::App& eval =
+        *app_.add_subcommand("eval", "Measure answers, or what a KV setting or the weights cost")
+             ->require_subcommand(1);
     CLI::App& kl = model_command(eval, "kl", "KL divergence and perplexity against an f16 cache",
                                  eval_kl_command);
     kl.add_option("-f,--file", flags_.prompt.file, "The text")->required();
@@ -393,6 +464,14 @@ class CommandLine {
         ->check(CLI::Range(1, 1 << 20, ""));
     needle.add_option("--trials", e.trials, "Records of each length; default 1")->check(positive());
     for (CLI::App* each : {&bench, &kl, &needle}) add_also(*each);
+
+    CLI::App& answers = model_command(eval, "answers", "Score the answers to your own questions",
+                                      eval_answers_command);
+    answers.add_option("-f,--file", flags_.prompt.file, "The questions, as CSV or JSON Lines")
+        ->required();
+    add_system(answers);
+    add_sampling(answers);
+    add_documents(answers)->required();
   }
 
   void add_prefixes() {

@@ -110,7 +110,7 @@ void Conversation::start(const std::string& text) {
   check_request(hosted_.session.start(messages, request_));
 }
 
-Conversation::Reply Conversation::generate() {
+Conversation::Reply Conversation::generate(bool prints) {
   const auto began = std::chrono::steady_clock::now();
   const CatchInterrupt catching;
   std::optional<Progress> progress(std::in_place, "reading the prompt",
@@ -119,7 +119,7 @@ Conversation::Reply Conversation::generate() {
   Step& step = reply.last;
   while (step.stop == THIMBLE_STOP_NONE && interrupted == 0) {
     const Status status = hosted_.session.step(step);
-    if (!status.ok() && !flags_.json && !reply.text.empty()) std::cout << '\n' << std::flush;
+    if (!status.ok() && prints && !reply.text.empty()) std::cout << '\n' << std::flush;
     if (status.status == THIMBLE_DAMAGED) check(status, setup_.model().name() + " has changed");
     check_request(status);
     reply.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
@@ -135,13 +135,14 @@ Conversation::Reply Conversation::generate() {
     if (reply.tokens.empty()) reply.first_token_seconds = reply.seconds;
     reply.tokens.push_back(step.token);
     reply.text += text_of(step);
-    if (!flags_.json) std::cout << text_of(step) << std::flush;
+    if (prints) std::cout << text_of(step) << std::flush;
   }
-  if (!flags_.json) std::cout << '\n' << std::flush;
+  if (prints) std::cout << '\n' << std::flush;
+  evaluated_tokens_ = step.position;
   return reply;
 }
 
-void Conversation::report(const Reply& reply) {
+void Conversation::report(const Reply& reply, json::object fields) {
   const Step& last = reply.last;
   const PoolStats stats = hosted_.stats();
   uint64_t rejected = 0;
@@ -174,7 +175,7 @@ void Conversation::report(const Reply& reply) {
                     : ""));
     return;
   }
-  print_json(
+  fields.insert(
       {{"text", reply.text},
        {"tokens", json::array(reply.tokens.begin(), reply.tokens.end())},
        {"passes", last.passes},
@@ -195,18 +196,32 @@ void Conversation::report(const Reply& reply) {
        {"kv_bits_per_value", hosted_.plan.kv_bits_per_value},
        {"first_token_seconds", reply.first_token_seconds},
        {"seconds", reply.seconds}});
+  print_json(fields);
 }
 
 bool Conversation::say(const std::string& text) {
   start(text);
-  const Reply reply = generate();
-  evaluated_tokens_ = reply.last.position;
-  report(reply);
+  const Reply reply = generate(!flags_.json);
+  report(reply, {});
   history_.erase(history_.begin(), history_.begin() + reply.last.dropped_messages);
   history_.push_back({THIMBLE_ROLE_USER, text});
   history_.push_back({THIMBLE_ROLE_ASSISTANT, reply.text});
   ++request_.seed;
   return reply.last.stop != THIMBLE_STOP_NONE;
+}
+
+bool Conversation::say_alone(const std::string& text, const json::object& fields) {
+  start(text);
+  const Reply reply = generate(!flags_.json);
+  report(reply, fields);
+  return reply.last.stop != THIMBLE_STOP_NONE;
+}
+
+std::string Conversation::write_unseen(const std::string& text) {
+  start(text);
+  Reply reply = generate(false);
+  if (reply.last.stop == THIMBLE_STOP_NONE) fail("interrupted");
+  return std::move(reply.text);
 }
 
 void Conversation::reset() {

@@ -21,6 +21,10 @@ class Conversation {
 
   // Prints the reply. If it throws, the history is as it was. False if Ctrl-C cut the reply short.
   bool say(const std::string& text);
+  // The same for a turn that no later one sees. --json also prints the `fields`.
+  bool say_alone(const std::string& text, const json::object& fields);
+  // Returns the reply to such a turn, and prints nothing.
+  std::string write_unseen(const std::string& text);
   // Forgets everything but the system prompt, in the prefix file too.
   void reset();
   // Writes the prefix file and the logits.
@@ -42,8 +46,8 @@ class Conversation {
 
   void prepare_request();
   void start(const std::string& text);
-  Reply generate();
-  void report(const Reply& reply);
+  Reply generate(bool prints);
+  void report(const Reply& reply, json::object fields);
 
   const Flags& flags_;
   std::optional<std::string> system_;

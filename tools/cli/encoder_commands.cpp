@@ -13,11 +13,13 @@
 namespace thimble::tools {
 
 Options encoder_options(const RuntimeFlags& flags, const Threads& threads) {
+  Options options = threads.options();
+  // Beside a language model on a device, they take the best CPU backend.
   if (std::ranges::count(kDeviceNames, flags.backend) > 0) {
-    throw UsageError("encoders run only on a CPU backend");
+    note("encoders run on the processor, and not on " + flags.backend);
+    return options;
   }
   check_backend(flags);
-  Options options = threads.options();
   options.backend = flags.backend.c_str();
   return options;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/thimble.h"
+#include "tools/index/answerer.hpp"
 #include "tools/serve/page_settings.hpp"
 
 namespace thimble::tools {
@@ -65,6 +66,16 @@ struct GrammarFlags {
   std::string name = "grammar";
 };
 
+struct DocumentFlags {
+  std::vector<std::string> paths;
+  std::string embedder, reranker;  // empty for the defaults
+  bool multilingual = false;
+  std::string reply = "quote";
+  AnswerSettings answers;
+
+  [[nodiscard]] bool writes() const { return reply == "write"; }
+};
+
 struct ServeFlags {
   std::string host = "127.0.0.1";
   uint16_t port = 8080;
@@ -110,6 +121,7 @@ struct Flags {
   PromptFlags prompt;
   GenerateFlags generate;
   GrammarFlags grammar;
+  DocumentFlags documents;
   ServeFlags serve;
   PackFlags pack;
   BenchFlags bench;
@@ -129,11 +141,14 @@ void run_command(const Flags& flags);
 void chat_command(const Flags& flags);
 void tokenize_command(const Flags& flags);
 void embed_command(const Flags& flags);
+void index_command(const Flags& flags);
+void search_command(const Flags& flags);
 void grammar_command(const Flags& flags);
 void serve_command(const Flags& flags);
 void bench_command(const Flags& flags);
 void eval_kl_command(const Flags& flags);
 void eval_needle_command(const Flags& flags);
+void eval_answers_command(const Flags& flags);
 void prefix_build_command(const Flags& flags);
 void prefix_inspect_command(const Flags& flags);
 void prefix_verify_command(const Flags& flags);

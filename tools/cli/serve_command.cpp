@@ -1,12 +1,15 @@
 // serve.
 #include <sys/resource.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
 
 #include "runtime/model/model.hpp"
-#include "tools/cli/conversation.hpp"
+#include "tools/cli/document_chat.hpp"
+#include "tools/cli/documents.hpp"
+#include "tools/cli/encoder_commands.hpp"
 #include "tools/cli/pinning.hpp"
 #include "tools/hub/resolve.hpp"
 #include "tools/serve/heap.hpp"
@@ -116,6 +119,7 @@ std::optional<std::string> read_api_key(const ServeFlags& flags) {
 
 std::string model_name(const Flags& flags) {
   if (!flags.serve.name.empty()) return flags.serve.name;
+  if (flags.runtime.model.empty()) return "documents";
   if (!std::filesystem::exists(flags.runtime.model)) return flags.runtime.model;
   Path path = std::filesystem::absolute(flags.runtime.model).lexically_normal();
   if (!path.has_filename()) path = path.parent_path();
@@ -172,16 +176,74 @@ void announce(const Flags& flags, const std::string& url, const Step& document) 
   }
 }
 
+KeeperOptions keep_language_model(const Flags& flags, std::optional<std::string> document,
+                                  const std::string& url) {
+  KeeperOptions keeper;
+  keeper.queue_places = flags.serve.queue;
+  // A pipe can be read only once.
+  const std::string document_file = flags.prompt.system_file.value_or("");
+  if (std::filesystem::is_regular_file(document_file)) keeper.document_file = document_file;
+  const std::string& name = flags.runtime.model;
+  keeper.source_stamp = [&name, is_source = !source_stamp(name).empty()] {
+    return is_source ? source_stamp(name) : "";
+  };
+  const auto on_ready = [&flags, url, has_announced = std::make_shared<bool>()](const Step& last) {
+    if (std::exchange(*has_announced, true)) {
+      note("ready again");
+    } else {
+      announce(flags, url, last);
+    }
+  };
+  keeper.load = [&flags, document = std::move(document), document_file, url, on_ready]() mutable {
+    if (std::filesystem::is_regular_file(document_file)) document = read_document(document_file);
+    auto served = std::make_unique<ServedModel>(flags, document, on_ready);
+    const Plan& plan = served->hosted().plan;
+    note(join("listening on ", url, " with ", plan.sessions, " sessions of ", plan.context,
+              " tokens in ", byte_size(plan.arena_bytes)));
+    return served;
+  };
+  return keeper;
+}
+
+// `options` are for searching, which goes on while other threads index new documents.
+std::unique_ptr<Reloader<ServedDocuments>> keep_documents(const Flags& flags,
+                                                          const Options& options) {
+  const auto load = [&flags, options](const std::stop_token& stop) {
+    const uint32_t all = thread_count(flags.runtime);
+    const Threads indexers(stop.stop_possible() ? std::max(all / 2, 1U) : all);
+    Options indexing = indexers.options();
+    indexing.backend = options.backend;
+    return std::make_unique<ServedDocuments>(Answerer(
+        open_documents(flags.documents, indexing, stop), options, flags.documents.answers));
+  };
+  const std::string index_file = names_an_index(flags.documents) ? flags.documents.paths[0] : "";
+  return std::make_unique<Reloader<ServedDocuments>>("the documents", load, index_file);
+}
+
+std::unique_ptr<Reloader<ServedEncoder>> keep_encoder(const std::string& name,
+                                                      const Options& options) {
+  const auto load = [&name, options](const std::stop_token&) {
+    return std::make_unique<ServedEncoder>(open_encoder(name), options);
+  };
+  return std::make_unique<Reloader<ServedEncoder>>("the model", load, name);
+}
+
+std::atomic<bool> has_hung_up = false;
+
 }  // namespace
 
-void serve_command(const Flags& flags) {
+void serve_command(const Flags& given) {
+  const bool answers = has_documents(given);
+  const Flags flags = answers ? for_documents(given) : given;
   const ServeFlags& f = flags.serve;
   if (flags.generate.max_tokens == 0) throw UsageError("--max-tokens must be at least 1, or -1");
   // A log that is no longer read must not end the service.
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
+  std::ignore = std::signal(SIGHUP, [](int) { has_hung_up = true; });
   // Nor may a crash put a visitor's words on the disk.
   const rlimit no_core_dump{};
   setrlimit(RLIMIT_CORE, &no_core_dump);
+  std::optional<Threads> encoder_threads;  // they outlive the service
   ServiceOptions options;
   options.access = {read_api_key(f), f.allowed_hosts, f.allowed_origins};
   options.page_settings = page_settings(f.page, "en");
@@ -195,31 +257,26 @@ void serve_command(const Flags& flags) {
   }
 
   options.model_name = model_name(flags);
+  options.queue_places = f.queue;
   options.on_idle = release_free_memory;
-  options.keeper.queue_places = f.queue;
-  // A pipe can be read only once.
-  const std::string document_file = flags.prompt.system_file.value_or("");
-  if (std::filesystem::is_regular_file(document_file)) options.keeper.document_file = document_file;
-  const std::string& name = flags.runtime.model;
-  options.keeper.source_stamp = [&name, is_source = !source_stamp(name).empty()] {
-    return is_source ? source_stamp(name) : "";
+  options.wants_reload = [] { return has_hung_up.exchange(false); };
+  const auto for_encoders = [&] {
+    return encoder_options(flags.runtime, encoder_threads.emplace(thread_count(flags.runtime)));
   };
-  bool has_announced = false;
-  const auto on_ready = [&](const Step& last) {
-    if (std::exchange(has_announced, true)) {
-      note("ready again");
-    } else {
-      announce(flags, server.url(), last);
-    }
-  };
-  options.keeper.load = [&] {
-    if (std::filesystem::is_regular_file(document_file)) document = read_document(document_file);
-    auto served = std::make_unique<ServedModel>(flags, document, on_ready);
-    const Plan& plan = served->hosted().plan;
-    note(join("listening on ", server.url(), " with ", plan.sessions, " sessions of ", plan.context,
-              " tokens in ", byte_size(plan.arena_bytes)));
-    return served;
-  };
+  if (!answers && flags.runtime.fit.empty() && is_encoder(flags.runtime.model)) {
+    options.encoder = keep_encoder(flags.runtime.model, for_encoders());
+  } else if (!flags.runtime.model.empty()) {
+    options.keeper = keep_language_model(flags, std::move(document), server.url());
+  }
+  if (answers) {
+    options.documents = keep_documents(flags, for_encoders());
+    options.writes_replies = flags.documents.writes();
+    options.page_settings =
+        page_settings(f.page, options.documents->get().answerer.index().language());
+  }
+  options.page_settings["has_documents"] = answers;
+  // A language model is announced once it has read its system prompt.
+  if (!options.keeper) announce(flags, server.url(), {});
   Service service(std::move(options));
   server.run(service);
 }

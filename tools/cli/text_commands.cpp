@@ -3,7 +3,7 @@
 
 #include <iostream>
 
-#include "tools/cli/conversation.hpp"
+#include "tools/cli/document_chat.hpp"
 #include "tools/cli/encoder_commands.hpp"
 #include "tools/hub/resolve.hpp"
 #include "tools/util/json.hpp"
@@ -23,20 +23,21 @@ std::optional<std::string> read_turn(bool interactive) {
   return line;
 }
 
-}  // namespace
-
-void run_command(const Flags& flags) {
+// These two take a Conversation or a DocumentChat.
+template <typename Partner>
+void run_with(const Flags& flags) {
   const std::string prompt = require_prompt(flags.prompt, LineEnds::kUnix);
   if (prompt.empty()) fail("the prompt is empty");
-  Conversation conversation(flags);
+  Partner conversation(flags);
   const bool finished = conversation.say(prompt);
   conversation.save();
   if (!finished) fail("interrupted");
 }
 
-void chat_command(const Flags& flags) {
+template <typename Partner>
+void chat_with(const Flags& flags) {
   std::optional<std::string> turn = read_prompt(flags.prompt, LineEnds::kUnix);
-  Conversation conversation(flags);
+  Partner conversation(flags);
   const bool interactive = isatty(STDIN_FILENO) != 0;
   if (interactive)
     note("/reset forgets the conversation, Ctrl-C stops a reply, and /exit or Ctrl-D leaves");
@@ -58,6 +59,16 @@ void chat_command(const Flags& flags) {
   }
   conversation.save();
   if (failures > 0 && !interactive) fail(failures, " of the messages got no reply");
+}
+
+}  // namespace
+
+void run_command(const Flags& flags) {
+  (has_documents(flags) ? run_with<DocumentChat> : run_with<Conversation>)(flags);
+}
+
+void chat_command(const Flags& flags) {
+  (has_documents(flags) ? chat_with<DocumentChat> : chat_with<Conversation>)(flags);
 }
 
 void tokenize_command(const Flags& flags) {

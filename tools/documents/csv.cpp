@@ -1,10 +1,10 @@
-// Reads values that are separated by commas, semicolons or tabs as a table.
+#include "tools/documents/csv.hpp"
+
 #include <algorithm>
 #include <map>
 
 #include "tools/documents/characters.hpp"
 #include "tools/documents/formats.hpp"
-#include "tools/documents/tables.hpp"
 #include "tools/util/failure.hpp"
 
 namespace thimble::tools::reading {
@@ -65,7 +65,7 @@ char separator_of(std::string_view text) {
 
 }  // namespace
 
-Blocks read_csv(std::string_view text, const std::string& name) {
+std::vector<CellRow> csv_rows(std::string_view text, const std::string& name) {
   constexpr std::string_view kExcelHint = "sep=";
   const size_t hint_bytes = kExcelHint.size() + 2;
   if (text.starts_with(kExcelHint) && text.find('\n') == hint_bytes - 1) {
@@ -75,13 +75,17 @@ Blocks read_csv(std::string_view text, const std::string& name) {
   if (records.ends_in_quotes) {
     fail(name, ": a quotation mark in row ", records.rows.size() + 1, " is never closed");
   }
+  return std::move(records.rows);
+}
+
+Blocks read_csv(std::string_view text, const std::string& name) {
+  std::vector<CellRow> rows = csv_rows(text, name);
   // A title may stand above the header. A row such as "Monday,9 to 5" is not a header.
-  const auto header =
-      std::ranges::find_if(records.rows, [](const CellRow& row) { return row.size() > 1; });
-  if (header != records.rows.end() && (header->size() > 2 || !has_digit(header->back().text))) {
+  const auto header = std::ranges::find_if(rows, [](const CellRow& row) { return row.size() > 1; });
+  if (header != rows.end() && (header->size() > 2 || !has_digit(header->back().text))) {
     for (Cell& cell : *header) cell.is_header = true;
   }
-  return table_blocks(records.rows);
+  return table_blocks(rows);
 }
 
 }  // namespace thimble::tools::reading

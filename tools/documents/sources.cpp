@@ -54,8 +54,7 @@ bool is_program_or_data(const Path& path) {
   start.resize(static_cast<size_t>(file.gcount()));
   if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) return false;  // UTF-16
   if (start.starts_with("%PDF-")) return false;  // it is refused when it is read
-  return start.starts_with("#!") || start.starts_with("THIMBLE") ||
-         start.find('\0') != std::string::npos;
+  return start.starts_with("#!") || start.find('\0') != std::string::npos;
 }
 
 // Two paths with the same key differ at most in their extensions.

@@ -20,10 +20,14 @@ configure_file(page.cpp.in ${PROJECT_BINARY_DIR}/generated/page.cpp @ONLY)
 add_library(thimble_serve STATIC
   ${PROJECT_BINARY_DIR}/generated/page.cpp
   access.cpp
+  document_reply.cpp
+  embeddings.cpp
+  errands.cpp
   http_server.cpp
   keeper.cpp
   metrics.cpp
   page_settings.cpp
+  parameters.cpp
   reply_format.cpp
   reply_parser.cpp
   request.cpp
@@ -31,7 +35,7 @@ add_library(thimble_serve STATIC
   scheduler.cpp
   service.cpp)
 find_package(Threads REQUIRED)
-target_link_libraries(thimble_serve PUBLIC thimble_schema PRIVATE OpenSSL::Crypto Threads::Threads)
+target_link_libraries(thimble_serve PUBLIC thimble_index thimble_schema PRIVATE OpenSSL::Crypto Threads::Threads)
 target_compile_options(thimble_serve PRIVATE $<$<CONFIG:Release>:-O1>)
 
 target_sources(thimble_command PRIVATE ../cli/serve_command.cpp heap.cpp)

@@ -39,7 +39,19 @@ double speed_of(const Counters::Work& work) {
 
 }  // namespace
 
-std::string metrics_text(const Plan& plan, const PoolStats& pool, const Counters& counters) {
+std::string server_metrics(const Counters& counters) {
+  Exposition out;
+  Exposition::Samples samples;
+  for (const auto& [status, count] : counters.responses)
+    samples.emplace_back(std::to_string(status), count);
+  out.add("http_responses_total", "Responses on any path.", "status", samples);
+  out.add("questions_total", "Questions that were put to the documents.", "outcome",
+          {{"answered", counters.answered}, {"declined", counters.declined}});
+  out.add("wipes_total", "Visitors forgotten.", counters.wipes);
+  return out.text();
+}
+
+std::string model_metrics(const Plan& plan, const PoolStats& pool, const Counters& counters) {
   const Counters& c = counters;
   Exposition out;
   out.add("arena_bytes", "The arena's size, which never changes.", plan.arena_bytes);
@@ -57,17 +69,12 @@ std::string metrics_text(const Plan& plan, const PoolStats& pool, const Counters
   out.add("requests_total", "Requests that were queued, by how they ended.", "outcome",
           {{"finished", c.finished}, {"failed", c.failed}, {"abandoned", c.abandoned}});
 
-  Exposition::Samples samples;
-  for (const auto& [status, count] : c.responses)
-    samples.emplace_back(std::to_string(status), count);
-  out.add("http_responses_total", "Responses on any path.", "status", samples);
-
   out.add("prefix_hits_total", "Finished requests that reused cached tokens.", c.hits);
   out.add("reused_tokens_total", "Tokens taken from the prefix cache.", pool.reused_tokens);
   out.add("missed_tokens_total", "Cached tokens evaluated again for lack of a checkpoint.",
           c.missed_tokens);
   out.add("evicted_blocks_total", "Cached blocks given up for room.", pool.evicted_blocks);
-  samples.clear();
+  Exposition::Samples samples;
   for (thimble_refusal reason = THIMBLE_REFUSAL_CHECKSUM; reason < THIMBLE_REFUSAL_SLOTS;
        ++reason) {
     const std::string_view name = thimble_refusal_name(reason);
@@ -75,7 +82,6 @@ std::string metrics_text(const Plan& plan, const PoolStats& pool, const Counters
     samples.emplace_back(name, pool.refused_blocks[reason]);
   }
   out.add("refused_blocks_total", "Cached blocks that did not validate.", "reason", samples);
-  out.add("wipes_total", "Visitors forgotten.", c.wipes);
 
   out.add("generated_tokens_total", "Tokens drawn.", c.generated_tokens);
   out.add("evaluated_tokens_total", "Tokens that requests put through the model.", "phase",

@@ -24,9 +24,13 @@ struct Counters {
   uint64_t generated_tokens = 0;
   uint64_t missed_tokens = 0;
   uint64_t wipes = 0;
+  uint64_t answered = 0;  // from documents
+  uint64_t declined = 0;
   Work prefill, decode;
 };
 
-std::string metrics_text(const Plan& plan, const PoolStats& pool, const Counters& counters);
+// Those of any server, and those of one with a language model.
+std::string server_metrics(const Counters& counters);
+std::string model_metrics(const Plan& plan, const PoolStats& pool, const Counters& counters);
 
 }  // namespace thimble::tools

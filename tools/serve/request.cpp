@@ -8,6 +8,7 @@
 
 #include "codecs/checksum.hpp"
 #include "codecs/numeric.hpp"
+#include "tools/serve/parameters.hpp"
 #include "tools/util/failure.hpp"
 
 namespace thimble::tools {
@@ -16,87 +17,13 @@ namespace {
 constexpr size_t kMaxTools = 128;
 constexpr uint32_t kCompletionTokens = 16;  // OpenAI's default
 
-// These fields cannot change the answer. There is one model, whatever a client calls it.
-constexpr std::array kIgnored = {"model",        "metadata",   "store",
-                                 "service_tier", "prediction", "prompt_cache_retention"};
 // Requests that differ in any of these do not share cached prompts.
 constexpr std::array kOwnerNames = {"user", "safety_identifier", "prompt_cache_key"};
-
-// These fields are not supported, but clients send them with the value that does nothing.
-constexpr std::array<std::array<std::string_view, 2>, 10> kNeutral = {
-    {{"n", "1"},
-     {"best_of", "1"},
-     {"presence_penalty", "0"},
-     {"frequency_penalty", "0"},
-     {"logit_bias", "{}"},
-     {"logprobs", "false"},
-     {"top_logprobs", "0"},
-     {"echo", "false"},
-     {"suffix", R"("")"},
-     {"modalities", R"(["text"])"}}};
-
-// Hands out a request's parameters, and refuses any that nobody asked for.
-class Parameters {
- public:
-  explicit Parameters(std::string_view body) : parsed_(body, kMaxJsonDepth) {
-    const boost::system::error_code& error = parsed_.error();
-    if (error == json::error::too_deep) {
-      throw ApiError(400, "invalid_json", join("the body nests deeper than ", kMaxJsonDepth));
-    }
-    if (error) throw ApiError(400, "invalid_json", "the body is not JSON: " + error.message());
-    if (!parsed_.root().is_object()) {
-      throw ApiError(400, "invalid_json", "the body is not a JSON object");
-    }
-  }
-
-  JsonView operator[](std::string_view name) {
-    taken_.insert(name);
-    return {parsed_.root().get_object().if_contains(name), std::string(name)};
-  }
-
-  void refuse_the_rest() {
-    taken_.insert(kIgnored.begin(), kIgnored.end());
-    for (const auto& [name, neutral] : kNeutral) {
-      const JsonView given = (*this)[name];
-      if (!given.present()) continue;
-      // A number may be written as 0.0.
-      const json::value plain = given.get()->is_double() ? given.get()->get_double() : *given.get();
-      if (json_text(plain) == neutral) continue;
-      throw unsupported(name, join(" is not supported, except as ", neutral));
-    }
-    for (const auto& member : parsed_.root().get_object()) {
-      if (member.value().is_null() || taken_.contains(member.key())) continue;
-      throw unsupported(member.key(), " is not supported");
-    }
-  }
-
-  // The parameter that a JsonView's complaint starts with, if any.
-  [[nodiscard]] std::string named_in(std::string_view message) const {
-    const std::string_view name = message.substr(0, message.find_first_of(".[ "));
-    return std::string(taken_.contains(name) ? name : "");
-  }
-
- private:
-  static ApiError unsupported(std::string_view name, std::string_view why) {
-    return {400, "unsupported_parameter", join(name, why), std::string(name)};
-  }
-
-  ParsedJson parsed_;
-  std::set<std::string_view> taken_;
-};
 
 float number_within(const JsonView& given, double most, float otherwise) {
   if (!given.present()) return otherwise;
   if (given.number() < 0 || given.number() > most) given.refuse(join("must be from 0 to ", most));
   return static_cast<float>(given.number());
-}
-
-// Checked first, since a view of each item costs far more than its text.
-std::vector<JsonView> at_most(size_t count, const JsonView& list) {
-  if (list.is_array() && list.get()->get_array().size() > count) {
-    list.refuse(join("has more than ", count, " items"));
-  }
-  return list.items();
 }
 
 void expect_type(const JsonView& holder, std::string_view type) {

@@ -11,8 +11,6 @@
 
 namespace thimble::tools {
 
-inline constexpr size_t kMaxJsonDepth = 64;
-
 // What is served, and what a request gets unless it says otherwise.
 struct Offer {
   ReplyFormat format;
@@ -36,6 +34,7 @@ struct Task {
   GrammarWords grammar;
 
   ReplyOutline outline;
+  json::object preface;  // more fields for the response, or for its first chunk
   bool streams = false;
   bool streams_usage = false;
   bool returns_tokens = false;

@@ -86,6 +86,7 @@ json::object Responder::envelope(const json::value& content, const char* finish_
   if (finish_reason != nullptr) choice["finish_reason"] = finish_reason;
   if (task_.returns_tokens) choice["token_ids"] = std::exchange(tokens_, json::array());
   json::object whole = head_;
+  if (!std::exchange(has_begun_, true)) whole.insert(task_.preface.begin(), task_.preface.end());
   whole["choices"].emplace_array().emplace_back(std::move(choice));
   if (is_streaming_ && task_.streams_usage) whole["usage"] = nullptr;
   return whole;

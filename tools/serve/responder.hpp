@@ -41,6 +41,7 @@ class Responder {
   std::shared_ptr<Exchange> exchange_;
   json::object head_;
   bool is_streaming_ = false;
+  bool has_begun_ = false;
   ReplyParser parser_;
   // The runtime applies no stop string under a grammar, so this does for the text beside calls.
   std::optional<core::ReplyStream> stopper_;

@@ -9,32 +9,33 @@
 namespace thimble::tools {
 namespace {
 
-ApiError error_of(const Status& status, const Task& task) {
-  switch (status.status) {
+ApiError error_of_task(const Status& status, const Task& task) {
+  return error_of(status.status, explain(status), task.is_chat() ? "messages" : "prompt");
+}
+
+}  // namespace
+
+ApiError error_of(thimble_status status, const std::string& message, const char* input) {
+  switch (status) {
     case THIMBLE_CONTEXT_FULL:
     case THIMBLE_INPUT_TOO_LONG:
-    case THIMBLE_CACHE_FULL:
-      return {400, "context_length_exceeded", explain(status),
-              task.is_chat() ? "messages" : "prompt"};
+    case THIMBLE_CACHE_FULL: return {400, "context_length_exceeded", message, input};
     case THIMBLE_INVALID_ARGUMENT:
     case THIMBLE_INVALID_UTF8:
     case THIMBLE_UNSUPPORTED:
-    case THIMBLE_DEAD_END: return {400, "invalid_value", explain(status)};
+    case THIMBLE_DEAD_END: return {400, "invalid_value", message};
     case THIMBLE_DAMAGED: return model_changed();
     default:
       // A status has a fixed text and numbers, and nothing of the prompt.
-      warn("a request failed: " + explain(status));
-      return {500, "internal_error", explain(status)};
+      warn("a request failed: " + message);
+      return {500, "internal_error", message};
   }
 }
 
-// Parsers and formatters leave pieces of text in the frames that they have returned from.
 [[gnu::noinline]] void zero_unused_stack() {
   std::array<volatile uint64_t, 16384> unused;
   for (volatile uint64_t& word : unused) word = 0;
 }
-
-}  // namespace
 
 ApiError model_changed() {
   return {503, "model_changed", "the model's file changed or is damaged, so this reply was ended"};
@@ -89,7 +90,7 @@ void Scheduler::start_next() {
   if (status.ok()) {
     job->responder.start(is_thinking(job->session.tokens()));
   } else {
-    fail(job, error_of(status, job->task));
+    fail(job, error_of_task(status, job->task));
   }
 }
 
@@ -135,7 +136,7 @@ void Scheduler::step_all() {
     if (job->status.ok()) {
       respond(job);
     } else if (job->status.status != THIMBLE_CACHE_FULL || !are_several) {
-      fail(job, error_of(job->status, job->task));
+      fail(job, error_of_task(job->status, job->task));
     }
   }
 }

@@ -10,6 +10,11 @@
 namespace thimble::tools {
 
 ApiError model_changed();
+// For a status of the runtime. `input` is the parameter that may have been too long.
+ApiError error_of(thimble_status status, const std::string& message, const char* input);
+
+// Parsers and formatters leave pieces of text in the frames that they have returned from.
+void zero_unused_stack();
 
 class Scheduler {
  public:

@@ -14,6 +14,7 @@ namespace {
 enum class Page : uint8_t {
   kChat,
   kCompletion,
+  kEmbeddings,
   kModels,
   kModel,
   kWipe,
@@ -31,8 +32,9 @@ struct Route {
 };
 
 constexpr std::string_view kModelPath = "/v1/models/";
-constexpr std::array<Route, 8> kRoutes = {{{"/v1/chat/completions", "POST", Page::kChat, true},
+constexpr std::array<Route, 9> kRoutes = {{{"/v1/chat/completions", "POST", Page::kChat, true},
                                            {"/v1/completions", "POST", Page::kCompletion, true},
+                                           {"/v1/embeddings", "POST", Page::kEmbeddings, true},
                                            {"/v1/models", "GET", Page::kModels, true},
                                            {kModelPath, "GET", Page::kModel, true},
                                            {"/wipe", "POST", Page::kWipe, true},
@@ -72,7 +74,9 @@ ApiError shutting_down() { return {503, "shutting_down", "the server is shutting
 Service::Service(ServiceOptions options)
     : options_(std::move(options)),
       started_(std::time(nullptr)),
-      keeper_(options_.keeper, counters_) {}
+      errands_(size_t{options_.queue_places} + 1) {
+  if (options_.keeper) keeper_.emplace(*options_.keeper, counters_);
+}
 
 void Service::screen(const HttpRequest& request, Headers& headers) {
   options_.access.check_host(request);
@@ -94,8 +98,14 @@ void Service::handle(const HttpRequest& request, const std::shared_ptr<Exchange>
         {.status = 204,
          .headers = {{"Access-Control-Allow-Methods", std::string(route.method)},
                      {"Access-Control-Allow-Headers", request.asked_headers.value_or("")}}});
+  } else if (route.page == Page::kChat && options_.documents) {
+    ask_documents(request, exchange);
   } else if (route.page == Page::kChat || route.page == Page::kCompletion) {
-    submit(request, exchange);
+    Keeper& keeper = language_model();
+    const auto read = route.page == Page::kChat ? read_chat_request : read_completion_request;
+    keeper.scheduler().submit(read(request, keeper.offer()), options_.model_name, exchange);
+  } else if (route.page == Page::kEmbeddings) {
+    embed(request, exchange);
   } else {
     exchange->respond(answer(request));
   }
@@ -103,25 +113,67 @@ void Service::handle(const HttpRequest& request, const std::shared_ptr<Exchange>
 
 void Service::check_ready() {
   if (is_draining_) throw shutting_down();
-  keeper_.check_ready();
+  if (keeper_) keeper_->check_ready();
+  if (options_.documents) options_.documents->get();
+  if (options_.encoder) options_.encoder->get();
 }
 
-void Service::submit(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange) {
-  check_ready();
-  if (!keeper_.scheduler().has_room()) {
-    throw ApiError(503, "server_busy", "every session is in use, and the queue is full");
+Keeper& Service::language_model() {
+  if (is_draining_) throw shutting_down();
+  if (!keeper_)
+    throw ApiError(404, "model_not_found", "this server has no language model", "model");
+  keeper_->check_ready();
+  if (keeper_->scheduler().has_room()) return *keeper_;
+  throw ApiError(503, "server_busy", "every session is in use, and the queue is full");
+}
+
+void Service::ask_documents(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange) {
+  if (is_draining_) throw shutting_down();
+  Task chat = read_chat_request(
+      request, options_.writes_replies ? language_model().offer() : quoting_offer());
+  std::vector<std::string> questions = questions_in(chat);
+  errands_.add(
+      exchange, [this, exchange, chat = std::move(chat), questions = std::move(questions)] {
+        Answer answer;
+        const auto ask = [&](const ServedDocuments& served) {
+          answer = served.answerer.answer(questions);
+        };
+        if (!options_.documents->try_using(ask)) return Errands::Outcome::kBlocked;
+        if (answer.is_answered && options_.writes_replies && keeper_) {
+          // It was let in, so it is not turned away now because the server is draining.
+          keeper_->check_ready();
+          keeper_->scheduler().submit(for_writing(chat, answer), options_.model_name, exchange);
+        } else {
+          respond_with_quote(chat, answer, options_.model_name, exchange);
+        }
+        ++(answer.is_answered ? counters_.answered : counters_.declined);
+        return Errands::Outcome::kDone;
+      });
+}
+
+void Service::embed(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange) {
+  if (is_draining_) throw shutting_down();
+  if (!options_.encoder) {
+    throw ApiError(404, "model_not_found", "this server was not started with an embedding model",
+                   "model");
   }
-  const auto read =
-      route_of(request).page == Page::kChat ? read_chat_request : read_completion_request;
-  keeper_.scheduler().submit(read(request, keeper_.offer()), options_.model_name, exchange);
+  errands_.add(exchange, [this, exchange, asked = EmbeddingRequest(request.body)]() mutable {
+    bool is_done = false;
+    const auto step = [&](const ServedEncoder& served) { is_done = asked.step(served); };
+    if (!options_.encoder->try_using(step)) return Errands::Outcome::kBlocked;
+    if (!is_done) return Errands::Outcome::kMore;
+    exchange->respond(json_response(asked.response(options_.model_name)));
+    return Errands::Outcome::kDone;
+  });
 }
 
 json::object Service::model_entry() const {
-  return {{"id", options_.model_name},
-          {"object", "model"},
-          {"created", started_},
-          {"owned_by", "thimble"},
-          {"max_model_len", keeper_.plan().context}};
+  json::object entry = {{"id", options_.model_name},
+                        {"object", "model"},
+                        {"created", started_},
+                        {"owned_by", "thimble"}};
+  if (keeper_) entry["max_model_len"] = keeper_->plan().context;
+  return entry;
 }
 
 HttpResponse Service::answer(const HttpRequest& request) {
@@ -133,8 +185,10 @@ HttpResponse Service::answer(const HttpRequest& request) {
     }
     case Page::kSettings: return json_response(options_.page_settings);
     case Page::kMetrics:
-      return text_response("text/plain; version=0.0.4",
-                           metrics_text(keeper_.plan(), keeper_.stats(), counters_));
+      return text_response(
+          "text/plain; version=0.0.4",
+          server_metrics(counters_) +
+              (keeper_ ? model_metrics(keeper_->plan(), keeper_->stats(), counters_) : ""));
     case Page::kModels:
       body["object"] = "list";
       body["data"].emplace_array().emplace_back(model_entry());
@@ -146,7 +200,8 @@ HttpResponse Service::answer(const HttpRequest& request) {
       throw ApiError(404, "model_not_found", "the only model is " + options_.model_name, "model");
     case Page::kWipe:
       ++counters_.wipes;
-      keeper_.wipe();
+      if (keeper_) keeper_->wipe();
+      zero_unused_stack();
       return {204};
     default:
       check_ready();
@@ -155,17 +210,38 @@ HttpResponse Service::answer(const HttpRequest& request) {
   }
 }
 
+void Service::tend_files() {
+  const bool wants_reload = options_.wants_reload();
+  const auto tend = [&](const auto& reloader) {
+    if (!reloader) return;
+    if (wants_reload) reloader->reload();
+    reloader->tend();
+  };
+  tend(options_.documents);
+  tend(options_.encoder);
+  if (wants_reload && !options_.documents && !options_.encoder) {
+    note(
+        "SIGHUP changes nothing here: the model and --system-file are loaded again when they "
+        "change");
+  }
+}
+
 bool Service::work() {
-  if (keeper_.work()) return true;
+  tend_files();
+  const bool ran_errand = errands_.work();
+  if ((keeper_ && keeper_->work()) || ran_errand) return true;
   options_.on_idle();
   return false;
 }
 
 void Service::drain() {
   is_draining_ = true;
-  keeper_.drain();
+  if (keeper_) keeper_->drain();
 }
 
-void Service::abort() { keeper_.fail_all(shutting_down()); }
+void Service::abort() {
+  errands_.fail_all(shutting_down());
+  if (keeper_) keeper_->fail_all(shutting_down());
+}
 
 }  // namespace thimble::tools

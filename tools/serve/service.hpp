@@ -4,16 +4,26 @@
 #include <functional>
 
 #include "tools/serve/access.hpp"
+#include "tools/serve/document_reply.hpp"
+#include "tools/serve/embeddings.hpp"
+#include "tools/serve/errands.hpp"
 #include "tools/serve/keeper.hpp"
+#include "tools/serve/reloader.hpp"
 
 namespace thimble::tools {
 
 struct ServiceOptions {
   std::string model_name;
   Access access;
-  KeeperOptions keeper;
+  uint32_t queue_places = 0;
+  // A server has a language model, or documents, or both; or else an embedding model.
+  std::optional<KeeperOptions> keeper;
+  std::unique_ptr<Reloader<ServedDocuments>> documents;
+  std::unique_ptr<Reloader<ServedEncoder>> encoder;
+  bool writes_replies = false;  // with the language model, from the documents
   json::object page_settings;
   std::function<void()> on_idle;
+  std::function<bool()> wants_reload;  // true once for each SIGHUP
 };
 
 class Service : public Application {
@@ -34,8 +44,12 @@ class Service : public Application {
 
  private:
   void check_ready();
-  void submit(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange);
-  // Answers every path but the two that generate.
+  // Throws unless there is a language model with room for a request.
+  Keeper& language_model();
+  void ask_documents(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange);
+  void embed(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange);
+  void tend_files();
+  // Answers every path that needs no model.
   HttpResponse answer(const HttpRequest& request);
   [[nodiscard]] json::object model_entry() const;
 
@@ -43,7 +57,8 @@ class Service : public Application {
   bool is_draining_ = false;
   int64_t started_;
   Counters counters_;
-  Keeper keeper_;
+  std::optional<Keeper> keeper_;
+  Errands errands_;
 };
 
 }  // namespace thimble::tools

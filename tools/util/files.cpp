@@ -11,7 +11,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "runtime/base/utf8.hpp"
@@ -23,14 +25,20 @@ namespace {
 
 constexpr size_t kLargestText = size_t{1} << 28U;
 
-std::vector<posix::FileStamp>& inputs() {
-  static std::vector<posix::FileStamp> stamps;
-  return stamps;
+// The server reads new documents on a second thread.
+struct Inputs {
+  std::mutex mutex;
+  std::map<std::pair<uint64_t, uint64_t>, posix::FileStamp> by_inode;
+};
+
+Inputs& inputs() {
+  static Inputs all;
+  return all;
 }
 
 void note_input(const posix::FileStamp& stamp) {
-  std::erase_if(inputs(), [&](const posix::FileStamp& old) { return old.is_same_file(stamp); });
-  inputs().push_back(stamp);
+  const std::scoped_lock lock(inputs().mutex);
+  inputs().by_inode[{stamp.device, stamp.inode}] = stamp;
 }
 
 // One word for a shell, which no command takes for an option.
@@ -214,7 +222,9 @@ bool is_blank(std::string_view text) { return core::trimmed(text).empty(); }
 
 bool is_input(const Path& path) {
   const auto stamp = posix::FileStamp::of_path(path.c_str());
-  return stamp.exists() && std::ranges::count(inputs(), stamp) > 0;
+  const std::scoped_lock lock(inputs().mutex);
+  const auto known = inputs().by_inode.find({stamp.device, stamp.inode});
+  return stamp.exists() && known != inputs().by_inode.end() && known->second == stamp;
 }
 
 std::optional<std::string> environment(const char* name) {

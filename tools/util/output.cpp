@@ -53,7 +53,7 @@ void OutputFile::drop_from_cache() const {
 #endif
 }
 
-void OutputFile::commit() { check_errno(file_.commit(), subject_); }
+void OutputFile::commit(posix::Readers readers) { check_errno(file_.commit(readers), subject_); }
 
 void write_file(const Path& path, const OutputKind& kind, std::string_view content) {
   OutputFile file(path, kind);

@@ -27,7 +27,7 @@ class OutputFile {
   [[nodiscard]] posix::Mapping map() const;
   // Writing leaves it cached in small pages. Read back by a mapping, it can have huge ones.
   void drop_from_cache() const;
-  void commit();
+  void commit(posix::Readers readers = posix::Readers::kAsBefore);
 
  private:
   std::string subject_;

@@ -1,0 +1,88 @@
+#include "runtime/search/index.hpp"
+
+#include "runtime/base/utf8.hpp"
+
+namespace thimble::core {
+namespace {
+
+template <typename Struct>
+std::span<const Struct> view_structs(const flatbuffers::Vector<const Struct*>* vector) {
+  return {reinterpret_cast<const Struct*>(vector->Data()), vector->size()};
+}
+
+bool is_part(uint32_t first, uint32_t count, size_t size) {
+  return first <= size && count <= size - first;
+}
+
+bool is_rarity(float value) { return value >= 0 && value <= 100; }
+
+bool has_sound_passages(const Index& index) {
+  const auto is_boundary = [&](uint32_t at) {
+    return at == index.text.size() || (static_cast<uint8_t>(index.text[at]) & 0xC0U) != 0x80;
+  };
+  const auto is_within = [&](const schema::Span& span, const schema::Span& outer) {
+    return outer.begin() <= span.begin() && span.begin() <= span.end() &&
+           span.end() <= outer.end() && is_boundary(span.begin()) && is_boundary(span.end());
+  };
+  const schema::Span all(0, static_cast<uint32_t>(index.text.size()));
+  bool ok = valid_utf8_size(index.text) == index.text.size();
+  for (uint32_t number = 0; ok && number < index.passages.size(); ++number) {
+    const schema::Passage& passage = index.passages[number];
+    ok = is_within(passage.file(), all) && is_within(passage.heading(), all) &&
+         is_within(passage.text(), all) && passage.sentence_count() >= 1 &&
+         passage.sentence_count() <= kMostSentences &&
+         is_part(passage.first_sentence(), passage.sentence_count(), index.sentences.size());
+    if (!ok) break;
+    for (const schema::Sentence& sentence : index.sentences_of(number)) {
+      ok = ok && is_within(sentence.quote(), passage.text()) &&
+           is_within(sentence.text(), sentence.quote()) && is_within(sentence.lead_in(), all);
+    }
+  }
+  return ok;
+}
+
+bool has_sound_terms(const Index& index) {
+  const auto is_term = [&](const schema::Term& term) {
+    return is_rarity(term.rarity()) &&
+           is_part(term.first_posting(), term.posting_count(), index.postings.size());
+  };
+  const auto is_posting = [&](uint32_t posting) {
+    return posting >> kPostingWeightBits < index.passages.size();
+  };
+  return std::ranges::all_of(index.terms, is_term) &&
+         std::ranges::all_of(index.postings, is_posting) &&
+         is_rarity(index.stored->unknown_rarity());
+}
+
+}  // namespace
+
+Status Index::open(std::span<const std::byte> bytes) {
+  constexpr Status kContradiction = {THIMBLE_DAMAGED, "the index's tables contradict each other"};
+  THIMBLE_TRY(file.open(kIndexFile, bytes, stored));
+  if (stored->reranker() == nullptr) {
+    return {THIMBLE_UNSUPPORTED, "the index needs a newer version of Thimble"};
+  }
+  const std::span<const std::byte> data = file.data();
+  if (stored->reranker_offset() > data.size() || stored->reranker_offset() % kFileAlignment != 0) {
+    return kContradiction;
+  }
+  THIMBLE_TRY(embedder.read(*stored->embedder(), data));
+  THIMBLE_TRY(reranker.read(*stored->reranker(),
+                            data.subspan(static_cast<size_t>(stored->reranker_offset()))));
+  text = {reinterpret_cast<const char*>(stored->text()->data()), stored->text()->size()};
+  passages = view_structs(stored->passages());
+  sentences = view_structs(stored->sentences());
+  terms = view_structs(stored->terms());
+  postings = view(stored->postings());
+  if (embedder.is_reranker() || !reranker.is_reranker() || passages.empty() ||
+      passages.size() > kMostPassages || !is_finite(stored->threshold()) ||
+      !is_sound_matrix(*stored->embeddings(), static_cast<uint32_t>(passages.size()),
+                       embedder.shape.hidden_size, data.size()) ||
+      !has_sound_passages(*this) || !has_sound_terms(*this)) {
+    return kContradiction;
+  }
+  embeddings = matrix_at(*stored->embeddings(), data);
+  return {};
+}
+
+}  // namespace thimble::core

@@ -1,0 +1,37 @@
+// An index, checked once when it is opened and then read in place with no further checks.
+#pragma once
+
+#include "index_generated.h"
+#include "runtime/encoder/encoder.hpp"
+
+namespace thimble::core {
+
+inline constexpr uint32_t kMostPassages = 1U << 20U;
+// Each sentence of the best passages goes through both encoders, so this bounds a search's time.
+inline constexpr uint32_t kMostSentences = 16;
+inline constexpr uint32_t kPostingWeightBits = 8;
+inline constexpr uint32_t kFullPostingWeight = (1U << kPostingWeightBits) - 1;
+
+struct Index {
+  Status open(std::span<const std::byte> bytes);
+
+  [[nodiscard]] std::string_view text_of(const schema::Span& span) const {
+    return {text.data() + span.begin(), span.end() - span.begin()};
+  }
+  [[nodiscard]] std::span<const schema::Sentence> sentences_of(uint32_t passage) const {
+    return sentences.subspan(passages[passage].first_sentence(),
+                             passages[passage].sentence_count());
+  }
+
+  CheckedFile file;
+  const schema::Index* stored = nullptr;
+  Encoder embedder, reranker;
+  Matrix embeddings;
+  std::string_view text;
+  std::span<const schema::Passage> passages;
+  std::span<const schema::Sentence> sentences;
+  std::span<const schema::Term> terms;
+  std::span<const uint32_t> postings;
+};
+
+}  // namespace thimble::core

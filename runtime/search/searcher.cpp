@@ -1,0 +1,234 @@
+#include "runtime/search/searcher.hpp"
+
+#include "runtime/search/words.hpp"
+
+namespace thimble::core {
+namespace {
+
+constexpr uint32_t kCandidates = 12;
+constexpr uint32_t kFinalists = 4;
+constexpr size_t kLongestQuestionBytes = 8192;
+
+// What the words add to a cosine.
+constexpr float kWordsWeight = 0.6F;
+// The rest are in the unit of the reranker's logits.
+constexpr float kMatchWeight = 10;
+constexpr float kCosineWeight = 20;
+// A long question matches some passage by chance, so it needs more evidence.
+constexpr size_t kShortQuestionTokens = 10;
+constexpr float kDoubtPerToken = 0.5F;
+constexpr float kMostDoubtOfLength = 5;
+constexpr float kDoubtOfUnknownName = 4;
+constexpr float kDoubtOfFollowUp = 2;
+
+// A second sentence is quoted if it is on the same line or scores nearly as well, and is short.
+constexpr float kNearlyAsGood = 3;
+constexpr uint32_t kLongestQuoteBytes = 400;
+
+// Keeps the order of equals, so that every build gives the same.
+template <typename Item, typename Key>
+void sort_descending(std::span<Item> items, Key key) {
+  for (size_t next = 1; next < items.size(); ++next) {
+    for (size_t at = next; at > 0 && key(items[at]) > key(items[at - 1]); --at) {
+      std::swap(items[at], items[at - 1]);
+    }
+  }
+}
+
+thimble_text to_text(std::string_view text) { return {text.data(), text.size()}; }
+
+}  // namespace
+
+Searcher::Searcher(const Index& index, const EncoderSettings& settings, Layout& layout)
+    : index_(index),
+      backend_(settings.backend),
+      embedders_(index.embedder, settings, layout),
+      rerankers_(index.reranker, settings, layout),
+      cosines_(layout.take<float>(index.passages.size())),
+      matches_(layout.take<float>(index.passages.size())),
+      embedding_(layout.take<float>(index.embeddings.columns)),
+      strips_(layout.take<ActivationStrip>(index.embeddings.strips())),
+      candidates_(layout.take<Candidate>(std::min<size_t>(kCandidates, index.passages.size()))),
+      sentence_scores_{layout.take<float>(uint64_t{kFinalists} * kMostSentences), kMostSentences} {}
+
+// A question may take a quarter of a pair, which leaves room for an earlier one and a passage.
+Status Searcher::count_tokens(std::string_view text, size_t& count) const {
+  if (text.size() > kLongestQuestionBytes) {
+    return {THIMBLE_INPUT_TOO_LONG, "the question has too many bytes", text.size(),
+            kLongestQuestionBytes};
+  }
+  EncoderPass& pass = rerankers_.first();
+  pass.start();
+  pass.add(text);
+  count = pass.finish() - 2;
+  const uint32_t most = std::min(embedders_.most_tokens(), rerankers_.most_tokens()) / 4;
+  if (count <= most) return {};
+  return {THIMBLE_INPUT_TOO_LONG, "the question has too many tokens", count, most};
+}
+
+void Searcher::start_with_question(uint32_t reading, EncoderPass& pass) const {
+  pass.start();
+  if (reading == 1) pass.add(earlier_);
+  pass.add(question_);
+}
+
+Status Searcher::match_all() {
+  const float share = 1.0F / static_cast<float>(readings());
+  std::ranges::fill(embedding_, 0.0F);
+  std::ranges::fill(matches_, 0.0F);
+  EncoderPass& pass = embedders_.first();
+  for (uint32_t reading = 0; reading < readings(); ++reading) {
+    start_with_question(reading, pass);
+    pass.finish();
+    add_word_scores(index_, pass.tokens(), kWordsWeight * share, matches_);
+    std::span<const float> own;
+    THIMBLE_TRY(pass.embed(own));
+    for (size_t i = 0; i < own.size(); ++i)
+      embedding_[i] = flush_tiny(embedding_[i] + own[i] * share);
+  }
+  backend_->quantize(embedding_, strips_.data());
+  backend_->multiply(index_.embeddings, {0, index_.embeddings.panels()},
+                     {embedding_.data(), strips_.data(), 1}, cosines_.data());
+  add_to(matches_, cosines_);
+  if (is_finite(max_abs(matches_))) return {};
+  return {THIMBLE_NON_FINITE, "the index has an embedding that is not finite"};
+}
+
+void Searcher::choose_candidates() {
+  size_t count = 0;
+  for (uint32_t passage = 0; passage < matches_.size(); ++passage) {
+    if (count == candidates_.size() && matches_[passage] <= candidates_.back().match) continue;
+    count = std::min(count + 1, candidates_.size());
+    candidates_[count - 1] = {passage, cosines_[passage], matches_[passage]};
+    sort_descending(candidates_.first(count), [](const Candidate& each) { return each.match; });
+  }
+}
+
+Status Searcher::logit_of(EncoderPass& pass, std::span<const std::string_view> parts,
+                          float& logit) const {
+  logit = 0;
+  for (uint32_t reading = 0; reading < readings(); ++reading) {
+    start_with_question(reading, pass);
+    pass.start_second();
+    for (const std::string_view part : parts) pass.add(part);
+    pass.finish();
+    float own = 0;
+    THIMBLE_TRY(pass.score(own));
+    logit += own / static_cast<float>(readings());
+  }
+  return {};
+}
+
+Status Searcher::rerank_candidates() {
+  const auto rerank = [&](uint32_t number, EncoderPass& pass) -> Status {
+    Candidate& candidate = candidates_[number];
+    const schema::Passage& passage = index_.passages[candidate.passage];
+    const std::array parts = {index_.text_of(passage.heading()), index_.text_of(passage.text())};
+    THIMBLE_TRY(logit_of(pass, parts, candidate.logit));
+    candidate.rank = candidate.logit + kMatchWeight * candidate.match;
+    return {};
+  };
+  THIMBLE_TRY(rerankers_.run(static_cast<uint32_t>(candidates_.size()), rerank));
+  sort_descending(candidates_, [](const Candidate& each) { return each.rank; });
+  return {};
+}
+
+Status Searcher::score_sentences() {
+  const auto finalists = static_cast<uint32_t>(std::min<size_t>(kFinalists, candidates_.size()));
+  // Calls score(pass, the heading and the sentence, where its score goes) for each sentence.
+  const auto for_each_sentence = [&](const EncoderTeam& team, auto score) {
+    return team.run(finalists * kMostSentences, [&](uint32_t place, EncoderPass& pass) -> Status {
+      const uint32_t passage = candidates_[place / kMostSentences].passage;
+      const auto sentences = index_.sentences_of(passage);
+      if (place % kMostSentences >= sentences.size()) return {};
+      const std::array parts = {index_.text_of(index_.passages[passage].heading()),
+                                index_.text_of(sentences[place % kMostSentences].text())};
+      return score(pass, parts, sentence_scores_.values[place]);
+    });
+  };
+  THIMBLE_TRY(
+      for_each_sentence(rerankers_, [&](EncoderPass& pass, const auto& parts, float& score) {
+        return logit_of(pass, parts, score);
+      }));
+  return for_each_sentence(embedders_,
+                           [&](EncoderPass& pass, const auto& parts, float& score) -> Status {
+                             pass.start();
+                             for (const std::string_view part : parts) pass.add(part);
+                             pass.finish();
+                             std::span<const float> own;
+                             THIMBLE_TRY(pass.embed(own));
+                             score += kCosineWeight * dot(own, embedding_);
+                             return {};
+                           });
+}
+
+float Searcher::doubt(size_t question_tokens) const {
+  const size_t extra_tokens = question_tokens - std::min(question_tokens, kShortQuestionTokens);
+  return std::min(static_cast<float>(extra_tokens) * kDoubtPerToken, kMostDoubtOfLength) +
+         (names_something_unknown(index_, question_) ? kDoubtOfUnknownName : 0) +
+         (earlier_.empty() ? 0 : kDoubtOfFollowUp);
+}
+
+Searcher::Quote Searcher::choose_quote(uint32_t passage, std::span<const float> scores) const {
+  const auto sentences = index_.sentences_of(passage);
+  const auto best = static_cast<size_t>(std::ranges::max_element(scores) - scores.begin());
+  const Quote alone = {sentences[best].quote(), sentences[best].lead_in(), scores[best]};
+  if (sentences.size() == 1) return alone;
+
+  const bool takes_next =
+      best == 0 || (best + 1 < scores.size() && scores[best + 1] > scores[best - 1]);
+  const size_t neighbour = takes_next ? best + 1 : best - 1;
+  const schema::Sentence& first = sentences[std::min(best, neighbour)];
+  const schema::Sentence& second = sentences[std::max(best, neighbour)];
+  const schema::Span both(std::min(first.quote().begin(), second.quote().begin()),
+                          std::max(first.quote().end(), second.quote().end()));
+  const schema::Span between(first.text().end(),
+                             std::max(first.text().end(), second.text().begin()));
+  const bool share_a_line = std::ranges::count(index_.text_of(between), '\n') == 0;
+  const bool belongs = share_a_line || scores[neighbour] > scores[best] - kNearlyAsGood;
+  if (!belongs || both.end() - both.begin() > kLongestQuoteBytes) return alone;
+  return {both, first.lead_in(), scores[best]};
+}
+
+Status Searcher::search(std::string_view question, std::string_view earlier,
+                        thimble_answer& answer) {
+  question_ = question;
+  earlier_ = earlier;
+  size_t tokens = 0;
+  THIMBLE_TRY(count_tokens(earlier, tokens));
+  THIMBLE_TRY(count_tokens(question, tokens));
+  if (trimmed(question).empty()) return invalid("the question is empty");
+  THIMBLE_TRY(match_all());
+  choose_candidates();
+  THIMBLE_TRY(rerank_candidates());
+  THIMBLE_TRY(score_sentences());
+
+  const std::span<Candidate> finalists =
+      candidates_.first(std::min<size_t>(kFinalists, candidates_.size()));
+  for (uint32_t number = 0; number < finalists.size(); ++number) {
+    Candidate& finalist = finalists[number];
+    const size_t count = index_.sentences_of(finalist.passage).size();
+    finalist.quote = choose_quote(finalist.passage, sentence_scores_[number].first(count));
+    finalist.rank += finalist.quote.score;
+  }
+  sort_descending(finalists, [](const Candidate& each) { return each.rank; });
+
+  const float needed = index_.stored->threshold() + doubt(tokens);
+  answer.source_count = static_cast<uint32_t>(std::min<size_t>(THIMBLE_SOURCES, finalists.size()));
+  for (uint32_t number = 0; number < answer.source_count; ++number) {
+    const Candidate& found = finalists[number];
+    const schema::Passage& passage = index_.passages[found.passage];
+    const float evidence = std::max(found.logit + kCosineWeight * found.cosine, found.quote.score);
+    answer.sources[number] = {to_text(index_.text_of(passage.file())),
+                              to_text(index_.text_of(passage.heading())),
+                              to_text(index_.text_of(passage.text())),
+                              to_text(index_.text_of(found.quote.text)),
+                              to_text(index_.text_of(found.quote.lead_in)),
+                              found.passage,
+                              evidence - needed};
+    answer.score = number == 0 ? evidence - needed : std::max(answer.score, evidence - needed);
+  }
+  return {};
+}
+
+}  // namespace thimble::core

@@ -1,0 +1,66 @@
+// Finds the passages that answer a question, the sentences that decide it, and whether the evidence
+// is enough. Each stage looks more closely at fewer passages:
+//
+//   all of them     by their embeddings and their words
+//   12 candidates   by the reranker
+//   4 finalists     a sentence at a time, by both encoders
+//   3 sources
+//
+// docs/search.md says on what data the weights were chosen.
+#pragma once
+
+#include "runtime/encoder/encoder_team.hpp"
+#include "runtime/search/index.hpp"
+#include "runtime/thimble_search.h"
+
+namespace thimble::core {
+
+class Searcher {
+ public:
+  Searcher(const Index& index, const EncoderSettings& settings, Layout& layout);
+
+  // Both are valid UTF-8. `earlier` is empty unless the question follows up on it.
+  Status search(std::string_view question, std::string_view earlier, thimble_answer& answer);
+
+ private:
+  struct Quote {
+    schema::Span text, lead_in;
+    float score;  // of its best sentence
+  };
+
+  struct Candidate {
+    uint32_t passage;
+    float cosine;
+    float match;  // of its embedding and its words
+    float logit;
+    float rank;   // what it is sorted by
+    Quote quote;  // of a finalist
+  };
+
+  Status count_tokens(std::string_view text, size_t& count) const;
+  Status match_all();
+  void choose_candidates();
+  Status rerank_candidates();
+  Status score_sentences();
+  // The reranker's logit for a heading and what is under it.
+  Status logit_of(EncoderPass& pass, std::span<const std::string_view> parts, float& logit) const;
+  [[nodiscard]] float doubt(size_t question_tokens) const;
+  [[nodiscard]] Quote choose_quote(uint32_t passage, std::span<const float> scores) const;
+
+  // A follow-up is read in two ways, after the earlier question and alone, and scores are the mean.
+  // Alone it means little, and after the other it would find only that one's passage again.
+  [[nodiscard]] uint32_t readings() const { return earlier_.empty() ? 1 : 2; }
+  void start_with_question(uint32_t reading, EncoderPass& pass) const;
+
+  const Index& index_;
+  const Backend* backend_;
+  EncoderTeam embedders_, rerankers_;
+  std::span<float> cosines_, matches_;  // for each passage
+  std::span<float> embedding_;          // of the question
+  std::span<ActivationStrip> strips_;   // of that
+  std::span<Candidate> candidates_;
+  Rows sentence_scores_;  // for each finalist
+  std::string_view question_, earlier_;
+};
+
+}  // namespace thimble::core

@@ -1,0 +1,13 @@
+add_library(thimble_index STATIC
+  answerer.cpp
+  builder.cpp
+  encoder_choice.cpp
+  follow_up.cpp
+  hosted_index.cpp
+  quotes.cpp
+  scoring.cpp
+  terms.cpp)
+target_link_libraries(thimble_index PUBLIC thimble_documents PRIVATE ${THIMBLE_UTF8PROC})
+target_include_directories(thimble_index SYSTEM PRIVATE ${THIMBLE_UTF8PROC_DIR})
+target_compile_options(thimble_index PRIVATE $<$<CONFIG:Release>:-O1>)
+thimble_join_by_folder(thimble_index)

@@ -1,0 +1,22 @@
+// From passages and two encoders to the bytes of an index.
+#pragma once
+
+#include <stop_token>
+
+#include "tools/documents/passages.hpp"
+#include "tools/encoder/hosted_encoder.hpp"
+
+namespace thimble::tools {
+
+struct IndexSettings {
+  float threshold = 0;
+  std::string language;
+  uint64_t recipe = 0;
+  Options options;       // for the embedding model
+  std::stop_token stop;  // a request on it ends the work with a Failure
+};
+
+posix::Mapping build_index(std::span<const Passage> passages, const HostedEncoder& embedder,
+                           const HostedEncoder& reranker, const IndexSettings& settings);
+
+}  // namespace thimble::tools

@@ -1,0 +1,50 @@
+#include "tools/serve/document_reply.hpp"
+
+#include "tools/serve/responder.hpp"
+
+namespace thimble::tools {
+
+Offer quoting_offer() {
+  constexpr uint32_t kMostMessages = 4096;
+  return {.format = reply_format("chatml"), .context = kMostMessages};
+}
+
+std::vector<std::string> questions_in(const Task& chat) {
+  if (!chat.grammar.empty()) {
+    throw ApiError(400, "unsupported_parameter",
+                   "a server that answers from documents takes no tools, response_format or "
+                   "guided_choice");
+  }
+  const auto& turns = std::get<Task::Chat>(chat.prompt);
+  if (turns.back().role != THIMBLE_ROLE_USER) {
+    throw ApiError(400, "invalid_value", "messages must end with the user's question", "messages");
+  }
+  std::vector<std::string> questions;
+  for (const Task::Turn& turn : turns) {
+    if (turn.role == THIMBLE_ROLE_USER) questions.push_back(turn.text);
+  }
+  return questions;
+}
+
+Task for_writing(Task chat, const Answer& answer) {
+  auto& turns = std::get<Task::Chat>(chat.prompt);
+  turns.resize(turns.front().role == THIMBLE_ROLE_SYSTEM ? 1 : 0);
+  turns.push_back({THIMBLE_ROLE_USER, answer.prompt()});
+  chat.preface = answer.fields(true);
+  return chat;
+}
+
+void respond_with_quote(Task chat, const Answer& answer, const std::string& model_name,
+                        std::shared_ptr<Exchange> exchange) {
+  chat.outline = {};
+  chat.preface = answer.fields(false);
+  Responder responder(chat, model_name, std::move(exchange));
+  responder.start(false);
+  Step whole;
+  whole.stop = THIMBLE_STOP_END;
+  whole.text = answer.text.data();
+  whole.text_size = answer.text.size();
+  responder.add(whole);
+}
+
+}  // namespace thimble::tools

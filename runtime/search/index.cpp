@@ -29,13 +29,12 @@ bool has_sound_passages(const Index& index) {
   for (uint32_t number = 0; ok && number < index.passages.size(); ++number) {
     const schema::Passage& passage = index.passages[number];
     ok = is_within(passage.file(), all) && is_within(passage.heading(), all) &&
-         is_within(passage.text(), all) && passage.sentence_count() >= 1 &&
-         passage.sentence_count() <= kMostSentences &&
-         is_part(passage.first_sentence(), passage.sentence_count(), index.sentences.size());
+         is_within(passage.text(), all) && passage.quote_count() >= 1 &&
+         passage.quote_count() <= kMostQuotes &&
+         is_part(passage.first_quote(), passage.quote_count(), index.quotes.size());
     if (!ok) break;
-    for (const schema::Sentence& sentence : index.sentences_of(number)) {
-      ok = ok && is_within(sentence.quote(), passage.text()) &&
-           is_within(sentence.text(), sentence.quote()) && is_within(sentence.lead_in(), all);
+    for (const schema::Quote& quote : index.quotes_of(number)) {
+      ok = ok && is_within(quote.text(), passage.text()) && is_within(quote.lead_in(), all);
     }
   }
   return ok;
@@ -71,7 +70,7 @@ Status Index::open(std::span<const std::byte> bytes) {
                             data.subspan(static_cast<size_t>(stored->reranker_offset()))));
   text = {reinterpret_cast<const char*>(stored->text()->data()), stored->text()->size()};
   passages = view_structs(stored->passages());
-  sentences = view_structs(stored->sentences());
+  quotes = view_structs(stored->quotes());
   terms = view_structs(stored->terms());
   postings = view(stored->postings());
   if (embedder.is_reranker() || !reranker.is_reranker() || passages.empty() ||

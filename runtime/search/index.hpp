@@ -7,8 +7,8 @@
 namespace thimble::core {
 
 inline constexpr uint32_t kMostPassages = 1U << 20U;
-// Each sentence of the best passages goes through both encoders, so this bounds a search's time.
-inline constexpr uint32_t kMostSentences = 16;
+// Each quote of the best passages goes through both encoders, so this bounds a search's time.
+inline constexpr uint32_t kMostQuotes = 16;
 inline constexpr uint32_t kPostingWeightBits = 8;
 inline constexpr uint32_t kFullPostingWeight = (1U << kPostingWeightBits) - 1;
 
@@ -18,9 +18,8 @@ struct Index {
   [[nodiscard]] std::string_view text_of(const schema::Span& span) const {
     return {text.data() + span.begin(), span.end() - span.begin()};
   }
-  [[nodiscard]] std::span<const schema::Sentence> sentences_of(uint32_t passage) const {
-    return sentences.subspan(passages[passage].first_sentence(),
-                             passages[passage].sentence_count());
+  [[nodiscard]] std::span<const schema::Quote> quotes_of(uint32_t passage) const {
+    return quotes.subspan(passages[passage].first_quote(), passages[passage].quote_count());
   }
 
   CheckedFile file;
@@ -29,7 +28,7 @@ struct Index {
   Matrix embeddings;
   std::string_view text;
   std::span<const schema::Passage> passages;
-  std::span<const schema::Sentence> sentences;
+  std::span<const schema::Quote> quotes;
   std::span<const schema::Term> terms;
   std::span<const uint32_t> postings;
 };

@@ -13,17 +13,13 @@ constexpr size_t kLongestQuestionBytes = 8192;
 constexpr float kWordsWeight = 0.6F;
 // The rest are in the unit of the reranker's logits.
 constexpr float kMatchWeight = 10;
-constexpr float kCosineWeight = 20;
+constexpr float kCosineWeight = 30;
 // A long question matches some passage by chance, so it needs more evidence.
 constexpr size_t kShortQuestionTokens = 10;
 constexpr float kDoubtPerToken = 0.5F;
 constexpr float kMostDoubtOfLength = 5;
 constexpr float kDoubtOfUnknownName = 4;
 constexpr float kDoubtOfFollowUp = 2;
-
-// A second sentence is quoted if it is on the same line or scores nearly as well, and is short.
-constexpr float kNearlyAsGood = 3;
-constexpr uint32_t kLongestQuoteBytes = 400;
 
 // Keeps the order of equals, so that every build gives the same.
 template <typename Item, typename Key>
@@ -49,7 +45,7 @@ Searcher::Searcher(const Index& index, const EncoderSettings& settings, Layout& 
       embedding_(layout.take<float>(index.embeddings.columns)),
       strips_(layout.take<ActivationStrip>(index.embeddings.strips())),
       candidates_(layout.take<Candidate>(std::min<size_t>(kCandidates, index.passages.size()))),
-      sentence_scores_{layout.take<float>(uint64_t{kFinalists} * kMostSentences), kMostSentences} {}
+      quote_scores_{layout.take<float>(uint64_t{kFinalists} * kMostQuotes), kMostQuotes} {}
 
 // A question may take a quarter of a pair, which leaves room for an earlier one and a passage.
 Status Searcher::count_tokens(std::string_view text, size_t& count) const {
@@ -133,33 +129,43 @@ Status Searcher::rerank_candidates() {
   return {};
 }
 
-Status Searcher::score_sentences() {
-  const auto finalists = static_cast<uint32_t>(std::min<size_t>(kFinalists, candidates_.size()));
-  // Calls score(pass, the heading and the sentence, where its score goes) for each sentence.
-  const auto for_each_sentence = [&](const EncoderTeam& team, auto score) {
-    return team.run(finalists * kMostSentences, [&](uint32_t place, EncoderPass& pass) -> Status {
-      const uint32_t passage = candidates_[place / kMostSentences].passage;
-      const auto sentences = index_.sentences_of(passage);
-      if (place % kMostSentences >= sentences.size()) return {};
+// Adds a quote's cosine with the question to its score.
+Status Searcher::add_cosine(EncoderPass& pass, std::span<const std::string_view> parts,
+                            float& score) const {
+  pass.start();
+  for (const std::string_view part : parts) pass.add(part);
+  pass.finish();
+  std::span<const float> own;
+  THIMBLE_TRY(pass.embed(own));
+  score += kCosineWeight * dot(own, embedding_);
+  return {};
+}
+
+Status Searcher::choose_quotes(std::span<Candidate> finalists) {
+  const auto score_each = [&](const EncoderTeam& team, auto score) {
+    const auto places = static_cast<uint32_t>(finalists.size()) * kMostQuotes;
+    return team.run(places, [&](uint32_t place, EncoderPass& pass) -> Status {
+      const uint32_t passage = finalists[place / kMostQuotes].passage;
+      const std::span<const schema::Quote> quotes = index_.quotes_of(passage);
+      if (place % kMostQuotes >= quotes.size()) return {};
+      const schema::Quote& quote = quotes[place % kMostQuotes];
       const std::array parts = {index_.text_of(index_.passages[passage].heading()),
-                                index_.text_of(sentences[place % kMostSentences].text())};
-      return score(pass, parts, sentence_scores_.values[place]);
+                                index_.text_of(quote.text())};
+      return (this->*score)(pass, parts, quote_scores_.values[place]);
     });
   };
-  THIMBLE_TRY(
-      for_each_sentence(rerankers_, [&](EncoderPass& pass, const auto& parts, float& score) {
-        return logit_of(pass, parts, score);
-      }));
-  return for_each_sentence(embedders_,
-                           [&](EncoderPass& pass, const auto& parts, float& score) -> Status {
-                             pass.start();
-                             for (const std::string_view part : parts) pass.add(part);
-                             pass.finish();
-                             std::span<const float> own;
-                             THIMBLE_TRY(pass.embed(own));
-                             score += kCosineWeight * dot(own, embedding_);
-                             return {};
-                           });
+  THIMBLE_TRY(score_each(rerankers_, &Searcher::logit_of));
+  THIMBLE_TRY(score_each(embedders_, &Searcher::add_cosine));
+  for (uint32_t number = 0; number < finalists.size(); ++number) {
+    Candidate& finalist = finalists[number];
+    const auto scores = quote_scores_[number].first(index_.quotes_of(finalist.passage).size());
+    const auto best = std::ranges::max_element(scores);
+    finalist.quote = static_cast<uint32_t>(best - scores.begin());
+    finalist.quote_score = *best;
+    finalist.rank += *best;
+  }
+  sort_descending(finalists, [](const Candidate& each) { return each.rank; });
+  return {};
 }
 
 float Searcher::doubt(size_t question_tokens) const {
@@ -167,27 +173,6 @@ float Searcher::doubt(size_t question_tokens) const {
   return std::min(static_cast<float>(extra_tokens) * kDoubtPerToken, kMostDoubtOfLength) +
          (names_something_unknown(index_, question_) ? kDoubtOfUnknownName : 0) +
          (earlier_.empty() ? 0 : kDoubtOfFollowUp);
-}
-
-Searcher::Quote Searcher::choose_quote(uint32_t passage, std::span<const float> scores) const {
-  const auto sentences = index_.sentences_of(passage);
-  const auto best = static_cast<size_t>(std::ranges::max_element(scores) - scores.begin());
-  const Quote alone = {sentences[best].quote(), sentences[best].lead_in(), scores[best]};
-  if (sentences.size() == 1) return alone;
-
-  const bool takes_next =
-      best == 0 || (best + 1 < scores.size() && scores[best + 1] > scores[best - 1]);
-  const size_t neighbour = takes_next ? best + 1 : best - 1;
-  const schema::Sentence& first = sentences[std::min(best, neighbour)];
-  const schema::Sentence& second = sentences[std::max(best, neighbour)];
-  const schema::Span both(std::min(first.quote().begin(), second.quote().begin()),
-                          std::max(first.quote().end(), second.quote().end()));
-  const schema::Span between(first.text().end(),
-                             std::max(first.text().end(), second.text().begin()));
-  const bool share_a_line = std::ranges::count(index_.text_of(between), '\n') == 0;
-  const bool belongs = share_a_line || scores[neighbour] > scores[best] - kNearlyAsGood;
-  if (!belongs || both.end() - both.begin() > kLongestQuoteBytes) return alone;
-  return {both, first.lead_in(), scores[best]};
 }
 
 Status Searcher::search(std::string_view question, std::string_view earlier,
@@ -201,29 +186,21 @@ Status Searcher::search(std::string_view question, std::string_view earlier,
   THIMBLE_TRY(match_all());
   choose_candidates();
   THIMBLE_TRY(rerank_candidates());
-  THIMBLE_TRY(score_sentences());
-
-  const std::span<Candidate> finalists =
-      candidates_.first(std::min<size_t>(kFinalists, candidates_.size()));
-  for (uint32_t number = 0; number < finalists.size(); ++number) {
-    Candidate& finalist = finalists[number];
-    const size_t count = index_.sentences_of(finalist.passage).size();
-    finalist.quote = choose_quote(finalist.passage, sentence_scores_[number].first(count));
-    finalist.rank += finalist.quote.score;
-  }
-  sort_descending(finalists, [](const Candidate& each) { return each.rank; });
+  const auto finalists = candidates_.first(std::min<size_t>(kFinalists, candidates_.size()));
+  THIMBLE_TRY(choose_quotes(finalists));
 
   const float needed = index_.stored->threshold() + doubt(tokens);
   answer.source_count = static_cast<uint32_t>(std::min<size_t>(THIMBLE_SOURCES, finalists.size()));
   for (uint32_t number = 0; number < answer.source_count; ++number) {
     const Candidate& found = finalists[number];
     const schema::Passage& passage = index_.passages[found.passage];
-    const float evidence = std::max(found.logit + kCosineWeight * found.cosine, found.quote.score);
+    const schema::Quote& quote = index_.quotes_of(found.passage)[found.quote];
+    const float evidence = std::max(found.logit + kCosineWeight * found.cosine, found.quote_score);
     answer.sources[number] = {to_text(index_.text_of(passage.file())),
                               to_text(index_.text_of(passage.heading())),
                               to_text(index_.text_of(passage.text())),
-                              to_text(index_.text_of(found.quote.text)),
-                              to_text(index_.text_of(found.quote.lead_in)),
+                              to_text(index_.text_of(quote.text())),
+                              to_text(index_.text_of(quote.lead_in())),
                               found.passage,
                               evidence - needed};
     answer.score = number == 0 ? evidence - needed : std::max(answer.score, evidence - needed);

@@ -3,7 +3,7 @@
 //
 //   all of them     by their embeddings and their words
 //   12 candidates   by the reranker
-//   4 finalists     a sentence at a time, by both encoders
+//   4 finalists     a quote at a time, by both encoders
 //   3 sources
 //
 // docs/search.md says on what data the weights were chosen.
@@ -23,29 +23,25 @@ class Searcher {
   Status search(std::string_view question, std::string_view earlier, thimble_answer& answer);
 
  private:
-  struct Quote {
-    schema::Span text, lead_in;
-    float score;  // of its best sentence
-  };
-
   struct Candidate {
     uint32_t passage;
     float cosine;
     float match;  // of its embedding and its words
     float logit;
-    float rank;   // what it is sorted by
-    Quote quote;  // of a finalist
+    float rank;      // what it is sorted by
+    uint32_t quote;  // these two are a finalist's
+    float quote_score;
   };
 
   Status count_tokens(std::string_view text, size_t& count) const;
   Status match_all();
   void choose_candidates();
   Status rerank_candidates();
-  Status score_sentences();
+  Status choose_quotes(std::span<Candidate> finalists);
+  Status add_cosine(EncoderPass& pass, std::span<const std::string_view> parts, float& score) const;
   // The reranker's logit for a heading and what is under it.
   Status logit_of(EncoderPass& pass, std::span<const std::string_view> parts, float& logit) const;
   [[nodiscard]] float doubt(size_t question_tokens) const;
-  [[nodiscard]] Quote choose_quote(uint32_t passage, std::span<const float> scores) const;
 
   // A follow-up is read in two ways, after the earlier question and alone, and scores are the mean.
   // Alone it means little, and after the other it would find only that one's passage again.
@@ -59,7 +55,7 @@ class Searcher {
   std::span<float> embedding_;          // of the question
   std::span<ActivationStrip> strips_;   // of that
   std::span<Candidate> candidates_;
-  Rows sentence_scores_;  // for each finalist
+  Rows quote_scores_;  // for each finalist
   std::string_view question_, earlier_;
 };
 

@@ -15,6 +15,7 @@ SANITIZED = BIN.parent.name.endswith("san")
 # How many times over the seeded tests run.
 SCALE = int(os.environ.get("THIMBLE_TEST_SCALE", "1"))
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REAL_ENCODERS = ("sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2")
 
 
 def thimble(*args, status=0, stdin=b"", **options):
@@ -77,6 +78,17 @@ def flip_bit(path, offset):
     path.write_bytes(data)
 
 
+def skip_if_offline(*args):
+    """Runs a command that has to download a model. In CI it may not fail."""
+    done = subprocess.run([BIN / "thimble", *args], capture_output=True, text=True, check=False)
+    could_not_download = done.returncode == 1 and any(
+        sign in done.stderr for sign in ("http", "HF_HUB_OFFLINE")
+    )
+    if could_not_download and not os.environ.get("CI"):
+        pytest.skip(f"THE REAL MODEL IS NOT TESTED: {done.stderr.strip()}")
+    assert done.returncode == 0, done.stderr
+
+
 def real_model():
     """Downloaded, and packed once for each build, unless THIMBLE_TEST_MODEL names a packed copy."""
     if packed := os.environ.get("THIMBLE_TEST_MODEL"):
@@ -84,16 +96,5 @@ def real_model():
     path = BIN.parent / "real.thimble"
     if path.exists() and path.stat().st_mtime > (BIN / "thimble").stat().st_mtime:
         return path
-    packing = subprocess.run(
-        [BIN / "thimble", "pack", REAL_MODEL, "-o", path],
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    could_not_download = packing.returncode == 1 and any(
-        sign in packing.stderr for sign in ("http", "HF_HUB_OFFLINE")
-    )
-    if could_not_download and not os.environ.get("CI"):
-        pytest.skip(f"THE REAL MODEL IS NOT TESTED: {packing.stderr.strip()}")
-    assert packing.returncode == 0, packing.stderr
+    skip_if_offline("pack", REAL_MODEL, "-o", path)
     return path

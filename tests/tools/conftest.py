@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from command import real_model, thimble
+from command import REAL_ENCODERS, real_model, skip_if_offline, thimble
 from models import copy_fixture
 
 # huggingface_hub is to talk only to the tests' own hub.
@@ -23,6 +23,14 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def real():
     return real_model()
+
+
+@pytest.fixture(scope="session")
+def real_encoders():
+    """The default English pair, by their names. They are downloaded and packed into the cache."""
+    for name in REAL_ENCODERS:
+        skip_if_offline("tokenize", name, "-p", "Hello")
+    return REAL_ENCODERS
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 # shellcheck source=tools/dev/common.sh
 source tools/dev/common.sh
 
-command_tests=(--ignore-glob '*/test_real_*.py' --ignore-glob '*/test_page.py')
+command_tests=(--ignore-glob '*/test_real_*.py' --ignore-glob '*/test_page*.py')
 if [[ ${1:-} == --quick ]]; then
   command_tests=(tests/tools/test_serve*.py)
   export THIMBLE_TEST_QUICK=1

@@ -27,11 +27,11 @@ class PassageTables {
       return schema::Span(text.begin() + part.begin, text.begin() + part.end);
     };
     const std::vector<Quotable> quotables = quotables_of(passage);
-    index_.passages.emplace_back(file_, heading_, text, index_.sentences.size(), quotables.size());
+    index_.passages.emplace_back(file_, heading_, text, index_.quotes.size(), quotables.size());
     for (const Quotable& each : quotables) {
       schema::Span lead_in;
       if (each.is_listed) lead_in = each.lead_in ? placed(*each.lead_in) : innermost_heading();
-      index_.sentences.emplace_back(placed(each.text), placed(each.quote), lead_in);
+      index_.quotes.emplace_back(placed(each.text), lead_in);
     }
   }
 

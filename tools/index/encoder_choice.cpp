@@ -9,14 +9,14 @@ namespace thimble::tools {
 namespace {
 
 constexpr EncoderPair kEnglishPair = {"sentence-transformers/all-MiniLM-L6-v2",
-                                      "cross-encoder/ms-marco-MiniLM-L6-v2", "en ", 1.3F};
+                                      "cross-encoder/ms-marco-MiniLM-L6-v2", "en ", 6.0F};
 // The languages are those of the embedding model's card. Hebrew and Norwegian have two codes.
 constexpr EncoderPair kMultilingualPair = {
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1",
     "ar bg ca cs da de el en es et fa fi fr gl gu he hi hr hu hy id it iw ja ka ko ku lt lv mk mn "
     "mr ms my nb nl no pl pt ro ru sk sl sq sr sv th tr uk ur vi zh ",
-    8.0F};
+    10.0F};
 constexpr std::array kDefaultPairs = {&kEnglishPair, &kMultilingualPair};
 
 // A folder that was cloned from the hub lacks the owner's name.

@@ -1,4 +1,4 @@
-// What has to be shown with each sentence of a passage, so that it does not mislead when quoted.
+// The parts of a passage that can be quoted as an answer. A search chooses among them.
 #pragma once
 
 #include <optional>
@@ -7,17 +7,17 @@
 
 namespace thimble::tools {
 
-// In bytes of the passage's text.
+// Two neighbouring sentences of prose, or one line of a list or a table. So as not to mislead, one
+// within a list item starts with the item, one that ends with a colon goes on to what that
+// introduces, and a question goes on to its answer.
 struct Quotable {
-  Sentence text;
-  // A sentence in a list is shown from the start of its item, one that ends with a colon with what
-  // it introduces, and a question with its answer.
-  Sentence quote;
+  Sentence text;  // in bytes of the passage's text
   bool is_listed = false;
-  std::optional<Sentence> lead_in;  // a list with none is introduced by its heading
+  std::optional<Sentence> lead_in;  // of its list. A list with none is introduced by its heading
 };
 
-// At most core::kMostSentences: where there are more, neighbours are taken together.
+// Together they have every sentence. Where there would be more than core::kMostQuotes, neighbours
+// are taken together.
 std::vector<Quotable> quotables_of(const Passage& passage);
 
 }  // namespace thimble::tools

@@ -5,7 +5,7 @@ import subprocess
 
 from command import FIXTURES
 
-FAMILIES = sorted(path.parent.name for path in FIXTURES.glob("*/config.json"))
+FAMILIES = sorted(path.parent.name for path in FIXTURES.glob("*/logits.f32"))
 # Only a hang comes near it.
 TIMEOUT_SECONDS = 1800
 

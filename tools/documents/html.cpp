@@ -15,6 +15,7 @@ namespace {
 
 constexpr size_t kLongestBoldHeading = 80;  // columns
 constexpr size_t kLongestInlineDefinition = 120;
+constexpr size_t kLongestListedDefinition = 250;
 constexpr int kCaptionLevel = 10'000;  // below any other
 
 bool is_block_element(const HtmlNode& node) {
@@ -123,7 +124,7 @@ class HtmlWalker {
       case GUMBO_TAG_OL:
       case GUMBO_TAG_MENU: return add_list(node);
       case GUMBO_TAG_DL: return add_definitions(node);
-      case GUMBO_TAG_DETAILS: return add_details(node);
+      case GUMBO_TAG_DETAILS: return add_sections(node, GUMBO_TAG_SUMMARY);
       case GUMBO_TAG_TABLE: return add_table(node);
       default: break;
     }
@@ -295,6 +296,13 @@ class HtmlWalker {
   // A term leads in its definition. A short definition joins its term's line: "Monday: 9 to 5".
   void add_definitions(const HtmlNode& list) {
     end_paragraph();
+    // Manuals and lists of questions keep whole sections in definitions.
+    const auto is_section = [](const HtmlNode* child) {
+      return tag_of(*child) == GUMBO_TAG_DD && all_text(*child).size() > kLongestListedDefinition;
+    };
+    if (depth_ == 0 && !is_in_line_ && std::ranges::any_of(children_of(list), is_section)) {
+      return add_sections(list, GUMBO_TAG_DT);
+    }
     for (const HtmlNode* child : children_of(list)) {
       if (is_page_furniture(*child)) continue;
       if (tag_of(*child) == GUMBO_TAG_DIV) {
@@ -328,13 +336,12 @@ class HtmlWalker {
     blocks_.pop_back();
   }
 
-  // A summary is the heading of its details. Its level lies between those of the bold lines outside
-  // and inside them.
-  void add_details(const HtmlNode& details) {
+  // A summary is the heading of its details, and a term of its definition. Its level lies between those of the bold lines outside and inside them.
+  void add_sections(const HtmlNode& holder, GumboTag title) {
     end_paragraph();
     const int level = kImpliedHeadingLevel + 2 * ++details_depth_ - 1;
-    for (const HtmlNode* child : children_of(details)) {
-      if (tag_of(*child) == GUMBO_TAG_SUMMARY) {
+    for (const HtmlNode* child : children_of(holder)) {
+      if (tag_of(*child) == title && !is_page_furniture(*child)) {
         add_heading(*child, level);
       } else {
         walk(*child);

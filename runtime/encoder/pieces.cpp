@@ -7,7 +7,6 @@ namespace {
 
 constexpr std::string_view kWordStart = "\xE2\x96\x81";  // Unigram's U+2581
 constexpr std::string_view kWithinWord = "##";           // WordPiece's
-constexpr uint32_t kLongestWord = 1024;
 constexpr size_t kLongestCharacter = 4;
 
 }  // namespace
@@ -68,6 +67,7 @@ size_t PieceTokenizer::end_of_marks(std::string_view text, size_t at) const {
 
 void PieceTokenizer::encode(std::string_view text, TokenList& out) {
   word_bytes_ = word_characters_ = 0;
+  after_unknown_ = false;
   for (size_t at = 0; at < text.size();) {
     const Utf8Char first = read_utf8(text, at);
     const bool takes_marks = role_of(first.code_point) != CharRole::kControl;
@@ -130,6 +130,7 @@ void PieceTokenizer::end_word(TokenList& out) {
     cut_greedily(word, out);
   }
   word_bytes_ = word_characters_ = 0;
+  after_unknown_ = false;
 }
 
 // Takes the longest piece each time. If none fits somewhere, the whole word is unknown.
@@ -177,7 +178,7 @@ void PieceTokenizer::find_best_cuts(std::string_view word) const {
   }
 }
 
-void PieceTokenizer::cut_by_scores(std::string_view word, TokenList& out) const {
+void PieceTokenizer::cut_by_scores(std::string_view word, TokenList& out) {
   find_best_cuts(word);
   // The best cuts lead back from the end. Each is moved to where it begins, to be read forwards.
   Cut later{};
@@ -187,10 +188,10 @@ void PieceTokenizer::cut_by_scores(std::string_view word, TokenList& out) const 
     at -= later.length;
   }
   cuts_[0] = later;
-  for (bool was_unknown = false; at < word.size(); at += cuts_[at].length) {
+  for (; at < word.size(); at += cuts_[at].length) {
     const bool is_unknown = cuts_[at].token == pieces_->unknown;
-    if (!is_unknown || !was_unknown) out.add(cuts_[at].token);
-    was_unknown = is_unknown;
+    if (!is_unknown || !after_unknown_) out.add(cuts_[at].token);
+    after_unknown_ = is_unknown;
   }
 }
 

@@ -28,6 +28,7 @@ inline constexpr uint32_t kCharRoleBits = 3;
 // SentencePiece's table, and so how the models were trained.
 inline constexpr size_t kLongestReplaced = 5;
 inline constexpr size_t kLongestPiece = 64;
+inline constexpr uint32_t kLongestWord = 1024;  // of WordPiece, in characters
 
 // The tables, in place in a file.
 struct Pieces {
@@ -64,7 +65,7 @@ struct TokenList {
 class PieceTokenizer {
  public:
   PieceTokenizer() = default;
-  // It is exact for any text of at most `most_tokens`.
+  // A word of more bytes than `most_tokens` pieces could have is cut in parts.
   PieceTokenizer(const Pieces& pieces, uint32_t most_tokens, Layout& layout);
 
   // `text` is valid UTF-8. No special token is added.
@@ -85,13 +86,14 @@ class PieceTokenizer {
   void end_word(TokenList& out);
   void cut_greedily(std::string_view word, TokenList& out) const;
   void find_best_cuts(std::string_view word) const;
-  void cut_by_scores(std::string_view word, TokenList& out) const;
+  void cut_by_scores(std::string_view word, TokenList& out);
 
   const Pieces* pieces_ = nullptr;
   std::span<char> word_;
   std::span<Cut> cuts_;
   size_t word_bytes_ = 0;
   size_t word_characters_ = 0;
+  bool after_unknown_ = false;  // Unigram gives one token for a run of unknown characters
 };
 
 }  // namespace thimble::core

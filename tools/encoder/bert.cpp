@@ -57,8 +57,8 @@ class BertImporter {
     encoder.ffn_size = shape_.ffn_size;
     encoder.heads = shape_.heads;
     // BERT's own 1e-12 is about the smallest magnitude that the arithmetic keeps.
-    encoder.norm_epsilon = static_cast<float>(
-        std::clamp(config_["layer_norm_eps"].number_or(1e-12), double{core::kTiny}, 1.0));
+    const double epsilon = config_["layer_norm_eps"].number_or(1e-12);
+    encoder.norm_epsilon = std::max(static_cast<float>(std::clamp(epsilon, 0.0, 1.0)), core::kTiny);
     add_head(encoder);
     add_embeddings(encoder);
     for (uint32_t index = 0; index < shape_.layers; ++index) encoder.layers.push_back(layer(index));

@@ -36,7 +36,11 @@ PiecesBySpelling read_word_pieces(const JsonDocument& tokenizer, schema::PiecesT
     pieces[spelling] = {token.count_or(0), 0};
   }
   tables.unknown = static_cast<uint32_t>(model["vocab"][model["unk_token"].string()].count());
-  tables.longest_word = model["max_input_chars_per_word"].count_or(100);
+  const JsonView longest_word = model["max_input_chars_per_word"];
+  tables.longest_word = longest_word.count_or(100);
+  if (tables.longest_word > core::kLongestWord) {
+    longest_word.refuse(join("must be at most ", core::kLongestWord));
+  }
   return pieces;
 }
 
@@ -129,6 +133,11 @@ ImportedPieces import_pieces(const JsonDocument& tokenizer, uint32_t vocabulary)
     if (type == "Unigram") tables->scores.push_back(piece.score);
   }
   const uint32_t second_segment = read_pair_template(tokenizer["post_processor"], *tables);
+  std::vector<uint32_t> special = tables->between;
+  special.insert(special.end(), {tables->unknown, tables->opening, tables->closing});
+  if (std::ranges::max(special) >= vocabulary) {
+    fail(tokenizer.name(), ": it has a special token that the model does not");
+  }
   return {std::move(tables), second_segment};
 }
 

@@ -18,12 +18,13 @@ target_precompile_headers(test_support PRIVATE
   <algorithm> <cmath> <filesystem> <functional> <iostream> <map> <memory> <optional> <set> <span>
   <sstream> <string> <vector> <model_generated.h> <doctest/doctest.h>)
 
-set(fuzzers folder_fuzz gguf_fuzz model_fuzz prefix_fuzz schema_fuzz template_fuzz)
+set(fuzzers encoder_folder_fuzz folder_fuzz gguf_fuzz index_fuzz model_fuzz prefix_fuzz schema_fuzz
+  template_fuzz)
 if(THIMBLE_FUZZ OR count_edges)
   add_custom_target(fuzzers)
   foreach(name ${fuzzers})
     add_executable(${name} fuzz/${name}.cpp)
-    target_link_libraries(${name} PRIVATE test_support thimble_schema -fsanitize=fuzzer)
+    target_link_libraries(${name} PRIVATE test_support thimble_index thimble_schema -fsanitize=fuzzer)
     target_precompile_headers(${name} REUSE_FROM test_support)
     add_dependencies(fuzzers ${name})
   endforeach()
@@ -83,6 +84,13 @@ target_link_libraries(accelerators_tests PRIVATE metal_simulator xdna_simulator)
 thimble_test(tools tools/calibrate_test.cpp tools/import_test.cpp tools/processors_test.cpp
   tools/weights_test.cpp)
 
+thimble_test(search
+  runtime/encoder_api_test.cpp
+  runtime/encoder_test.cpp
+  runtime/index_test.cpp
+  runtime/quotes_test.cpp)
+target_link_libraries(search_tests PRIVATE thimble_index)
+
 add_subdirectory(documents)
 add_subdirectory(schema)
 
@@ -121,6 +129,7 @@ if(THIMBLE_SANITIZE)
 endif()
 
 thimble_test(no_heap runtime/no_heap_test.cpp)
+target_link_libraries(no_heap_tests PRIVATE thimble_index)
 add_test(NAME core_symbols
   COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/runtime/core_symbols.sh $<TARGET_FILE:thimble_core>)
 
@@ -161,6 +170,8 @@ thimble_mutant(fails_without_descendants reuse_objects runtime/kv/block_cache.cp
 
 add_executable(answer examples/answer.c)
 target_link_libraries(answer PRIVATE thimble::thimble)
+add_executable(search examples/search.c)
+target_link_libraries(search PRIVATE thimble::thimble)
 add_executable(real_model_tests runtime/real_model_test.cpp)
 target_link_libraries(real_model_tests PRIVATE test_main)
 add_executable(real_accelerator_tests accelerators/real_model_test.cpp)

@@ -328,6 +328,27 @@ TEST_CASE("rotating and encoding agree, and a value that is not finite leaves th
   }
 }
 
+TEST_CASE("heads of 32 channels are encoded as halves alike, and only as halves") {
+  const TileFormat format{32};
+  CHECK(format.suits_kernels());
+  CHECK_FALSE(TileFormat{32, {4, 4}}.suits_kernels());
+  check_backends_agree([&](const Backend& backend) {
+    Random random(7);
+    Bytes tile(format.bytes());
+    Floats read(format.head_size);
+    for (uint32_t i = 0; i < 2 * kTileTokens; ++i) {
+      const Side side = i % 2 == 0 ? Side::kKey : Side::kValue;
+      Floats vector = normals(format.head_size, random);
+      CHECK(backend.encode(format, side, i / 2, vector, tile.data()));
+      read_row(format, side, i / 2, tile.data(), read);
+      CHECK(std::ranges::equal(read, vector,
+                               [](float a, float b) { return std::fabs(a - b) < 0.004F; }));
+    }
+    CHECK_FALSE(backend.encode(format, Side::kKey, 3, Floats(32, 1e30F), tile.data()));
+    return tile;
+  });
+}
+
 TEST_CASE("sorting and mixing bands agrees, and its inverse undoes it") {
   Random random(6);
   for (const uint32_t size : kHeadSizes) {
@@ -392,11 +413,12 @@ TEST_CASE(
     "attention agrees for every width or bands, head size and ragged length, and on extreme "
     "codes") {
   Random random(4);
-  for (int round = 0; round < 7 * 5 * 4 * test_scale(); ++round) {
+  for (int round = 0; round < 7 * 5 * 5 * test_scale(); ++round) {
     TileFormat format{pick(kHeadSizes, random),
                       {kAllWidths[static_cast<size_t>(round % 7)],
                        kAllWidths[static_cast<size_t>((round + round / 35) % 7)]}};
-    if (round / 35 % 4 == 3) {
+    if (round / 35 % 5 == 4) format = TileFormat{32};
+    if (round / 35 % 5 == 3) {
       format = TileFormat::widest_bands(format.head_size);
       if (round % 7 > 0) format.bands = random_bands(format.head_size, random);
     }

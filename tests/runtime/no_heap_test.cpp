@@ -4,6 +4,7 @@
 #include <atomic>
 #include <fstream>
 
+#include "tests/support/encoders.hpp"
 #include "tests/support/flash.hpp"
 #include "tools/import/hf_model.hpp"
 #include "tools/pack/kv_settings.hpp"
@@ -95,6 +96,49 @@ TEST_CASE("nothing is allocated from opening a model to the last token, a save a
     CHECK(first.generated_tokens == 300);
     CHECK(second.reused_tokens + second.missed_tokens == second.prompt_tokens - 1);
     CHECK(second.reused_tokens > second.prompt_tokens / 2);
+  }
+}
+
+TEST_CASE("nothing is allocated to open, plan, embed, rerank or search") {
+  for (const std::string& family : kEncoderFamilies) {
+    const std::span embedder_file(fixture_encoder(family + "_embedder").bytes);
+    const std::span reranker_file(fixture_encoder(family + "_reranker").bytes);
+    const std::span index_bytes = guide_index(family).bytes();
+    const tools::Threads threads(2);
+    const CallArena arena = guide_index(family).arena(threads.options());
+    const Options* options = &arena.options;
+    const Memory* memory = &arena.memory;
+    const std::array texts = {as_text("Un cafe\xCC\x81, 2?"), as_text("And on Monday?")};
+    const thimble_question question = {sizeof question, texts[1], texts[0], 0};
+    const auto succeeds = [](auto call, auto... arguments) {
+      return Status::of(call, arguments...).ok();
+    };
+
+    const uint64_t before = allocations;
+    thimble_encoder embedder;
+    thimble_encoder reranker;
+    thimble_index index;
+    bool done = false;
+    uint64_t planned = 0;
+    std::array<float, 128> out{};
+    Found found;
+    const bool ok =
+        succeeds(thimble_encoder_open, &embedder, embedder_file.data(), embedder_file.size()) &&
+        succeeds(thimble_encoder_open, &reranker, reranker_file.data(), reranker_file.size()) &&
+        succeeds(thimble_index_open, &index, index_bytes.data(), index_bytes.size()) &&
+        succeeds(thimble_encoder_verify, &embedder, &done) &&
+        succeeds(thimble_encoder_verify, &reranker, &done) &&
+        succeeds(thimble_index_verify, &index, &done) &&
+        succeeds(thimble_encoder_plan, &embedder, options, &planned) &&
+        succeeds(thimble_index_plan, &index, options, &planned) &&
+        succeeds(thimble_embed, &embedder, options, memory, texts.data(), 2U, out.data()) &&
+        succeeds(thimble_rerank, &reranker, options, memory, texts[1], texts.data(), 2U,
+                 out.data()) &&
+        succeeds(thimble_search, &index, options, memory, &question, &found);
+    const uint64_t after = allocations;
+
+    REQUIRE(ok);
+    CHECK(after == before);
   }
 }
 

@@ -1,9 +1,23 @@
 import fcntl
 import functools
+import os
 from contextlib import contextmanager
 
 import pytest
-from command import FIXTURES, real_model, thimble
+from command import BIN, FIXTURES, real_model, thimble
+from devices import run
+
+GUIDE = """# Hours
+The gate opens at 9. It shuts at dusk. On Monday it is shut.
+# Rules
+You may not:
+- swim
+- light a fire
+# Food
+The café sells tea.
+# Life
+Look for the otter.
+"""
 
 
 def pytest_addoption(parser):
@@ -40,6 +54,29 @@ def packed(shared_folder):
         return path
 
     return pack
+
+
+@pytest.fixture(scope="session")
+def searchable(shared_folder):
+    """An encoder file and an index, which between them have both tokenizers and head sizes."""
+    encoder, index = shared_folder / "encoder.thimble", shared_folder / "guide.index"
+    with one_worker_at_a_time(shared_folder / "guide.lock"):
+        if not index.exists():
+            guide = shared_folder / "guide.md"
+            guide.write_text(GUIDE)
+            thimble("pack", FIXTURES / "bert_embedder", "-o", encoder)
+            pair = ("--embedder", FIXTURES / "xlmr_embedder")
+            pair += ("--reranker", FIXTURES / "bert_reranker")
+            env = {**os.environ, "THIMBLE_CACHE": str(shared_folder / "cache")}
+            thimble("index", guide, *pair, "-o", index, env=env)
+    return encoder, index
+
+
+@pytest.fixture(scope="session")
+def hosts_search_bits(searchable):
+    printed = run(BIN / "search_bits", *searchable)
+    assert printed.count("passage") == 3
+    return printed
 
 
 @pytest.fixture(scope="session")

@@ -232,6 +232,32 @@ def test_text_to_text_is_under_200_kb_of_code_and_16_kb_of_stack(packed, tmp_pat
 
 
 @using(M55)
+def test_the_m55_embeds_and_searches_with_the_hosts_bits_and_no_heap(
+    searchable, hosts_search_bits, tmp_path
+):
+    image, firmware = tmp_path / "search.elf", ROOT / "firmware"
+    board = firmware / "boards" / M55
+    target = ("-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard", "--specs=picolibc.specs")
+    compiling = ("-Os", "-ffreestanding", f"-I{ROOT}", f"-I{ROOT / 'runtime'}")
+    layout = ("-nostartfiles", f"-L{board}", f"-T{firmware / 'sections.ld'}", "-Wl,--gc-sections")
+    sources = [
+        ROOT / "tests/devices/search_bits.c",
+        board / "board.c",
+        *firmware.glob("cpu/*_m/*.[cS]"),
+    ]
+    sources += [firmware / "start.c", firmware / "console.c"]
+    library = build_folder(M55) / "lib/libthimble.a"
+    run("arm-none-eabi-gcc", *target, *compiling, *layout, *sources, library, "-o", image)
+    assert not re.search(r" _*(malloc|sbrk|(exp|log|tanh|sqrt)f?)$", run("nm", image), re.MULTILINE)
+
+    qemu = []
+    for address, path in zip((0x60000000, 0x61000000), searchable, strict=True):
+        qemu += ["-device", f"loader,file={path},addr={address},force-raw=on"]
+    # A stack of more than the board's 16 KB would be a fault.
+    assert boot(M55, image, qemu=qemu).partition("stack: ")[0] == hosts_search_bits
+
+
+@using(M55)
 def test_the_real_model_with_384_tokens_fits_the_m55s_sram(real, tmp_path):
     image = Image(M55, real, tmp_path / "real.elf", flags=("-c", 384, "--kv-quant", "auto"))
     sections = re.findall(

@@ -67,6 +67,18 @@ def test_find_package_gives_both_libraries_to_a_project_in_c(prefix, examples, p
         assert ("libthimble.so" in needed) == (program == "answer_shared")
 
 
+@installed
+def test_the_search_example_needs_only_what_is_installed(prefix, examples, searchable):
+    folder = prefix / "lib"
+    query = ("pkg-config", "--cflags", "--libs", "thimble")
+    flags = run(*query, env={"PKG_CONFIG_PATH": folder / "pkgconfig"}).split()
+    strict = ("-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror")
+    run("cc", *strict, "search.c", *flags, "-o", "search", cwd=examples)
+    ask = (searchable[1], "The café sells tea.")
+    printed = run(examples / "search", *ask, env={"LD_LIBRARY_PATH": folder})
+    assert printed == run(BIN / "search", *ask) != ""
+
+
 @pytest.mark.parametrize("static", [False, True])
 @installed
 def test_pkg_config_gives_both_libraries(prefix, examples, packed, expected, static):
@@ -131,7 +143,7 @@ def test_fetch_content_builds_only_the_library(examples, packed, expected, tmp_p
 
 
 def test_the_manual_shows_the_example_that_is_compiled():
-    example = (ROOT / "tests/examples/answer.c").read_text()
+    answer, search = ((ROOT / f"tests/examples/{n}.c").read_text() for n in ("answer", "search"))
     pages = "".join(path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
     blocks = re.findall(r"^```c\n(.*?)^```", pages, re.MULTILINE | re.DOTALL)
-    assert {block for block in blocks if "int main" in block} == {example}
+    assert {block for block in blocks if "int main" in block} - {search} == {answer}

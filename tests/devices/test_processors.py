@@ -101,6 +101,13 @@ def test_a_generation_across_two_segments_has_the_hosts_bits(name, packed):
     check_generation(VECTOR[name], packed(), "auto", 270 - length, prompt)
 
 
+@pytest.mark.parametrize("name", ALL)
+def test_an_embedding_and_a_search_have_the_hosts_plans_and_bits(
+    name, searchable, hosts_search_bits
+):
+    assert ALL[name].run("search_bits", *searchable) == hosts_search_bits
+
+
 def test_the_same_command_runs_on_an_x86_without_avx(packed):
     ask = ("run", packed(), "-p", "Hello", "--temp", 0, "-n", 8)
     emulated, native = json.loads(VECTOR["nehalem"].run("thimble", *ask, "--json")), result(*ask)

@@ -26,7 +26,7 @@ tools/dev/test-sanitizers.sh
 [[ $mode == --long ]] || exit 0
 
 THIMBLE_TEST_SCALE=20 stage "long unit tests" ctest --preset release -j "$jobs"
-THIMBLE_TEST_SCALE=20 stage "long real model" build/venv/bin/pytest tests/tools/test_real_model.py
+THIMBLE_TEST_SCALE=20 stage "long real model" build/venv/bin/pytest tests/tools/test_real_{model,documents}.py
 configure fuzz
 stage "fuzz build" build fuzz fuzzers
 stage "long fuzzing" fuzz fuzz "${FUZZ_SECONDS:-600}"

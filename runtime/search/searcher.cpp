@@ -19,7 +19,7 @@ constexpr size_t kShortQuestionTokens = 10;
 constexpr float kDoubtPerToken = 0.5F;
 constexpr float kMostDoubtOfLength = 5;
 constexpr float kDoubtOfUnknownName = 4;
-constexpr float kDoubtOfFollowUp = 2;
+constexpr float kDoubtOfFollowUp = 4;
 
 // Keeps the order of equals, so that every build gives the same.
 template <typename Item, typename Key>
@@ -68,20 +68,30 @@ void Searcher::start_with_question(uint32_t reading, EncoderPass& pass) const {
   pass.add(question_);
 }
 
-Status Searcher::match_all() {
+// Makes `embedding_` that of the question, and calls visit(tokens, share) for each reading.
+template <typename Visit>
+Status Searcher::embed_question(Visit visit) {
   const float share = 1.0F / static_cast<float>(readings());
   std::ranges::fill(embedding_, 0.0F);
-  std::ranges::fill(matches_, 0.0F);
   EncoderPass& pass = embedders_.first();
   for (uint32_t reading = 0; reading < readings(); ++reading) {
     start_with_question(reading, pass);
     pass.finish();
-    add_word_scores(index_, pass.tokens(), kWordsWeight * share, matches_);
+    visit(pass.tokens(), share);
     std::span<const float> own;
     THIMBLE_TRY(pass.embed(own));
-    for (size_t i = 0; i < own.size(); ++i)
+    for (size_t i = 0; i < own.size(); ++i) {
       embedding_[i] = flush_tiny(embedding_[i] + own[i] * share);
+    }
   }
+  return {};
+}
+
+Status Searcher::match_all() {
+  std::ranges::fill(matches_, 0.0F);
+  THIMBLE_TRY(embed_question([&](std::span<const thimble_token> tokens, float share) {
+    add_word_scores(index_, tokens, kWordsWeight * share, matches_);
+  }));
   backend_->quantize(embedding_, strips_.data());
   backend_->multiply(index_.embeddings, {0, index_.embeddings.panels()},
                      {embedding_.data(), strips_.data(), 1}, cosines_.data());
@@ -120,8 +130,10 @@ Status Searcher::rerank_candidates() {
     Candidate& candidate = candidates_[number];
     const schema::Passage& passage = index_.passages[candidate.passage];
     const std::array parts = {index_.text_of(passage.heading()), index_.text_of(passage.text())};
-    THIMBLE_TRY(logit_of(pass, parts, candidate.logit));
-    candidate.rank = candidate.logit + kMatchWeight * candidate.match;
+    float logit = 0;
+    THIMBLE_TRY(logit_of(pass, parts, logit));
+    candidate.rank = logit + kMatchWeight * candidate.match;
+    candidate.evidence = logit + kCosineWeight * candidate.cosine;
     return {};
   };
   THIMBLE_TRY(rerankers_.run(static_cast<uint32_t>(candidates_.size()), rerank));
@@ -141,28 +153,48 @@ Status Searcher::add_cosine(EncoderPass& pass, std::span<const std::string_view>
   return {};
 }
 
-Status Searcher::choose_quotes(std::span<Candidate> finalists) {
+// Scores all the finalists' quotes, or only those that were chosen.
+Status Searcher::score_quotes(std::span<const Candidate> finalists, bool only_chosen) {
   const auto score_each = [&](const EncoderTeam& team, auto score) {
     const auto places = static_cast<uint32_t>(finalists.size()) * kMostQuotes;
     return team.run(places, [&](uint32_t place, EncoderPass& pass) -> Status {
-      const uint32_t passage = finalists[place / kMostQuotes].passage;
-      const std::span<const schema::Quote> quotes = index_.quotes_of(passage);
-      if (place % kMostQuotes >= quotes.size()) return {};
-      const schema::Quote& quote = quotes[place % kMostQuotes];
-      const std::array parts = {index_.text_of(index_.passages[passage].heading()),
-                                index_.text_of(quote.text())};
-      return (this->*score)(pass, parts, quote_scores_.values[place]);
+      const Candidate& finalist = finalists[place / kMostQuotes];
+      const std::span<const schema::Quote> quotes = index_.quotes_of(finalist.passage);
+      const uint32_t number = place % kMostQuotes;
+      if (number >= quotes.size() || (only_chosen && number != finalist.quote)) return {};
+      const std::array parts = {index_.text_of(index_.passages[finalist.passage].heading()),
+                                index_.text_of(quotes[number].text())};
+      return score(pass, parts, quote_scores_.values[place]);
     });
   };
-  THIMBLE_TRY(score_each(rerankers_, &Searcher::logit_of));
-  THIMBLE_TRY(score_each(embedders_, &Searcher::add_cosine));
+  // With pointers to members, tools/dev/footprint.py could not bound the stack.
+  THIMBLE_TRY(score_each(rerankers_, [&](auto&... arguments) { return logit_of(arguments...); }));
+  return score_each(embedders_, [&](auto&... arguments) { return add_cosine(arguments...); });
+}
+
+// A follow-up chooses within a passage alone, as the earlier question would only choose its own
+// answer again. What it has chosen is then scored in both readings, like the passage.
+Status Searcher::choose_quotes(std::span<Candidate> finalists) {
+  const auto ignore_tokens = [](auto, float) {};
+  const std::string_view earlier = std::exchange(earlier_, {});
+  if (!earlier.empty()) THIMBLE_TRY(embed_question(ignore_tokens));
+  THIMBLE_TRY(score_quotes(finalists, false));
+  for (uint32_t number = 0; number < finalists.size(); ++number) {
+    const size_t count = index_.quotes_of(finalists[number].passage).size();
+    const std::span<float> scores = quote_scores_[number].first(count);
+    finalists[number].quote =
+        static_cast<uint32_t>(std::ranges::max_element(scores) - scores.begin());
+  }
+  earlier_ = earlier;
+  if (!earlier.empty()) {
+    THIMBLE_TRY(embed_question(ignore_tokens));
+    THIMBLE_TRY(score_quotes(finalists, true));
+  }
   for (uint32_t number = 0; number < finalists.size(); ++number) {
     Candidate& finalist = finalists[number];
-    const auto scores = quote_scores_[number].first(index_.quotes_of(finalist.passage).size());
-    const auto best = std::ranges::max_element(scores);
-    finalist.quote = static_cast<uint32_t>(best - scores.begin());
-    finalist.quote_score = *best;
-    finalist.rank += *best;
+    const float score = quote_scores_[number][finalist.quote];
+    finalist.evidence = std::max(finalist.evidence, score);
+    finalist.rank += score;
   }
   sort_descending(finalists, [](const Candidate& each) { return each.rank; });
   return {};
@@ -183,27 +215,27 @@ Status Searcher::search(std::string_view question, std::string_view earlier,
   THIMBLE_TRY(count_tokens(earlier, tokens));
   THIMBLE_TRY(count_tokens(question, tokens));
   if (trimmed(question).empty()) return invalid("the question is empty");
+  const float needed = index_.stored->threshold() + doubt(tokens);
   THIMBLE_TRY(match_all());
   choose_candidates();
   THIMBLE_TRY(rerank_candidates());
   const auto finalists = candidates_.first(std::min<size_t>(kFinalists, candidates_.size()));
   THIMBLE_TRY(choose_quotes(finalists));
 
-  const float needed = index_.stored->threshold() + doubt(tokens);
   answer.source_count = static_cast<uint32_t>(std::min<size_t>(THIMBLE_SOURCES, finalists.size()));
   for (uint32_t number = 0; number < answer.source_count; ++number) {
     const Candidate& found = finalists[number];
     const schema::Passage& passage = index_.passages[found.passage];
     const schema::Quote& quote = index_.quotes_of(found.passage)[found.quote];
-    const float evidence = std::max(found.logit + kCosineWeight * found.cosine, found.quote_score);
+    const float score = found.evidence - needed;
     answer.sources[number] = {to_text(index_.text_of(passage.file())),
                               to_text(index_.text_of(passage.heading())),
                               to_text(index_.text_of(passage.text())),
                               to_text(index_.text_of(quote.text())),
                               to_text(index_.text_of(quote.lead_in())),
                               found.passage,
-                              evidence - needed};
-    answer.score = number == 0 ? evidence - needed : std::max(answer.score, evidence - needed);
+                              score};
+    answer.score = number == 0 ? score : std::max(answer.score, score);
   }
   return {};
 }

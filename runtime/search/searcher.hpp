@@ -26,17 +26,19 @@ class Searcher {
   struct Candidate {
     uint32_t passage;
     float cosine;
-    float match;  // of its embedding and its words
-    float logit;
+    float match;     // of its embedding and its words
     float rank;      // what it is sorted by
-    uint32_t quote;  // these two are a finalist's
-    float quote_score;
+    float evidence;  // that it answers the question at all
+    uint32_t quote;  // the best of a finalist's
   };
 
   Status count_tokens(std::string_view text, size_t& count) const;
+  template <typename Visit>
+  Status embed_question(Visit visit);
   Status match_all();
   void choose_candidates();
   Status rerank_candidates();
+  Status score_quotes(std::span<const Candidate> finalists, bool only_chosen);
   Status choose_quotes(std::span<Candidate> finalists);
   Status add_cosine(EncoderPass& pass, std::span<const std::string_view> parts, float& score) const;
   // The reranker's logit for a heading and what is under it.

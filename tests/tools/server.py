@@ -50,6 +50,16 @@ def read_response(connection):
     return response
 
 
+def writable_memory(pid):
+    with Path(f"/proc/{pid}/mem").open("rb", buffering=0) as memory:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            span, permissions = line.split()[:2]
+            if permissions.startswith("rw"):
+                start, end = (int(address, 16) for address in span.split("-"))
+                memory.seek(start)
+                yield memory.read(end - start)
+
+
 class Server:
     def __init__(self, model, *flags, port=0, **options):
         self.errors = tempfile.TemporaryFile()  # noqa: SIM115

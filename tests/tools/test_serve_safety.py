@@ -10,7 +10,17 @@ from pathlib import Path
 
 import pytest
 from command import BIN, FIXTURES, SANITIZED, failure, flip_bit, result, thimble
-from server import CHAT, ENDLESS, Server, events, raw_post, read_response, user, wait_until
+from server import (
+    CHAT,
+    ENDLESS,
+    Server,
+    events,
+    raw_post,
+    read_response,
+    user,
+    wait_until,
+    writable_memory,
+)
 
 DOCUMENT = FIXTURES / "prose.txt"
 SMALL = json.dumps({"messages": user("a"), "max_tokens": 2}).encode()
@@ -305,16 +315,6 @@ def test_after_sigkill_at_each_call_of_a_save_it_restarts_and_is_right(
         assert not Path(f"{prefix}.partial").exists()
     # It was killed at writes, at the sync and at the rename, and once after the rename.
     assert len(left) >= 5 and left == [(True, True)] * (len(left) - 1) + [(False, False)]
-
-
-def writable_memory(pid):
-    with Path(f"/proc/{pid}/mem").open("rb", buffering=0) as memory:
-        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
-            span, permissions = line.split()[:2]
-            if permissions.startswith("rw"):
-                start, end = (int(address, 16) for address in span.split("-"))
-                memory.seek(start)
-                yield memory.read(end - start)
 
 
 @pytest.mark.skipif(SANITIZED, reason="a sanitizer keeps freed memory")

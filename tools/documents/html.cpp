@@ -336,7 +336,8 @@ class HtmlWalker {
     blocks_.pop_back();
   }
 
-  // A summary is the heading of its details, and a term of its definition. Its level lies between those of the bold lines outside and inside them.
+  // A summary is the heading of its details, and a term of its definition. Its level lies between
+  // those of the bold lines outside and inside them.
   void add_sections(const HtmlNode& holder, GumboTag title) {
     end_paragraph();
     const int level = kImpliedHeadingLevel + 2 * ++details_depth_ - 1;

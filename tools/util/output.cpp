@@ -14,7 +14,9 @@ void check_output(const Path& path, const OutputKind& kind) {
   }
   const core::Status status = posix::check_replaceable(path.string(), kind);
   if (status.code == THIMBLE_WRONG_FILE) {
-    fail(path.string(), " exists and is not a ", kind.name, kAdvice);
+    const char* article =
+        std::string_view("aeiou").find(kind.name[0]) == std::string_view::npos ? "a " : "an ";
+    fail(path.string(), " exists and is not ", article, kind.name, kAdvice);
   }
   if (status.code == THIMBLE_UNSUPPORTED) fail(path.string(), ": ", status.detail, kAdvice);
   check(status, path.string());

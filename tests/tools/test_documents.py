@@ -180,10 +180,12 @@ def one_passage(tmp_path):
         '{"question": "What?", "answer": "café"}\n'
         '{"question": "Cost?", "answers": ["5 euros"]}\n'
         '{"question": "Dogs?", "answers": []}\n',
-        "\ufeffQuestion;Answer;Answer 2\r\nWhen?;no;it's open\r\nWhat?;café\r\n"
+        "\ufeffOur questions\r\nQuestion;Answer;Answer 2\r\nWhen?;no;it's open\r\nWhat?;café\r\n"
         "Cost?;5 euros;\r\nDogs?;;\r\n",
+        '[{"question": "When?", "answer": "open"}, {"question": "What?", "answer": "café"},\n'
+        '{"question": "Cost?", "answer": "5 euros"}, {"question": "Dogs?", "answer": null}]',
     ],
-    ids=["json lines", "csv"],
+    ids=["json lines", "csv", "json list"],
 )
 def test_eval_answers_counts_each_outcome_and_lists_the_misses(tmp_path, one_passage, questions):
     def counts(report):

@@ -23,7 +23,7 @@ LabelledQuestion labelled(const std::vector<std::pair<std::string, std::string>>
     if (name == "question") made.asked.push_back(text);
     has_question |= name == "question";
   }
-  if (!has_question) fail(place, ": it has no question");
+  if (!has_question) fail(place, " has no question");
   return made;
 }
 
@@ -38,7 +38,7 @@ LabelledQuestion from_json(const JsonView& entry) {
       fields.emplace_back(key, text.string_or(""));
     }
   }
-  return labelled(fields, entry.place());
+  return labelled(fields, entry.place() + " the entry");
 }
 
 std::vector<LabelledQuestion> from_json_lines(std::string_view text, const std::string& name) {
@@ -52,20 +52,36 @@ std::vector<LabelledQuestion> from_json_lines(std::string_view text, const std::
   return questions;
 }
 
+std::vector<LabelledQuestion> from_json_list(std::string_view text, const std::string& name) {
+  const ParsedJson list(text);
+  if (list.error()) fail(name, ": it is not valid JSON (", list.error().message(), ')');
+  std::vector<LabelledQuestion> questions;
+  for (const JsonView& entry : JsonView(&list.root(), name).items())
+    questions.push_back(from_json(entry));
+  return questions;
+}
+
+bool is_header(std::span<const std::string> columns) {
+  const auto is_answer = [](const std::string& column) { return column.starts_with("answer"); };
+  return std::ranges::count(columns, "question") == 1 && std::ranges::any_of(columns, is_answer);
+}
+
 std::vector<LabelledQuestion> from_csv(std::string_view text, const std::string& name) {
   const std::vector<reading::CellRow> rows = reading::csv_rows(text, name);
+  // A title may stand above the header.
   std::vector<std::string> header;
-  for (size_t i = 0; !rows.empty() && i < rows[0].size(); ++i) {
-    header.push_back(reading::ascii_lower(rows[0][i].text));
-  }
-  const auto is_answer = [](const std::string& column) { return column.starts_with("answer"); };
-  if (std::ranges::count(header, "question") != 1 || std::ranges::none_of(header, is_answer)) {
-    fail(name,
-         ": it must be CSV with the columns \"question\" and \"answer\", or have a JSON "
-         "object on each line");
+  size_t first = 0;
+  for (; !is_header(header); ++first) {
+    if (first == rows.size()) {
+      fail(name,
+           ": it must be CSV with the columns \"question\" and \"answer\", or have a JSON "
+           "object on each line");
+    }
+    header.clear();
+    for (const reading::Cell& cell : rows[first]) header.push_back(reading::ascii_lower(cell.text));
   }
   std::vector<LabelledQuestion> questions;
-  for (size_t number = 1; number < rows.size(); ++number) {
+  for (size_t number = first; number < rows.size(); ++number) {
     const std::string place = join(name, ", row ", number + 1);
     if (rows[number].size() > header.size()) fail(place, ": it has more cells than the header");
     std::vector<std::pair<std::string, std::string>> fields;
@@ -87,9 +103,10 @@ bool has_an_answer(std::string_view text, const LabelledQuestion& question) {
 
 std::vector<LabelledQuestion> read_questions(const Path& path) {
   const std::string text = read_document(path);
-  const bool is_json = text[text.find_first_not_of(" \t\n")] == '{';
-  std::vector<LabelledQuestion> questions =
-      (is_json ? from_json_lines : from_csv)(text, path.string());
+  const char start = text[text.find_first_not_of(" \t\n")];
+  const auto from_any_json = start == '[' ? from_json_list : from_json_lines;
+  const auto read = start == '[' || start == '{' ? from_any_json : from_csv;
+  std::vector<LabelledQuestion> questions = read(text, path.string());
   if (questions.empty()) fail(path.string(), ": it has no questions");
   return questions;
 }

@@ -10,7 +10,7 @@ struct LabelledQuestion {
   std::vector<std::string> answers;  // phrases, any of which is right; none if it has no answer
 };
 
-// JSON Lines, or CSV under a header. docs/kiosk.md has both forms.
+// JSON Lines, a JSON list, or CSV under a header. docs/kiosk.md has the forms.
 std::vector<LabelledQuestion> read_questions(const Path& path);
 
 // The form in which texts are compared: case, white space and the kind of apostrophe or dash are

@@ -41,7 +41,7 @@ class PrefixWalk {
 
   // False when no text is left.
   bool read(char next) {
-    const int byte = static_cast<uint8_t>(next);
+    const unsigned byte = static_cast<uint8_t>(next);
     first_ = first_from(byte);
     end_ = first_from(byte + 1);
     ++length_;
@@ -59,7 +59,7 @@ class PrefixWalk {
 
  private:
   // The first of those left whose next byte is at least this.
-  [[nodiscard]] uint32_t first_from(int byte) const {
+  [[nodiscard]] uint32_t first_from(unsigned byte) const {
     uint32_t low = first_;
     for (uint32_t high = end_; low < high;) {
       const uint32_t middle = low + (high - low) / 2;

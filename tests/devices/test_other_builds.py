@@ -16,6 +16,8 @@ FLOAT_SOURCES = [
         for name in ("attention", "attention_layer", "recurrent", "residual")
     ),
     ROOT / "runtime/session/sampler.cpp",
+    ROOT / "runtime/encoder/encoder_pass.cpp",
+    *(ROOT / "runtime/search" / name for name in ("searcher.cpp", "words.cpp")),
 ]
 needs_fma = pytest.mark.skipif(" fma " not in run("cat", "/proc/cpuinfo"), reason="no FMA here")
 

@@ -67,7 +67,7 @@ class Reranker:
 
 
 def thimble(build: Path, *arguments: object, text: str = "") -> Any:
-    command = [build / "bin" / "thimble", *map(str, arguments), "--json"]
+    command = [str(build / "bin" / "thimble"), *map(str, arguments), "--json"]
     return json.loads(subprocess.check_output(command, input=text.encode()))
 
 
@@ -85,8 +85,8 @@ def read_pairs(path: Path) -> list[tuple[str, str]]:
     return [(p["qas"][0]["question"], p["context"][:LONGEST_PARAGRAPH]) for p in paragraphs]
 
 
-def evaluate(model: Any, tokenizer: Tokenizer, *texts: str) -> Any:
-    encoded = tokenizer.encode(*texts)
+def evaluate(model: Any, tokenizer: Tokenizer, text: str, second: str | None = None) -> Any:
+    encoded = tokenizer.encode(text, second)
     types = encoded.type_ids if model.config.type_vocab_size > 1 else [0] * len(encoded.ids)
     return model(torch.tensor([encoded.ids]), token_type_ids=torch.tensor([types]))
 

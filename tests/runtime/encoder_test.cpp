@@ -25,11 +25,11 @@ std::vector<thimble_text> texts_in(const JsonView& cases) {
 // The embeddings or the scores of the fixture's texts.
 std::vector<float> encoder_results(const HostedEncoder& encoder, const Options& options) {
   const JsonDocument expected = expected_of_encoder(encoder.name());
-  const CallArena arena = encoder.arena(options);
+  const CallArena arena = soiled(encoder.arena(options));
   if (encoder.info().dimensions > 0) {
-    return encoder.embed(soiled(arena), texts_in(expected["embeddings"]));
+    return encoder.embed(arena, texts_in(expected["embeddings"]));
   }
-  return encoder.rerank(soiled(arena), expected["question"].string(), texts_in(expected["scores"]));
+  return encoder.rerank(arena, expected["question"].string(), texts_in(expected["scores"]));
 }
 
 double worst_difference(const HostedEncoder& encoder) {
@@ -51,7 +51,7 @@ double worst_difference(const HostedEncoder& encoder) {
 }  // namespace
 
 TEST_CASE("an encoder's token ids equal the tokenizers library's") {
-  for (const std::string& family : kEncoderFamilies) {
+  for (const std::string family : kEncoderFamilies) {
     const HostedEncoder& encoder = fixture_encoder(family + "_embedder");
     const CallArena arena = encoder.arena({});
     const JsonDocument expected = expected_of_encoder(encoder.name());
@@ -66,7 +66,7 @@ TEST_CASE("an encoder's token ids equal the tokenizers library's") {
 }
 
 TEST_CASE("the spelling of an encoder's special token stays plain text") {
-  for (const std::string& family : kEncoderFamilies) {
+  for (const std::string family : kEncoderFamilies) {
     const HostedEncoder& encoder = fixture_encoder(family + "_reranker");
     const std::vector<Token> ids = encoder.tokenize(encoder.arena({}), "[CLS] [SEP] <s> </s>");
     CHECK(std::ranges::count(ids, ids.front()) == 1);
@@ -77,7 +77,7 @@ TEST_CASE("the spelling of an encoder's special token stays plain text") {
 TEST_CASE("a run of unknown characters is one token, however long it is") {
   std::string text = "the ";
   for (int i = 0; i < 400; ++i) text += "☃";
-  for (const std::string& family : kEncoderFamilies) {
+  for (const std::string family : kEncoderFamilies) {
     const HostedEncoder& encoder = fixture_encoder(family + "_embedder");
     Options options;
     options.context = 8;
@@ -87,7 +87,7 @@ TEST_CASE("a run of unknown characters is one token, however long it is") {
 }
 
 TEST_CASE("embeddings and scores are near transformers', also over two segments of attention") {
-  for (const std::string& family : kEncoderFamilies) {
+  for (const std::string family : kEncoderFamilies) {
     CAPTURE(family);
     const HostedEncoder& embedder = fixture_encoder(family + "_embedder");
     const JsonDocument expected = expected_of_encoder(embedder.name());

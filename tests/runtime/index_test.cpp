@@ -57,7 +57,8 @@ posix::Mapping changed_index(const std::function<void(schema::IndexT&)>& change)
 
 // Arguments that are right, for a test to spoil one of them.
 struct SearchCall {
-  explicit SearchCall(const Options& options = {}) : arena(guide_index("bert").arena(options)) {
+  explicit SearchCall(const Options& options = {})
+      : arena(soiled(guide_index("bert").arena(options))) {
     check(open_index(index, guide_index("bert").bytes()));
     question.text = as_text(kGateQuestion);
   }
@@ -110,7 +111,7 @@ std::vector<double> plain_bm25(const std::vector<std::vector<Token>>& passages,
 
 TEST_CASE("a search gives three different passages as they were indexed, each with its quote") {
   const std::vector<Passage> passages = guide_passages();
-  for (const std::string& family : kEncoderFamilies) {
+  for (const std::string family : kEncoderFamilies) {
     const Found found = ask_index(guide_index(family));
     std::map<uint32_t, float> scores;
     for (const thimble_source& source : std::span(found.sources, found.source_count)) {
@@ -158,7 +159,7 @@ TEST_CASE("a question is answered just when its score, less the threshold, meets
 
 TEST_CASE("a search has the same bits on any backend, batch, threads, context and arena") {
   const tools::Threads threads(3);
-  for (const std::string& family : kEncoderFamilies) {
+  for (const std::string family : kEncoderFamilies) {
     const HostedIndex& index = guide_index(family);
     const auto follow_up = [&](const CallArena& arena, std::string_view earlier) {
       return hash_of_answer(index.search(arena, "And now?", earlier, 0));
@@ -173,7 +174,6 @@ TEST_CASE("a search has the same bits on any backend, batch, threads, context an
 
 TEST_CASE("a search's plan is exact, and its arena is zero afterwards") {
   SearchCall call;
-  soiled(call.arena);
   CHECK(call.search().ok());
   CHECK(is_zeroed(bytes_of(call.arena)));
   const size_t planned = call.arena.memory.arena_bytes--;

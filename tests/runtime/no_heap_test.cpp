@@ -100,7 +100,7 @@ TEST_CASE("nothing is allocated from opening a model to the last token, a save a
 }
 
 TEST_CASE("nothing is allocated to open, plan, embed, rerank or search") {
-  for (const std::string& family : kEncoderFamilies) {
+  for (const std::string family : kEncoderFamilies) {
     const std::span embedder_file(fixture_encoder(family + "_embedder").bytes);
     const std::span reranker_file(fixture_encoder(family + "_reranker").bytes);
     const std::span index_bytes = guide_index(family).bytes();

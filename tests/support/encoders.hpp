@@ -20,7 +20,7 @@ using tools::HostedIndex;
 using tools::Passage;
 using tools::view_of;
 
-inline const std::array<std::string, 2> kEncoderFamilies = {"bert", "xlmr"};
+inline constexpr std::array kEncoderFamilies = {"bert", "xlmr"};
 
 inline posix::Mapping mapped_copy(std::span<const std::byte> bytes) {
   posix::Mapping copy;
@@ -108,7 +108,7 @@ inline std::span<std::byte> bytes_of(const CallArena& arena) {
 }
 
 // Every float and half in it is then a NaN.
-inline const CallArena& soiled(const CallArena& arena) {
+inline CallArena soiled(CallArena arena) {
   std::memset(arena.memory.arena, 0xFF, arena.memory.arena_bytes);
   return arena;
 }

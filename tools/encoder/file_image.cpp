@@ -6,7 +6,7 @@
 namespace thimble::tools {
 
 uint64_t FileImage::grow(uint64_t bytes) {
-  const uint64_t offset = core::round_up<uint64_t>(data_.size(), core::kFileAlignment);
+  const auto offset = core::round_up<uint64_t>(data_.size(), core::kFileAlignment);
   data_.resize(offset + bytes);
   return offset;
 }

@@ -107,10 +107,21 @@ TEST_CASE("a table that only lays out a page is read as blocks") {
         "[Fees] None.\nCome.");
 }
 
+TEST_CASE("a panel that a button opens is kept, and so is a tick in a table") {
+  CHECK(outline_of("a.html",
+                   "<button aria-expanded=false>Boats?</button> <div hidden>Yes.</div>"
+                   "<div hidden>Old</div>") == "Boats?\nYes.");
+  CHECK(outline_of("a.html",
+                   "<table><tr><td>Lift<td><i class='fa fa-check' aria-hidden=true></i>"
+                   "<tr><td>Ramp<td>No</table>") == "Lift: ✓\nRamp: No");
+}
+
 TEST_CASE("separated values are a table, whatever separates them") {
-  const std::string row = "Item: Tea, \"large\"; Price: 2,50";
-  CHECK(outline_of("a.csv", "Item,Price\n\"Tea, \"\"large\"\"\",\"2,50\"\n") == row);
-  CHECK(outline_of("a.csv", "Menu;\n\nItem;Price\nTea, \"large\";2,50") == "Menu\n" + row);
+  const std::string row = "Item: Tea, \"large\"; Price: 2,50; 2026: 3";
+  CHECK(outline_of("a.csv", "Item,Price,2026\n\"Tea, \"\"large\"\"\",\"2,50\",3\n") == row);
+  CHECK(outline_of("a.csv", "Menu;;\n\nItem;Price;2026\nTea, \"large\";2,50;3") == "Menu\n" + row);
+  CHECK(outline_of("a.csv", "Monday,Closed\nTuesday,10-17") == "Monday: Closed\nTuesday: 10-17");
+  CHECK_FALSE(mentions(outline_of("a.csv", "Monday,9,17\nTuesday,10,18"), "Monday: Tuesday"));
   CHECK(outline_of("a.tsv", "Monday\t9 to 5\nSunday\tclosed") == "Monday: 9 to 5\nSunday: closed");
   CHECK(mentions(refusal_of([] { passages_in("a.csv", "a,b\n\"c,d"); }), "row 2 is never closed"));
 }

@@ -64,8 +64,24 @@ TEST_CASE("a quote from within an item starts with that item") {
         "[] - Dogs:\n  - no lake\n  - no café | [] - Cats");
 }
 
-TEST_CASE("a quoted question goes on to its answer") {
-  CHECK(quotes_in("Come in. May I swim? No.") == "Come in. May I swim? No. | May I swim? No.");
+TEST_CASE("a question is quoted with its own answer, and with no other") {
+  CHECK(quotes_in("Come in. May I swim? No.") == "Come in. | May I swim? No.");
+  CHECK(quotes_in("Fish? Yes.\nSwim？ No. Sorry.") ==
+        "Fish? Yes. | Swim？ No. | Swim？ No. Sorry.");
+  CHECK(quotes_in("Boats?\nCamping?\nNever.") == "Boats? | Camping?\nNever.");
+  CHECK(quotes_in("What now?\nBring:\n- tea").starts_with("What now?\nBring:\n- tea |"));
+}
+
+TEST_CASE("a list with no colon has the whole paragraph before it as its lead-in") {
+  CHECK(quotes_in("These are banned. Thanks.\n- dogs")
+            .ends_with("[These are banned. Thanks.] - dogs"));
+}
+
+TEST_CASE("a quote goes on to an exception that follows it, and to its footnote") {
+  CHECK(quotes_in("- Dogs are fine\n- Except in May\n- Cats")
+            .starts_with("[] - Dogs are fine\n- Except in May |"));
+  CHECK(quotes_in("Sauna: free*\nPool: 5\n* For members") ==
+        "Sauna: free*\nPool: 5\n* For members | Pool: 5 | * For members");
 }
 
 TEST_CASE("at most 16 quotes of whole sentences cover any passage, with lead-ins before them") {
@@ -97,8 +113,9 @@ TEST_CASE("a short question follows up if it opens as one does, or has a pronoun
   for (const std::string question : {"And on Monday?", "WHAT ABOUT dogs", "How much is it?"}) {
     CHECK_MESSAGE(tools::follows_up(question, ""), question);
   }
-  for (const std::string question : {"", "Are dogs and cats allowed?", "Android app?",
-                                     "What is the price?", "Is there an item for kids?"}) {
+  for (const std::string question :
+       {"", "Are dogs and cats allowed?", "Android app?", "What is the price?",
+        "Is there an item for kids?", "Is it OK to play music?", "Do they have showers?"}) {
     CHECK_MESSAGE(!tools::follows_up(question, "en"), question);
   }
 }
@@ -107,6 +124,7 @@ TEST_CASE("a follow-up is known by the words of the documents' own language") {
   CHECK(tools::follows_up("Und am Montag?", "de"));
   CHECK(tools::follows_up("¿Y el lunes?", "es"));
   CHECK(tools::follows_up("Combien coûte ça ?", "fr"));
+  CHECK(tools::follows_up("Ça coûte combien ?", "fr"));
   CHECK_FALSE(tools::follows_up("Und am Montag?", "en"));
   CHECK_FALSE(tools::follows_up("And on Monday?", "fi"));
 }

@@ -52,7 +52,10 @@ def test_the_terminal_shows_the_heading_and_marks_the_quotation(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "lead_in"),
-    [("# Rules\n\nYou may not:\n\n", "You may not:"), ("# Park\n\n## Forbidden\n\n", "Forbidden")],
+    [
+        ("# Rules\n\nYou may not:\n\n", "You may not:"),
+        ("# Park\n\n## Banned\n\n### Lake\n\n", "Banned › Lake"),
+    ],
 )
 def test_an_item_is_never_quoted_without_what_introduces_it(tmp_path, text, lead_in):
     (tmp_path / "a.md").write_text(text + "".join(f"- thing number {n}\n" for n in range(90)))
@@ -160,6 +163,7 @@ def test_flags_that_contradict_each_other_are_refused(index, model):
     assert "MODEL is required" in usage("run")
     assert "needs a MODEL" in usage("run", "--documents", index, "--reply", "write")
     assert "--documents" in usage("run", model, "--reply", "write")
+    assert "--reply write" in usage("run", "--documents", index, "--logits", "a.npy")
     assert "--choice" in usage("run", model, "--documents", index, "--choice", "a")
     assert "its own encoders" in usage("search", index, *TINY)
     assert "cannot be joined" in usage("search", index, MUSEUM)
@@ -183,7 +187,7 @@ def one_passage(tmp_path):
         "\ufeffOur questions\r\nQuestion;Answer;Answer 2\r\nWhen?;no;it's open\r\nWhat?;café\r\n"
         "Cost?;5 euros;\r\nDogs?;;\r\n",
         '[{"question": "When?", "answer": "open"}, {"question": "What?", "answer": "café"},\n'
-        '{"question": "Cost?", "answer": "5 euros"}, {"question": "Dogs?", "answer": null}]',
+        '{"question": "Cost?", "answer": ["5 euros"]}, {"question": "Dogs?", "answer": null}]',
     ],
     ids=["json lines", "csv", "json list"],
 )
@@ -199,6 +203,12 @@ def test_eval_answers_counts_each_outcome_and_lists_the_misses(tmp_path, one_pas
     assert counts(result(*one_passage, *NEVER)) == [3, 0, 0, 1, 0]
     printed = thimble(*one_passage, *ALWAYS)[0]
     assert "Dogs?\n  answered, though it has no answer" in printed and "When?" not in printed
+
+
+def test_a_part_of_a_word_is_not_an_answer(tmp_path, one_passage):
+    (tmp_path / "q").write_text("question,answer\nA,pen\nB,nin\nC,nine\n")
+    marks = [each["right"] for each in result(*one_passage, *ALWAYS)["results"]]
+    assert marks == [False, False, True]
 
 
 @pytest.mark.parametrize(

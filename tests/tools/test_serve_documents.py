@@ -55,11 +55,14 @@ def test_a_reply_carries_its_sources_whole_and_streamed():
     with kiosk(MUSEUM, *TINY, *ALWAYS) as server:
         create = client_of(server).chat.completions.create
         whole = create(model="any", messages=user("When?"), max_tokens=1, stop=["e"])
-        chunks = list(create(model="any", messages=user("When?"), stream=True))
+        chunks = list(
+            create(model="any", messages=user("When?"), stream=True, extra_body={"cite": False})
+        )
         assert server.call("GET", "/health").status == 200
         assert json.loads(server.call("GET", "/kiosk.json").body)["has_documents"]
     check_sources(whole.model_extra)
-    assert whole.choices[0].message.content == expected["text"]
+    cited = f"{expected['text']}\n\n— {expected['sources'][0]['heading']}"
+    assert whole.choices[0].message.content == cited
     assert [s["text"] for s in whole.sources] == [s["text"] for s in expected["sources"]]
     assert chunks[0].model_extra == whole.model_extra and not chunks[1].model_extra
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == expected["text"]
@@ -79,6 +82,23 @@ def test_a_written_reply_has_its_sources_before_its_first_word(model):
         assert server.metric("generated_tokens_total") == 0
         assert server.metric("questions_total", outcome="declined") == 1
         assert server.metric("questions_total", outcome="answered") == 0
+
+
+def test_a_wipe_reaches_a_question_that_was_still_to_be_searched_for(model):
+    flags = ("--documents", MUSEUM, *TINY, *ALWAYS, "--reply", "write", "-c", 2048)
+
+    def cached_tokens():
+        return server.chat("When?")["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    with Server(model, *flags) as server:
+        with server.paused():
+            askers = [server.begin("When?", max_tokens=1) for _ in range(14)]
+        wait_until(lambda: server.metric("questions_total", outcome="answered") > 0)
+        assert server.call("POST", "/wipe").status == 204
+        for connection in askers:
+            with connection:
+                assert read_response(connection).status == 200
+        assert cached_tokens() == 0 and cached_tokens() > 0
 
 
 def test_what_documents_cannot_give_is_refused():

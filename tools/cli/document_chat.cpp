@@ -34,8 +34,11 @@ Flags for_documents(Flags flags) {
     GenerateFlags& f = flags.generate;
     f.temperature = f.temperature.value_or(kWritingTemperature);
     if (f.max_tokens < 0) f.max_tokens = kWritingTokens;
-  } else if (has_model || flags.prompt.system || flags.prompt.system_file) {
-    note("replies are quoted from the documents; a model writes them only with --reply write");
+  } else if (has_model || flags.generate.temperature || flags.prompt.system ||
+             flags.prompt.system_file) {
+    note(
+        "replies are quoted from the documents; a model and its settings are used for them only "
+        "with --reply write");
   }
   return flags;
 }
@@ -56,13 +59,17 @@ void print_sources(std::span<const Source> sources) {
 
 DocumentChat::DocumentChat(const Flags& flags)
     : flags_(for_documents(flags)), threads_(thread_count(flags.runtime)) {
-  if (!flags_.runtime.model.empty()) model_.emplace(flags_);
+  if (flags_.documents.writes()) {
+    model_.emplace(flags_);
+  } else if (!flags_.generate.prefix_cache.empty() || !flags_.generate.logits_file.empty()) {
+    throw UsageError("with --documents, --prefix-cache and --logits need --reply write");
+  }
   const Options options = encoder_options(flags_.runtime, threads_);
   answerer_.emplace(open_documents(flags_.documents, options), options, flags_.documents.answers);
 }
 
 Conversation* DocumentChat::writer_of(const Answer& answer) {
-  return model_ && answer.is_answered && flags_.documents.writes() ? &*model_ : nullptr;
+  return model_ && answer.is_answered ? &*model_ : nullptr;
 }
 
 std::string DocumentChat::reply_to(const Answer& answer) {

@@ -60,7 +60,7 @@ class Scorecard {
       if (trial.miss() == nullptr) continue;
       const Source& nearest = trial.answer.nearest[0];
       std::cout << trial.answer.question << "\n  " << trial.miss() << " (score "
-                << fixed(static_cast<double>(trial.answer.score), 1) << ")\n";
+                << fixed(trial.answer.score, 1) << ")\n";
       if (trial.is_answerable()) std::cout << "  wanted:  " << trial.question.answers[0] << '\n';
       std::cout << (trial.answer.is_answered ? "  reply:   " : "  nearest: ")
                 << json_text(json::string(trial.answer.is_answered ? trial.reply : nearest.quote))
@@ -118,7 +118,7 @@ class Scorecard {
     size_t found = 0;
     size_t declined = 0;
     for (const Trial& trial : trials_) {
-      const bool is_answered = static_cast<double>(trial.answer.score) >= strictness;
+      const bool is_answered = trial.answer.score >= strictness;
       if (is_answered && trial.mark.is_among_nearest) ++found;
       if (!is_answered && !trial.is_answerable()) ++declined;
     }

@@ -63,6 +63,16 @@ char separator_of(std::string_view text) {
   return best;
 }
 
+// Taking "Monday,Closed" for a header would put those words into every other row. Two columns read
+// well enough without one.
+bool is_header(const CellRow& row) {
+  const auto is_figure = [](const Cell& cell) {
+    constexpr size_t kDigitsOfYear = 4;
+    return has_digit(cell.text) && !has_letter(cell.text) && cell.text.size() != kDigitsOfYear;
+  };
+  return row.size() > 2 && row[1].text != row[2].text && std::ranges::none_of(row, is_figure);
+}
+
 }  // namespace
 
 std::vector<CellRow> csv_rows(std::string_view text, const std::string& name) {
@@ -80,9 +90,9 @@ std::vector<CellRow> csv_rows(std::string_view text, const std::string& name) {
 
 Blocks read_csv(std::string_view text, const std::string& name) {
   std::vector<CellRow> rows = csv_rows(text, name);
-  // A title may stand above the header. A row such as "Monday,9 to 5" is not a header.
+  // A title may stand above the header.
   const auto header = std::ranges::find_if(rows, [](const CellRow& row) { return row.size() > 1; });
-  if (header != rows.end() && (header->size() > 2 || !has_digit(header->back().text))) {
+  if (header != rows.end() && is_header(*header)) {
     for (Cell& cell : *header) cell.is_header = true;
   }
   return table_blocks(rows);

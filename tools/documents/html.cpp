@@ -103,6 +103,7 @@ class HtmlWalker {
   void walk(const HtmlNode& node) {
     if (node.type != GUMBO_NODE_ELEMENT) return add_text(own_text(node));
     if (is_table_of_contents(node) || tag_of(node) == GUMBO_TAG_NAV) return drop_contents_title();
+    if (is_in_line_ && tag_of(node) == GUMBO_TAG_I) add_icon(node);
     if (is_page_furniture(node)) return;
     if (heading_level(node) > 0 && !is_in_line_) return add_heading(node, heading_level(node));
     switch (tag_of(node)) {
@@ -177,6 +178,14 @@ class HtmlWalker {
     const std::string_view description = attribute(image, "alt");
     if (description.empty() || (is_in_link_ && (is_markdown_ || !is_in_line_))) return;
     add_text(" " + std::string(description) + " ");
+  }
+
+  // In a table, a tick or a cross from an icon font may be all that a cell says.
+  void add_icon(const HtmlNode& node) {
+    const std::string_view names = attribute(node, "class");
+    const auto has = [&](const char* name) { return names.find(name) != std::string_view::npos; };
+    if (has("-check")) add_text("✓");
+    if (has("-times") || has("-xmark")) add_text("✗");
   }
 
   void add_checkbox(const HtmlNode& input) {

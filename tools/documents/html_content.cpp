@@ -15,16 +15,30 @@ bool is_called(const HtmlNode& node, std::string_view names) {
          (!classes.empty() && std::ranges::any_of(split_at(classes, ' '), is_named));
 }
 
+// Whether the element before it is, or holds, a button that opens a panel.
+bool follows_opener(const HtmlNode& node) {
+  const auto opens = [](const HtmlNode* each) { return has_attribute(*each, "aria-expanded"); };
+  const auto siblings = children_of(*node.parent);
+  for (size_t index = node.index_within_parent; index-- > 0;) {
+    const HtmlNode* before = siblings[index];
+    if (before->type != GUMBO_NODE_ELEMENT) continue;
+    return opens(before) || std::ranges::any_of(children_of(*before), opens);
+  }
+  return false;
+}
+
 bool is_hidden(const HtmlNode& node) {
   // A visitor to the page can open a tab, or a panel that a button labels.
   const std::string_view role = attribute(node, "role");
   if (role == "tabpanel" || role == "region") return false;
-  if (has_attribute(node, "hidden")) return attribute(node, "hidden") != "until-found";
+  if (has_attribute(node, "hidden")) {
+    return attribute(node, "hidden") != "until-found" && !follows_opener(node);
+  }
   std::string style = ascii_lower(attribute(node, "style"));
   std::erase(style, ' ');
   if (style.find("display:none") != std::string::npos ||
       style.find("visibility:hidden") != std::string::npos) {
-    return true;
+    return !follows_opener(node);
   }
   const bool is_icon = tag_of(node) == GUMBO_TAG_I || tag_of(node) == GUMBO_TAG_SPAN;
   return is_icon && attribute(node, "aria-hidden") == "true";

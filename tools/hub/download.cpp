@@ -291,7 +291,7 @@ Path download_model(const std::string& repository) {
   const bool is_encoder = is_encoder_folder(snapshot);
   if (!is_encoder) check_hf_config(snapshot / "config.json");
   source.require("tokenizer.json");
-  source.require("tokenizer_config.json");
+  if (!is_encoder) source.require("tokenizer_config.json");
   for (const char* file : is_encoder ? kPoolingFiles : std::array{kGenerationFile, kTemplateFile})
     fetch_optional(source, repository, file);
   if (fetch_single_file(source)) return snapshot;
@@ -306,7 +306,12 @@ void fetch_missed_files(const std::string& repository) {
     return !source.cache().has(file) && !source.cache().is_surely_absent(file);
   };
   try {
-    if (is_encoder_folder(source.cache().snapshot())) return;
+    if (is_encoder_folder(source.cache().snapshot())) {
+      for (const char* file : kPoolingFiles) {
+        if (is_missed(file)) source.fetch(file, Patience::kOnce);
+      }
+      return;
+    }
     if (is_missed(kGenerationFile)) source.fetch(kGenerationFile, Patience::kOnce);
     if (is_missed(kTemplateFile) && !has_template_in_config(source)) {
       source.fetch(kTemplateFile, Patience::kOnce);

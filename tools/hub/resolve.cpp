@@ -186,7 +186,10 @@ Path pack_copy(const std::string& name, const PackedCopies& copies, uint32_t thr
   const std::string stamp = source.stamp();
   Path path = copies.path_for(stamp);
   note(join("packing ", name, ", once, into ", path.string()));
-  fs::create_directories(path.parent_path());
+  std::error_code error;
+  fs::create_directories(path.parent_path(), error);
+  check_errno(error.value(), join("cannot make the cache's folder ", path.parent_path().string(),
+                                  ", which THIMBLE_CACHE sets"));
   if (is_encoder_folder(source.path)) {
     source.pack_encoder_into(path, name, encoder_weights(""), stamp);
   } else {

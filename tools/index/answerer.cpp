@@ -8,6 +8,9 @@
 namespace thimble::tools {
 namespace {
 
+// What a question that looks like a follow-up needs beyond the usual, to be answered alone.
+constexpr double kDoubtOfCue = 4;
+
 std::string usual_no_answer(std::string_view language) {
   const std::map<std::string_view, const char*> texts = {
       {"de", "Dazu habe ich in meinen Unterlagen leider nichts gefunden."},
@@ -27,7 +30,7 @@ Source copy_of(const thimble_source& source) {
           std::string(view_of(source.text)),
           std::string(view_of(source.quote)),
           static_cast<size_t>(std::ranges::count_if(before, starts_character)),
-          source.score};
+          static_cast<double>(source.score)};
 }
 
 }  // namespace
@@ -83,12 +86,19 @@ Answer Answerer::answer(std::span<const std::string> questions) const {
   std::optional<Found> in_context = is_sure ? follow_up(question, topic) : std::nullopt;
   Found found =
       in_context ? *in_context : index_->search(arena_, question, {}, settings_.strictness);
-  if (!found.answered && !is_sure && !topic.empty() && may_follow_up(question)) {
+  if (!found.answered && in_context) {
+    // Its pronoun may have stood for nothing.
+    const Found alone = index_->search(arena_, question, {}, settings_.strictness + kDoubtOfCue);
+    if (alone.answered) {
+      found = alone;
+      in_context.reset();
+    }
+  } else if (!found.answered && !topic.empty() && may_follow_up(question)) {
     in_context = follow_up(question, topic);
     if (in_context) found = *in_context;
   }
 
-  Answer made{found.answered, found.score};
+  Answer made{found.answered, static_cast<double>(found.score)};
   made.question = in_context ? join(topic, ' ', question) : question;
   for (const thimble_source& source : std::span(found.sources, found.source_count)) {
     made.nearest.push_back(copy_of(source));

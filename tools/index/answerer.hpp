@@ -20,12 +20,12 @@ struct AnswerSettings {
 struct Source {
   std::string file, heading, text, quote;
   size_t quote_start = 0;  // in code points of `text`
-  float score = 0;
+  double score = 0;
 };
 
 struct Answer {
   bool is_answered = false;
-  float score = 0;
+  double score = 0;
   std::string text;             // the quotation, or the fixed text
   std::vector<Source> nearest;  // its sources, if it is answered
   std::string question;         // after the one that it follows up, if any

@@ -30,7 +30,7 @@ class PassageTables {
     index_.passages.emplace_back(file_, heading_, text, index_.quotes.size(), quotables.size());
     for (const Quotable& each : quotables) {
       schema::Span lead_in;
-      if (each.is_listed) lead_in = each.lead_in ? placed(*each.lead_in) : innermost_heading();
+      if (each.is_listed) lead_in = each.lead_in ? placed(*each.lead_in) : inner_headings();
       index_.quotes.emplace_back(placed(each.text), lead_in);
     }
   }
@@ -43,9 +43,10 @@ class PassageTables {
     return {static_cast<uint32_t>(begin), static_cast<uint32_t>(index_.text.size())};
   }
 
-  [[nodiscard]] schema::Span innermost_heading() const {
+  // Without the first of several, which is mostly the title of the whole document.
+  [[nodiscard]] schema::Span inner_headings() const {
     constexpr std::string_view kBetween = " › ";
-    const size_t between = last_->heading.rfind(kBetween);
+    const size_t between = last_->heading.find(kBetween);
     const size_t start = between == std::string::npos ? 0 : between + kBetween.size();
     return {heading_.begin() + static_cast<uint32_t>(start), heading_.end()};
   }

@@ -9,6 +9,9 @@ namespace thimble::tools {
 namespace {
 
 constexpr uint32_t kLongestPairBytes = 450;
+constexpr std::array kExceptionOpenings = {
+    "but ",  "however", "except", "unless ",  "only ",       "this does not", "this is not",
+    "aber ", "jedoch",  "außer",  "ausnahme", "ausgenommen", "nur ",          "dies gilt nicht"};
 
 class Outline {
  public:
@@ -16,20 +19,21 @@ class Outline {
 
   [[nodiscard]] bool pairs_with_next(size_t sentence) const {
     const size_t next = sentence + 1;
-    if (next == sentences_.size()) return false;
+    // The answer to one question must not seem to be that of the next.
+    if (next == sentences_.size() || is_question(next)) return false;
     if (sentences_[next].end - sentences_[sentence].begin > kLongestPairBytes) return false;
     return line_start(sentence) == line_start(next) || (is_prose(sentence) && is_prose(next));
   }
 
   [[nodiscard]] Quotable quotable(size_t first, size_t last) const {
-    Quotable made{};
-    made.is_listed = is_in_item(first);
     size_t from = first;
+    if (from > 0 && is_question(from - 1) && !is_question(from) && !is_in_item(from)) --from;
+    Quotable made{.is_listed = is_in_item(from)};
     while (made.is_listed && from > 0 && is_in_item(from - 1) && !starts_outer_item(from)) --from;
-    made.text = {sentences_[from].begin, sentences_[last_needed(last)].end};
+    made.text = {sentences_[from].begin, sentences_[last_needed(from, last)].end};
     if (!made.is_listed) return made;
     while (from > 0 && is_in_item(from - 1)) --from;
-    if (from > 0) made.lead_in = sentences_[from - 1];
+    if (from > 0) made.lead_in = lead_in_ending_with(from - 1);
     return made;
   }
 
@@ -55,14 +59,50 @@ class Outline {
     return line_start(sentence) == sentences_[sentence].begin;
   }
 
-  [[nodiscard]] size_t last_needed(size_t sentence) const {
-    const char ending = text_[sentences_[sentence].end - 1];
-    if ((ending != ':' && ending != '?') || sentence + 1 == sentences_.size()) return sentence;
-    size_t last = sentence + 1;
-    const bool is_nested = is_in_item(sentence);
-    while (ending == ':' && last + 1 < sentences_.size() && is_in_item(last) &&
-           is_in_item(last + 1) && !(is_nested && starts_outer_item(last + 1))) {
+  [[nodiscard]] std::string_view text_of(size_t sentence) const {
+    const Sentence span = sentences_[sentence];
+    return text_.substr(span.begin, span.end - span.begin);
+  }
+
+  [[nodiscard]] bool is_question(size_t sentence) const {
+    return text_of(sentence).ends_with('?') || text_of(sentence).ends_with("？");
+  }
+
+  // With no colon, any sentence of the paragraph may be the one that says what the list is.
+  [[nodiscard]] Sentence lead_in_ending_with(size_t sentence) const {
+    if (reading::ends_in_colon(text_of(sentence))) return sentences_[sentence];
+    return {static_cast<uint32_t>(line_start(sentence)), sentences_[sentence].end};
+  }
+
+  [[nodiscard]] bool states_exception(size_t sentence) const {
+    const std::string_view text = text_of(sentence);
+    const std::string words = reading::ascii_lower(text.substr(text.starts_with("- ") ? 2 : 0));
+    return std::ranges::any_of(kExceptionOpenings,
+                               [&](const char* opening) { return words.starts_with(opening); });
+  }
+
+  [[nodiscard]] size_t end_of_what_follows(size_t colon) const {
+    size_t last = colon + 1;
+    while (last + 1 < sentences_.size() && is_in_item(last) && is_in_item(last + 1) &&
+           !(is_in_item(colon) && starts_outer_item(last + 1))) {
       ++last;
+    }
+    return last;
+  }
+
+  [[nodiscard]] size_t last_needed(size_t first, size_t last) const {
+    while (last + 1 < sentences_.size()) {
+      if (reading::ends_in_colon(text_of(last))) {
+        last = end_of_what_follows(last);
+      } else if ((is_question(last) && !is_question(last + 1)) || states_exception(last + 1)) {
+        ++last;
+      } else {
+        break;
+      }
+    }
+    const bool has_footnote = text_.find('*', sentences_[first].begin) < sentences_[last].end;
+    for (size_t later = last + 1; has_footnote && later < sentences_.size(); ++later) {
+      if (text_.substr(line_start(later)).starts_with('*')) last = later;
     }
     return last;
   }

@@ -92,10 +92,23 @@ std::vector<LabelledQuestion> from_csv(std::string_view text, const std::string&
   return questions;
 }
 
+// "No" is not in "not", nor "5 euros" in "15 euros".
+bool has_whole_words(std::string_view text, std::string_view phrase) {
+  const auto splits_word = [&](size_t at) {
+    const auto is_part = [](unsigned char byte) { return std::isalnum(byte) != 0; };
+    return at > 0 && at < text.size() && is_part(text[at - 1]) && is_part(text[at]);
+  };
+  for (size_t at = text.find(phrase); at != std::string_view::npos;
+       at = text.find(phrase, at + 1)) {
+    if (!splits_word(at) && !splits_word(at + phrase.size())) return true;
+  }
+  return false;
+}
+
 bool has_an_answer(std::string_view text, const LabelledQuestion& question) {
   const std::string within = comparable(text);
   return std::ranges::any_of(question.answers, [&](const std::string& answer) {
-    return within.find(comparable(answer)) != std::string::npos;
+    return has_whole_words(within, comparable(answer));
   });
 }
 
@@ -119,9 +132,7 @@ std::string comparable(std::string_view text) {
                                              std::ssize(text), &folded, kOptions);
   const std::unique_ptr<void, decltype(&std::free)> owner(folded, &std::free);
   if (size < 0) fail("a text cannot be compared: ", utf8proc_errmsg(size));
-  std::string made(folded, folded + size);
-  std::erase_if(made, [](char byte) { return byte == ' ' || byte == '\n' || byte == '\t'; });
-  return made;
+  return reading::clean_line(std::string(folded, folded + size));
 }
 
 Mark mark(const LabelledQuestion& question, const Answer& answer, std::string_view reply) {

@@ -13,7 +13,7 @@ struct LabelledQuestion {
 // JSON Lines, a JSON list, or CSV under a header. docs/kiosk.md has the forms.
 std::vector<LabelledQuestion> read_questions(const Path& path);
 
-// The form in which texts are compared: case, white space and the kind of apostrophe or dash are
+// The form in which texts are compared: case, and the kind of white space, apostrophe or dash, are
 // lost.
 std::string comparable(std::string_view text);
 

@@ -40,10 +40,15 @@ void respond_with_quote(Task chat, const Answer& answer, const std::string& mode
   chat.preface = answer.fields(false);
   Responder responder(chat, model_name, std::move(exchange));
   responder.start(false);
+  // "Closed on Sundays" may stand under "Winter", and most clients show nothing but the text.
+  std::string text = answer.text;
+  if (chat.cites && answer.is_answered && !answer.nearest[0].heading.empty()) {
+    text += "\n\n— " + answer.nearest[0].heading;
+  }
   Step whole;
   whole.stop = THIMBLE_STOP_END;
-  whole.text = answer.text.data();
-  whole.text_size = answer.text.size();
+  whole.text = text.data();
+  whole.text_size = text.size();
   responder.add(whole);
 }
 

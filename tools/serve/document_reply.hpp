@@ -9,6 +9,8 @@
 namespace thimble::tools {
 
 struct ServedDocuments {
+  explicit ServedDocuments(Answerer given) : answerer(std::move(given)) {}
+
   [[nodiscard]] const core::CheckedFile& file() const { return answerer.index().inside().file; }
 
   Answerer answerer;

@@ -167,6 +167,7 @@ class Reader {
       limit_length(given_[name], std::numeric_limits<uint32_t>::max());
     }
     task_.request.drop_old_turns = given_["drop_old_turns"].flag(false);
+    task_.cites = given_["cite"].flag(true);
     task_.request.reserve_tokens = THIMBLE_RESERVE_SHARE;
     read_messages(read_tools());
     read_thinking();

@@ -35,6 +35,7 @@ struct Task {
 
   ReplyOutline outline;
   json::object preface;  // more fields for the response, or for its first chunk
+  bool cites = true;     // a quotation from documents is followed by its heading
   bool streams = false;
   bool streams_usage = false;
   bool returns_tokens = false;

@@ -46,9 +46,9 @@ bool Scheduler::has_room() {
   return running_.size() + queued_.size() < places_;
 }
 
-void Scheduler::submit(Task task, const std::string& model_name,
-                       std::shared_ptr<Exchange> exchange) {
-  queued_.emplace_back(std::move(task), model_name, std::move(exchange));
+void Scheduler::submit(Task task, const std::string& model_name, std::shared_ptr<Exchange> exchange,
+                       bool wipe_after) {
+  queued_.emplace_back(std::move(task), model_name, std::move(exchange)).wipe_after = wipe_after;
   counters_.queued = queued_.size();
 }
 

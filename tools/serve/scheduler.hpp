@@ -29,7 +29,9 @@ class Scheduler {
 
   bool has_room();
   [[nodiscard]] bool is_idle() const { return running_.empty() && queued_.empty(); }
-  void submit(Task task, const std::string& model_name, std::shared_ptr<Exchange> exchange);
+  // `wipe_after` is for a request that was already waiting elsewhere at the last wipe.
+  void submit(Task task, const std::string& model_name, std::shared_ptr<Exchange> exchange,
+              bool wipe_after = false);
 
   // Starts one request, or steps all that are running. False if there is none.
   bool work();

@@ -132,23 +132,24 @@ void Service::ask_documents(const HttpRequest& request, const std::shared_ptr<Ex
   Task chat = read_chat_request(
       request, options_.writes_replies ? language_model().offer() : quoting_offer());
   std::vector<std::string> questions = questions_in(chat);
-  errands_.add(
-      exchange, [this, exchange, chat = std::move(chat), questions = std::move(questions)] {
-        Answer answer;
-        const auto ask = [&](const ServedDocuments& served) {
-          answer = served.answerer.answer(questions);
-        };
-        if (!options_.documents->try_using(ask)) return Errands::Outcome::kBlocked;
-        if (answer.is_answered && options_.writes_replies && keeper_) {
-          // It was let in, so it is not turned away now because the server is draining.
-          keeper_->check_ready();
-          keeper_->scheduler().submit(for_writing(chat, answer), options_.model_name, exchange);
-        } else {
-          respond_with_quote(chat, answer, options_.model_name, exchange);
-        }
-        ++(answer.is_answered ? counters_.answered : counters_.declined);
-        return Errands::Outcome::kDone;
-      });
+  errands_.add(exchange, [this, exchange, wipes = counters_.wipes, chat = std::move(chat),
+                          questions = std::move(questions)] {
+    Answer answer;
+    const auto ask = [&](const ServedDocuments& served) {
+      answer = served.answerer.answer(questions);
+    };
+    if (!options_.documents->try_using(ask)) return Errands::Outcome::kBlocked;
+    if (answer.is_answered && options_.writes_replies && keeper_) {
+      // It was let in, so it is not turned away now because the server is draining.
+      keeper_->check_ready();
+      keeper_->scheduler().submit(for_writing(chat, answer), options_.model_name, exchange,
+                                  counters_.wipes != wipes);
+    } else {
+      respond_with_quote(chat, answer, options_.model_name, exchange);
+    }
+    ++(answer.is_answered ? counters_.answered : counters_.declined);
+    return Errands::Outcome::kDone;
+  });
 }
 
 void Service::embed(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange) {

@@ -33,7 +33,7 @@ void write(std::ostream& out, const json::value& value, bool exact) {
     if (exact) {
       std::to_chars(text.data(), &text.back(), *number);
     } else {
-      std::to_chars(text.data(), &text.back(), *number, std::chars_format::general, 8);
+      std::to_chars(text.data(), &text.back(), *number, std::chars_format::general, 9);
     }
     out << (std::isfinite(*number) ? text.data() : "null");
   } else {

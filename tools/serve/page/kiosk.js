@@ -72,7 +72,7 @@ async function connect() {
 // Writes the reply into `turn`, and returns the name of a note about it.
 async function receive(question, turn, signal) {
   const messages = [...history, { role: "user", content: question }];
-  const body = JSON.stringify({ messages, stream: true, drop_old_turns: true });
+  const body = JSON.stringify({ messages, stream: true, drop_old_turns: true, cite: false });
   let note = "";
   const response = await call("v1/chat/completions", { method: "POST", body, signal });
   for await (const chunks of batchesOf(response)) {

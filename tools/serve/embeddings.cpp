@@ -9,7 +9,7 @@ namespace thimble::tools {
 namespace {
 
 constexpr size_t kMostInputs = 2048;  // as at OpenAI
-constexpr size_t kInputsPerThread = 4;
+constexpr size_t kInputsPerThread = 16;
 
 json::value encoded(std::span<const float> embedding, bool as_base64) {
   if (!as_base64) return json::array(embedding.begin(), embedding.end());

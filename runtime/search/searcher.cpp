@@ -19,7 +19,6 @@ constexpr size_t kShortQuestionTokens = 10;
 constexpr float kDoubtPerToken = 0.5F;
 constexpr float kMostDoubtOfLength = 5;
 constexpr float kDoubtOfUnknownName = 4;
-constexpr float kDoubtOfFollowUp = 4;
 
 // Keeps the order of equals, so that every build gives the same.
 template <typename Item, typename Key>
@@ -203,8 +202,7 @@ Status Searcher::choose_quotes(std::span<Candidate> finalists) {
 float Searcher::doubt(size_t question_tokens) const {
   const size_t extra_tokens = question_tokens - std::min(question_tokens, kShortQuestionTokens);
   return std::min(static_cast<float>(extra_tokens) * kDoubtPerToken, kMostDoubtOfLength) +
-         (names_something_unknown(index_, question_) ? kDoubtOfUnknownName : 0) +
-         (earlier_.empty() ? 0 : kDoubtOfFollowUp);
+         (names_something_unknown(index_, question_) ? kDoubtOfUnknownName : 0);
 }
 
 Status Searcher::search(std::string_view question, std::string_view earlier,

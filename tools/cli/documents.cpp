@@ -11,7 +11,7 @@
 namespace thimble::tools {
 namespace {
 
-// Raise it when the same passages should be indexed again, as after a change of a threshold.
+// Raise it when the same passages should be indexed again, as after a change in their quotes.
 constexpr int kIndexRevision = 1;
 
 uint64_t hash_text(std::string_view text, uint64_t seed = 0) {
@@ -26,13 +26,14 @@ class IndexRecipe {
         languages_(languages_of(passages_)) {
     const EncoderPair& usual =
         flags.multilingual ? multilingual_encoders() : encoders_for(languages_);
+    usual_threshold_ = usual.threshold;
     embedder_ = flags.embedder.empty() ? usual.embedder : flags.embedder;
     reranker_ = flags.reranker.empty() ? usual.reranker : flags.reranker;
   }
 
   // It opens neither encoder, so an index that is up to date needs nothing else.
   [[nodiscard]] uint64_t hash() const {
-    uint64_t hash = hash_text(join(THIMBLE_VERSION, ' ', kIndexRevision));
+    uint64_t hash = hash_text(join(THIMBLE_VERSION, ' ', kIndexRevision, ' ', usual_threshold_));
     for (const std::string& name : {embedder_, reranker_}) {
       const auto file = posix::FileStamp::of_path(name.c_str());
       hash = hash_text(join(name, ' ', file.size, ' ', file.changed_ns, source_stamp(name)), hash);
@@ -67,6 +68,7 @@ class IndexRecipe {
   std::vector<Passage> passages_;
   std::vector<LanguageShare> languages_;
   std::string embedder_, reranker_;
+  float usual_threshold_;
 };
 
 Path cached_index_path(const DocumentFlags& flags) {

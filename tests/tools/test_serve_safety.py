@@ -104,7 +104,7 @@ BAD_REQUESTS = {
     "not HTTP": (b"\x16\x03\x01 hello\r\n\r\n", 400, "bad_http"),
     "no host": (b"GET / HTTP/1.1\r\n\r\n", 400, "bad_http"),
     "two hosts": (raw_post(SMALL, headers="Host: other.test\r\n"), 400, "bad_http"),
-    "path": (raw_post(SMALL, "/v1/embeddings"), 404, "unknown_url"),
+    "path": (raw_post(SMALL, "/v1/audio/speech"), 404, "unknown_url"),
     "method": (raw_post(SMALL, "/health"), 405, "method_not_allowed"),
     "long header": (raw_post(SMALL, headers=f"A: {'a' * 17000}\r\n"), 431, "headers_too_large"),
     "many headers": (raw_post(SMALL, headers="A: a\r\n" * 3000), 431, "headers_too_large"),

@@ -65,7 +65,8 @@ DocumentChat::DocumentChat(const Flags& flags)
     throw UsageError("with --documents, --prefix-cache and --logits need --reply write");
   }
   const Options options = encoder_options(flags_.runtime, threads_);
-  answerer_.emplace(open_documents(flags_.documents, options), options, flags_.documents.answers);
+  answerer_ = std::make_unique<Answerer>(open_documents(flags_.documents, options), options,
+                                         flags_.documents.answers);
 }
 
 Conversation* DocumentChat::writer_of(const Answer& answer) {

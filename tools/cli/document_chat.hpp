@@ -25,7 +25,7 @@ class DocumentChat {
 
   Flags flags_;
   Threads threads_;
-  std::optional<Answerer> answerer_;
+  std::unique_ptr<Answerer> answerer_;
   std::optional<Conversation> model_;
   std::vector<std::string> questions_;
 };

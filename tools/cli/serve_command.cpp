@@ -230,11 +230,8 @@ std::unique_ptr<Reloader<ServedEncoder>> keep_encoder(const std::string& name,
 
 std::atomic<bool> has_hung_up = false;
 
-}  // namespace
-
-void serve_command(const Flags& given) {
-  const bool answers = has_documents(given);
-  const Flags flags = answers ? for_documents(given) : given;
+void serve(const Flags& flags) {
+  const bool answers = !flags.documents.paths.empty();
   const ServeFlags& f = flags.serve;
   if (flags.generate.max_tokens == 0) throw UsageError("--max-tokens must be at least 1, or -1");
   // A log that is no longer read must not end the service.
@@ -279,6 +276,12 @@ void serve_command(const Flags& given) {
   if (!options.keeper) announce(flags, server.url(), {});
   Service service(std::move(options));
   server.run(service);
+}
+
+}  // namespace
+
+void serve_command(const Flags& flags) {
+  serve(has_documents(flags) ? for_documents(flags) : flags);
 }
 
 }  // namespace thimble::tools

@@ -51,8 +51,8 @@ json::object Answer::fields(bool is_written) const {
 // The best source comes last, where a small model attends most.
 std::string Answer::prompt() const {
   std::string made;
-  for (auto source = nearest.rbegin(); source != nearest.rend(); ++source) {
-    made += join(source->heading, source->heading.empty() ? "" : "\n", source->text, "\n\n");
+  for (const Source& source : nearest) {
+    made.insert(0, join(source.heading, source.heading.empty() ? "" : "\n", source.text, "\n\n"));
   }
   return join(made, "Using only the text above, answer in one short sentence: ", question);
 }

@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cstdlib>
 
 #include "tools/documents/characters.hpp"
@@ -95,7 +96,7 @@ std::vector<LabelledQuestion> from_csv(std::string_view text, const std::string&
 // "No" is not in "not", nor "5 euros" in "15 euros".
 bool has_whole_words(std::string_view text, std::string_view phrase) {
   const auto splits_word = [&](size_t at) {
-    const auto is_part = [](unsigned char byte) { return std::isalnum(byte) != 0; };
+    const auto is_part = [](char byte) { return std::isalnum(static_cast<uint8_t>(byte)) != 0; };
     return at > 0 && at < text.size() && is_part(text[at - 1]) && is_part(text[at]);
   };
   for (size_t at = text.find(phrase); at != std::string_view::npos;

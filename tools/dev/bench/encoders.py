@@ -1,7 +1,7 @@
 """Time the embedding of passages beside ONNX Runtime, in turns and on the same threads.
 
 Thimble is timed through its server, with tokenizing. ONNX Runtime gets ready token ids, sorted by
-length and in batches of each size in turn, and its best counts. It needs onnxruntime and tokenizers.
+length, in batches of several sizes. It needs onnxruntime and tokenizers.
 """
 
 import argparse

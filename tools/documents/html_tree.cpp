@@ -102,7 +102,8 @@ struct ParserBudget {
 
   static void* allocate(void* self, size_t size) {
     auto& budget = *static_cast<ParserBudget*>(self);
-    size += kHeaderBytes;
+    // GCC 12's pool aligns a block only as far as its size is aligned.
+    size = kHeaderBytes + (size + kHeaderBytes - 1) / kHeaderBytes * kHeaderBytes;
     const bool is_late = ++budget.allocations % kAllocationsPerClockReading == 0 &&
                          thread_seconds() > budget.deadline_seconds;
     // Gumbo cannot be told that memory has run out, and an exception may not cross C code.

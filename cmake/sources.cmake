@@ -49,6 +49,7 @@ set(portable_sources
   runtime/kv/state_layout.cpp
   runtime/model/model.cpp
   runtime/model/shape.cpp
+  runtime/model/stored_matrix.cpp
   runtime/model/vocabulary.cpp
   runtime/prefix/attach.cpp
   runtime/prefix/flash_storage.cpp

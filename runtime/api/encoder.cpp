@@ -26,7 +26,7 @@ thimble_status thimble_encoder_open(thimble_encoder* encoder, const void* data, 
 }
 
 thimble_status thimble_encoder_verify(thimble_encoder* encoder, bool* done, thimble_error* error) {
-  return answer(error, [&] { return EncoderHandle::verify_step(encoder, done); });
+  return answer(error, [&] { return verify_step(EncoderHandle::unwrap(encoder), done); });
 }
 
 thimble_status thimble_encoder_describe(const thimble_encoder* encoder, thimble_encoder_info* info,

@@ -11,20 +11,6 @@
 
 namespace thimble::core {
 
-struct ModelHandle {
-  static constexpr uint64_t kOpen = 0x6C65646F6D6D6874;
-
-  uint64_t state = 0;
-  Model model;
-};
-static_assert(sizeof(ModelHandle) <= sizeof(thimble_model) &&
-              alignof(ModelHandle) <= alignof(thimble_model));
-
-// Null unless the model was opened.
-inline Model* unwrap(const thimble_model* model) {
-  if (model == nullptr || model->opaque[0] != ModelHandle::kOpen) return nullptr;
-  return &std::launder(reinterpret_cast<ModelHandle*>(const_cast<thimble_model*>(model)))->model;
-}
 inline Pool* unwrap(thimble_pool* pool) { return reinterpret_cast<Pool*>(pool); }
 inline const Pool* unwrap(const thimble_pool* pool) { return reinterpret_cast<const Pool*>(pool); }
 inline Session* unwrap(thimble_session* session) { return reinterpret_cast<Session*>(session); }
@@ -53,6 +39,35 @@ Status require(const Pointers*... pointers) {
 inline Status require_data(const void* data, size_t size) {
   return size == 0 ? Status{} : require(data);
 }
+
+// What lies in a caller's opaque struct. `kOpen` differs for each kind of file.
+template <typename File, uint64_t kOpen>
+struct FileHandle {
+  uint64_t state = 0;
+  File opened;
+
+  template <typename Opaque>
+  static Status open(Opaque* opaque, const void* data, size_t size) {
+    static_assert(sizeof(FileHandle) <= sizeof(Opaque) && alignof(FileHandle) <= alignof(Opaque));
+    THIMBLE_TRY(require(opaque));
+    auto* handle = new (opaque) FileHandle;
+    THIMBLE_TRY(require_data(data, size));
+    THIMBLE_TRY(handle->opened.open({static_cast<const std::byte*>(data), size}));
+    handle->state = kOpen;
+    return {};
+  }
+
+  // Null unless it was opened.
+  template <typename Opaque>
+  static File* unwrap(const Opaque* opaque) {
+    if (opaque == nullptr || opaque->opaque[0] != kOpen) return nullptr;
+    return &std::launder(reinterpret_cast<FileHandle*>(const_cast<Opaque*>(opaque)))->opened;
+  }
+};
+
+using ModelHandle = FileHandle<Model, 0x6C65646F6D6D6874>;
+
+inline Model* unwrap(const thimble_model* model) { return ModelHandle::unwrap(model); }
 
 // The size that each struct had in its first release, up to the field that was then its last.
 template <typename T>

@@ -20,14 +20,7 @@ const char* thimble_error_format(const thimble_error* error, char* text, size_t 
 
 thimble_status thimble_model_open(thimble_model* model, const void* data, size_t size,
                                   thimble_error* error) {
-  return answer(error, [&]() -> Status {
-    THIMBLE_TRY(require(model));
-    auto* handle = new (model) ModelHandle;
-    THIMBLE_TRY(require_data(data, size));
-    THIMBLE_TRY(handle->model.open({static_cast<const std::byte*>(data), size}));
-    handle->state = ModelHandle::kOpen;
-    return {};
-  });
+  return answer(error, [&] { return ModelHandle::open(model, data, size); });
 }
 
 thimble_status thimble_model_verify(thimble_model* model, bool* done, thimble_error* error) {

@@ -10,7 +10,7 @@ thimble_status thimble_index_open(thimble_index* index, const void* data, size_t
 }
 
 thimble_status thimble_index_verify(thimble_index* index, bool* done, thimble_error* error) {
-  return answer(error, [&] { return IndexHandle::verify_step(index, done); });
+  return answer(error, [&] { return verify_step(IndexHandle::unwrap(index), done); });
 }
 
 thimble_status thimble_index_plan(const thimble_index* index, const thimble_options* options,

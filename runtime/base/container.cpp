@@ -31,6 +31,11 @@ bool is_of_kind(const FileKind& kind, std::span<const std::byte> file) {
 
 }  // namespace
 
+uint64_t part_checksum(std::span<const std::byte> data, size_t index) {
+  const auto rest = data.subspan(index * kChecksumBytes);
+  return checksum(rest.first(std::min(rest.size(), kChecksumBytes)));
+}
+
 FileHeader make_header(const FileKind& kind, std::span<const std::byte> metadata,
                        uint64_t data_bytes, uint64_t features) {
   FileHeader header{kind.magic, kind.version, static_cast<uint32_t>(metadata.size()), data_bytes,

@@ -58,6 +58,9 @@ inline constexpr size_t kFileAlignment = 64;
 // Weights have a checksum for each part of this size.
 inline constexpr size_t kChecksumBytes = size_t{1} << 20U;
 
+// The checksum of the part with this index, of which there must be one. The last may be shorter.
+uint64_t part_checksum(std::span<const std::byte> data, size_t index);
+
 struct Container {
   std::span<const std::byte> metadata;
   std::span<const std::byte> data;

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "runtime/base/status.hpp"
+
 namespace thimble::core {
 
 struct Utf8Char {
@@ -16,6 +18,9 @@ struct Utf8Char {
 };
 
 inline constexpr std::string_view kReplacementCharacter = "\xEF\xBF\xBD";
+
+// Whether a byte of valid UTF-8 is the first of its character.
+constexpr bool starts_character(char byte) { return (static_cast<uint8_t>(byte) & 0xC0U) != 0x80; }
 
 // `at` is inside `text`.
 inline Utf8Char read_utf8(std::string_view text, size_t at) {
@@ -48,6 +53,13 @@ inline size_t valid_utf8_size(std::string_view text) {
     at += next.size;
   }
   return at;
+}
+
+// THIMBLE_INVALID_UTF8, unless it is valid.
+inline Status check_utf8(std::string_view text) {
+  const size_t valid = valid_utf8_size(text);
+  if (valid == text.size()) return {};
+  return {THIMBLE_INVALID_UTF8, "the text is not valid UTF-8", valid};
 }
 
 // The size of a NUL-terminated string, or 0 if it is null or is not valid UTF-8.

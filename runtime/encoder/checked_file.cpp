@@ -1,6 +1,5 @@
 #include "runtime/encoder/checked_file.hpp"
 
-#include "codecs/checksum.hpp"
 #include "codecs/numeric.hpp"
 
 namespace thimble::core {
@@ -8,9 +7,8 @@ namespace thimble::core {
 size_t CheckedFile::part_count() const { return ceil_div(data().size(), kChecksumBytes); }
 
 Status CheckedFile::verify_part(size_t index) const {
-  const auto rest = data().subspan(index * kChecksumBytes);
   const auto expected = load<uint64_t>(checksums_ + index * sizeof(uint64_t));
-  if (checksum(rest.first(std::min(rest.size(), kChecksumBytes))) == expected) return {};
+  if (part_checksum(data(), index) == expected) return {};
   return damaged("the file is damaged: its data does not match its checksum");
 }
 

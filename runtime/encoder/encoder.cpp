@@ -37,19 +37,6 @@ bool has_sound_tensors(const Encoder& encoder) {
 
 }  // namespace
 
-bool is_sound_matrix(const schema::Matrix& stored, uint32_t rows, uint32_t columns,
-                     size_t data_bytes) {
-  const Matrix expected{nullptr, static_cast<WeightType>(stored.type()), rows, columns};
-  return is_weight_type(stored.type()) && stored.rows() == rows && stored.columns() == columns &&
-         stored.offset() % kFileAlignment == 0 && stored.offset() <= data_bytes &&
-         expected.bytes() <= data_bytes - stored.offset();
-}
-
-Matrix matrix_at(const schema::Matrix& stored, std::span<const std::byte> data) {
-  return {data.data() + stored.offset(), static_cast<WeightType>(stored.type()), stored.rows(),
-          stored.columns()};
-}
-
 Status EncoderShape::check() const {
   const auto is_width = [](uint32_t size) {
     return size > 0 && size <= 16384 && size % kStripSize == 0;

@@ -8,15 +8,11 @@
 #include "backends/backend.hpp"
 #include "runtime/encoder/checked_file.hpp"
 #include "runtime/encoder/pieces.hpp"
+#include "runtime/model/stored_matrix.hpp"
 
 namespace thimble::core {
 
 inline constexpr uint32_t kMostEncoderTokens = 8192;
-
-// Whether the matrix has this shape, is of a known type and lies within `data_bytes`.
-bool is_sound_matrix(const schema::Matrix& stored, uint32_t rows, uint32_t columns,
-                     size_t data_bytes);
-Matrix matrix_at(const schema::Matrix& stored, std::span<const std::byte> data);
 
 // Everything but the weights' types and places.
 struct EncoderShape {
@@ -37,7 +33,7 @@ struct Encoder {
 
   [[nodiscard]] std::string_view name() const { return view_text(stored->name()); }
   [[nodiscard]] bool is_reranker() const { return stored->pooling() == schema::Pooling::Score; }
-  [[nodiscard]] Matrix matrix(const schema::Matrix* which) const { return matrix_at(*which, data); }
+  [[nodiscard]] Matrix matrix(const schema::Matrix* which) const { return to_matrix(which, data); }
 
   const schema::Encoder* stored = nullptr;
   std::span<const std::byte> data;

@@ -55,7 +55,7 @@ class EncoderPass {
   const Backend* backend_;
   TileFormat format_;
   uint32_t batch_;
-  TokenList input_;
+  TokenSink input_;
   size_t second_from_ = 0;
   PieceTokenizer tokenizer_;
 

@@ -1,7 +1,6 @@
 #include "runtime/encoder/encoder_team.hpp"
 
 #include "runtime/base/choose_backend.hpp"
-#include "runtime/base/utf8.hpp"
 
 namespace thimble::core {
 
@@ -42,12 +41,6 @@ EncoderTeam::EncoderTeam(const Encoder& encoder, const EncoderSettings& settings
                            layout);
     if (!workers_.empty()) new (&workers_[number]) Worker{pass};
   }
-}
-
-Status check_utf8(std::string_view text) {
-  const size_t valid = valid_utf8_size(text);
-  if (valid == text.size()) return {};
-  return {THIMBLE_INVALID_UTF8, "the text is not valid UTF-8", valid};
 }
 
 }  // namespace thimble::core

@@ -22,7 +22,6 @@ struct EncoderSettings {
 
 class EncoderTeam {
  public:
-  EncoderTeam() = default;
   // An encoder with fewer positions than the limit keeps to its own.
   EncoderTeam(const Encoder& encoder, const EncoderSettings& settings, Layout& layout);
 
@@ -59,8 +58,5 @@ class EncoderTeam {
   uint32_t most_tokens_ = 0;
   std::span<Worker> workers_;
 };
-
-// THIMBLE_INVALID_UTF8, unless it is valid.
-Status check_utf8(std::string_view text);
 
 }  // namespace thimble::core

@@ -65,7 +65,7 @@ size_t PieceTokenizer::end_of_marks(std::string_view text, size_t at) const {
   return at;
 }
 
-void PieceTokenizer::encode(std::string_view text, TokenList& out) {
+void PieceTokenizer::encode(std::string_view text, TokenSink& out) {
   word_bytes_ = word_characters_ = 0;
   after_unknown_ = false;
   for (size_t at = 0; at < text.size();) {
@@ -87,7 +87,7 @@ void PieceTokenizer::encode(std::string_view text, TokenList& out) {
 }
 
 // False if the table has nothing for any start of the characters.
-bool PieceTokenizer::add_replacement(std::string_view characters, TokenList& out) {
+bool PieceTokenizer::add_replacement(std::string_view characters, TokenSink& out) {
   PrefixWalk walk(pieces_->replaced);
   for (size_t at = 0; !walk.is_whole(); ++at) {
     if (at == characters.size() || !walk.read(characters[at])) return false;
@@ -101,7 +101,7 @@ bool PieceTokenizer::add_replacement(std::string_view characters, TokenList& out
   return true;
 }
 
-void PieceTokenizer::add_character(std::string_view character, CharRole role, TokenList& out) {
+void PieceTokenizer::add_character(std::string_view character, CharRole role, TokenSink& out) {
   if (role == CharRole::kDropped) return;
   if (role == CharRole::kSpace || role == CharRole::kAlone) end_word(out);
   if (role == CharRole::kSpace) return;
@@ -120,7 +120,7 @@ void PieceTokenizer::add_character(std::string_view character, CharRole role, To
   if (role == CharRole::kAlone) end_word(out);
 }
 
-void PieceTokenizer::end_word(TokenList& out) {
+void PieceTokenizer::end_word(TokenSink& out) {
   const std::string_view word(word_.data(), word_bytes_);
   if (pieces_->is_unigram) {
     cut_by_scores(word, out);
@@ -134,7 +134,7 @@ void PieceTokenizer::end_word(TokenList& out) {
 }
 
 // Takes the longest piece each time. If none fits somewhere, the whole word is unknown.
-void PieceTokenizer::cut_greedily(std::string_view word, TokenList& out) const {
+void PieceTokenizer::cut_greedily(std::string_view word, TokenSink& out) const {
   const size_t count_before = out.count;
   for (size_t begin = 0; begin < word.size();) {
     PrefixWalk walk(pieces_->spellings);
@@ -178,7 +178,7 @@ void PieceTokenizer::find_best_cuts(std::string_view word) const {
   }
 }
 
-void PieceTokenizer::cut_by_scores(std::string_view word, TokenList& out) {
+void PieceTokenizer::cut_by_scores(std::string_view word, TokenSink& out) {
   find_best_cuts(word);
   // The best cuts lead back from the end. Each is moved to where it begins, to be read forwards.
   Cut later{};

@@ -10,6 +10,7 @@
 #include "runtime/base/layout.hpp"
 #include "runtime/base/status.hpp"
 #include "runtime/encoder/texts.hpp"
+#include "runtime/text/token_sink.hpp"
 
 namespace thimble::core {
 
@@ -48,20 +49,6 @@ struct Pieces {
   thimble_token closing = 0;
 };
 
-// Tokens beyond its room are only counted.
-struct TokenList {
-  std::span<thimble_token> room;
-  size_t count = 0;
-
-  void add(thimble_token token) {
-    if (count < room.size()) room[count] = token;
-    ++count;
-  }
-  [[nodiscard]] std::span<thimble_token> kept() const {
-    return room.first(std::min(count, room.size()));
-  }
-};
-
 class PieceTokenizer {
  public:
   PieceTokenizer() = default;
@@ -69,7 +56,7 @@ class PieceTokenizer {
   PieceTokenizer(const Pieces& pieces, uint32_t most_tokens, Layout& layout);
 
   // `text` is valid UTF-8. No special token is added.
-  void encode(std::string_view text, TokenList& out);
+  void encode(std::string_view text, TokenSink& out);
 
  private:
   // The best way to cut the word up to some byte.
@@ -81,12 +68,12 @@ class PieceTokenizer {
 
   [[nodiscard]] CharRole role_of(uint32_t code_point) const;
   [[nodiscard]] size_t end_of_marks(std::string_view text, size_t at) const;
-  bool add_replacement(std::string_view characters, TokenList& out);
-  void add_character(std::string_view character, CharRole role, TokenList& out);
-  void end_word(TokenList& out);
-  void cut_greedily(std::string_view word, TokenList& out) const;
+  bool add_replacement(std::string_view characters, TokenSink& out);
+  void add_character(std::string_view character, CharRole role, TokenSink& out);
+  void end_word(TokenSink& out);
+  void cut_greedily(std::string_view word, TokenSink& out) const;
   void find_best_cuts(std::string_view word) const;
-  void cut_by_scores(std::string_view word, TokenList& out);
+  void cut_by_scores(std::string_view word, TokenSink& out);
 
   const Pieces* pieces_ = nullptr;
   std::span<char> word_;

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "codecs/checksum.hpp"
 #include "runtime/base/container.hpp"
 #include "runtime/base/file_changes.hpp"
-#include "runtime/model/schema.hpp"
+#include "runtime/model/stored_matrix.hpp"
 
 namespace thimble::core {
 namespace {
@@ -15,12 +14,6 @@ namespace {
 constexpr std::array kArchitectures = {"llama", "qwen2", "qwen3", "qwen3_5", "gemma3", "lfm2"};
 constexpr uint32_t kMaxMeasurements = 64;
 constexpr uint32_t kUsualContext = 8192;
-
-Matrix to_matrix(const schema::Matrix* stored, std::span<const std::byte> data) {
-  if (stored == nullptr) return {};
-  return {data.data() + stored->offset(), static_cast<WeightType>(stored->type()), stored->rows(),
-          stored->columns()};
-}
 
 Calibration to_calibration(const schema::Conditioning* stored) {
   if (stored == nullptr) return {};
@@ -45,10 +38,7 @@ class SizeCheck {
     ok &= (stored == nullptr) == (rows == 0);
     if (stored == nullptr) return;
     known_types &= is_weight_type(stored->type());
-    const Matrix expected{nullptr, static_cast<WeightType>(stored->type()), rows, columns};
-    ok &= stored->rows() == rows && stored->columns() == columns &&
-          stored->offset() % kFileAlignment == 0 && stored->offset() <= data_bytes_ &&
-          expected.bytes() <= data_bytes_ - stored->offset();
+    ok &= is_sound_matrix(*stored, rows, columns, data_bytes_);
   }
   [[gnu::noinline]] void vector(const flatbuffers::Vector<float>* stored, uint32_t size) {
     ok &= view(stored).size() == size;
@@ -254,9 +244,8 @@ Status Model::verify_part(size_t index) const {
     }
     return damaged("the model is damaged: its metadata does not match its checksum");
   }
-  const auto rest = data_.subspan(index * kChecksumBytes);
   const auto expected = load<uint64_t>(data_checksums_ + index * sizeof(uint64_t));
-  if (checksum(rest.first(std::min(rest.size(), kChecksumBytes))) == expected) return {};
+  if (part_checksum(data_, index) == expected) return {};
   return damaged("the model is damaged: its weights do not match their checksum");
 }
 

@@ -18,7 +18,7 @@ bool is_rarity(float value) { return value >= 0 && value <= 100; }
 
 bool has_sound_passages(const Index& index) {
   const auto is_boundary = [&](uint32_t at) {
-    return at == index.text.size() || (static_cast<uint8_t>(index.text[at]) & 0xC0U) != 0x80;
+    return at == index.text.size() || starts_character(index.text[at]);
   };
   const auto is_within = [&](const schema::Span& span, const schema::Span& outer) {
     return outer.begin() <= span.begin() && span.begin() <= span.end() &&
@@ -80,7 +80,7 @@ Status Index::open(std::span<const std::byte> bytes) {
       !has_sound_passages(*this) || !has_sound_terms(*this)) {
     return kContradiction;
   }
-  embeddings = matrix_at(*stored->embeddings(), data);
+  embeddings = to_matrix(stored->embeddings(), data);
   return {};
 }
 

@@ -104,9 +104,7 @@ Status Tokenizer::encode(const Passage& passage, bool control_tokens, TokenSink&
             max_input_bytes_};
   }
   for (const std::string_view part : {passage.text, passage.more_text}) {
-    if (const size_t valid = valid_utf8_size(part); valid < part.size()) {
-      return {THIMBLE_INVALID_UTF8, "the text is not valid UTF-8", valid};
-    }
+    THIMBLE_TRY(check_utf8(part));
   }
   char* end = joined_.data();
   for (const std::string_view part :

@@ -6,20 +6,9 @@
 
 #include "runtime/base/layout.hpp"
 #include "runtime/model/vocabulary.hpp"
+#include "runtime/text/token_sink.hpp"
 
 namespace thimble::core {
-
-// Counts every token, and stores those that fit.
-struct TokenSink {
-  std::span<Token> tokens;
-  size_t count = 0;
-  uint32_t skipped_bytes = 0;
-
-  void add(Token token) {
-    if (count < tokens.size()) tokens[count] = token;
-    ++count;
-  }
-};
 
 // One string in parts. `lead` and `tail` are a chat format's, of kMaxLeadBytes at most together,
 // and do not count as input.

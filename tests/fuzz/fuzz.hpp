@@ -18,6 +18,19 @@ inline void write_seed(const char* name, const std::string& text) {
   write_seed(name, std::as_bytes(std::span(text)));
 }
 
+// A file whose metadata is `input`, under a header that matches it.
+inline std::vector<std::byte> file_around(const core::FileKind& kind,
+                                          std::span<const std::byte> input,
+                                          std::span<const std::byte> weights) {
+  const size_t padded = core::round_up(input.size(), core::kFileAlignment);
+  std::vector<std::byte> file(sizeof(core::FileHeader) + padded + weights.size());
+  const auto metadata = std::span(file).subspan(sizeof(core::FileHeader), padded);
+  std::ranges::copy(input, metadata.begin());
+  std::ranges::copy(weights, metadata.end());
+  core::store(file.data(), core::make_header(kind, metadata, weights.size()));
+  return file;
+}
+
 // An importer may refuse its input, with a message. Any other outcome has to be a model that opens.
 template <typename Import>
 void import_and_write(Import read) {

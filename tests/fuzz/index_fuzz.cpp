@@ -100,12 +100,7 @@ core::Container seed_index_parts() {
 // Returns whether the search succeeded.
 bool search_with_metadata(std::span<const std::byte> input) {
   static const std::span<const std::byte> weights = seed_index_parts().data;
-  const size_t padded = core::round_up(input.size(), core::kFileAlignment);
-  std::vector<std::byte> file(sizeof(core::FileHeader) + padded + weights.size());
-  const auto metadata = std::span(file).subspan(sizeof(core::FileHeader), padded);
-  std::ranges::copy(input, metadata.begin());
-  std::ranges::copy(weights, metadata.end());
-  core::store(file.data(), core::make_header(core::kIndexFile, metadata, weights.size()));
+  const std::vector<std::byte> file = file_around(core::kIndexFile, input, weights);
 
   thimble_index index;
   if (thimble_index_open(&index, file.data(), file.size(), nullptr) != THIMBLE_OK) return false;

@@ -53,12 +53,7 @@ core::Container seed_parts() {
 
 void exercise(std::span<const std::byte> input) {
   static const std::span<const std::byte> weights = seed_parts().data;
-  const size_t padded = core::round_up(input.size(), core::kFileAlignment);
-  std::vector<std::byte> file(sizeof(core::FileHeader) + padded + weights.size());
-  const auto metadata = std::span(file).subspan(sizeof(core::FileHeader), padded);
-  std::ranges::copy(input, metadata.begin());
-  std::ranges::copy(weights, metadata.end());
-  core::store(file.data(), core::make_header(core::kModelFile, metadata, weights.size()));
+  const std::vector<std::byte> file = file_around(core::kModelFile, input, weights);
 
   Model model;
   if (!model.open(file).ok() || !model.verify().ok()) return;

@@ -1,6 +1,5 @@
 #include "tools/encoder/file_image.hpp"
 
-#include "codecs/checksum.hpp"
 #include "tools/util/failure.hpp"
 
 namespace thimble::tools {
@@ -37,12 +36,8 @@ std::unique_ptr<schema::MatrixT> FileImage::add_matrix(const core::Matrix& layou
 }
 
 std::vector<uint64_t> FileImage::checksums() const {
-  std::vector<uint64_t> sums;
-  for (std::span<const std::byte> rest = data_; !rest.empty();) {
-    const auto part = rest.first(std::min(rest.size(), core::kChecksumBytes));
-    sums.push_back(core::checksum(part));
-    rest = rest.subspan(part.size());
-  }
+  std::vector<uint64_t> sums(core::ceil_div(data_.size(), core::kChecksumBytes));
+  for (size_t part = 0; part < sums.size(); ++part) sums[part] = core::part_checksum(data_, part);
   return sums;
 }
 

@@ -56,7 +56,7 @@ void for_each_token(std::span<const Passage> passages, const core::Pieces& piece
   core::PieceTokenizer tokenizer(pieces, kLongestPassageTokens, layout);
   std::vector<Token> room(kLongestPassageTokens);
   for (uint32_t number = 0; number < passages.size(); ++number) {
-    core::TokenList tokens{room};
+    core::TokenSink tokens{room};
     tokenizer.encode(passages[number].heading, tokens);
     tokenizer.encode(passages[number].text, tokens);
     for (const Token token : tokens.kept()) visit(number, token);

@@ -139,12 +139,9 @@ void ModelWriter::replace_weights(const MatrixSource& source) {
 
 void ModelWriter::sum_weights() {
   const posix::Mapping written = file_.map();
-  auto rest = written.bytes().subspan(static_cast<size_t>(data_offset_));
-  for (uint64_t& sum : draft_.model.data_checksums) {
-    const auto part = rest.first(std::min(rest.size(), core::kChecksumBytes));
-    sum = core::checksum(part);
-    rest = rest.subspan(part.size());
-  }
+  const auto data = written.bytes().subspan(static_cast<size_t>(data_offset_));
+  std::vector<uint64_t>& sums = draft_.model.data_checksums;
+  for (size_t part = 0; part < sums.size(); ++part) sums[part] = core::part_checksum(data, part);
 }
 
 std::unique_ptr<HostedModel> ModelWriter::open(Verify verify) {

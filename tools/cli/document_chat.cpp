@@ -2,23 +2,10 @@
 
 #include <iostream>
 
-#include "runtime/base/utf8.hpp"
 #include "tools/cli/documents.hpp"
 #include "tools/cli/encoder_commands.hpp"
 
 namespace thimble::tools {
-namespace {
-
-// Where the quote starts, in bytes.
-size_t quote_offset(const Source& source) {
-  size_t at = 0;
-  for (size_t count = 0; count < source.quote_start; ++count) {
-    at += core::read_utf8(source.text, at).size;
-  }
-  return at;
-}
-
-}  // namespace
 
 bool has_documents(const Flags& flags) {
   if (flags.documents.paths.empty() && flags.runtime.model.empty()) {
@@ -47,7 +34,7 @@ void print_sources(std::span<const Source> sources) {
   size_t number = 0;
   for (const Source& source : sources) {
     std::string text = source.text;
-    const size_t start = quote_offset(source);
+    const size_t start = source.quote_offset;
     text.insert(start + source.quote.size(), "«").insert(start, "»");
     std::cout << "\n[" << ++number << "] " << source.file << (source.heading.empty() ? "" : ": ")
               << source.heading << "\n    ";

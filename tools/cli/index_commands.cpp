@@ -16,9 +16,7 @@ void index_command(const Flags& flags) {
   const Options options = encoder_options(flags.runtime, threads);
   check_output(flags.output, posix::kIndexOutput);
   const std::unique_ptr<HostedIndex> index = make_index(flags.documents, options);
-  OutputFile file(flags.output, posix::kIndexOutput);
-  file.write_at(0, index->bytes());
-  file.commit();
+  write_file(flags.output, posix::kIndexOutput, index->bytes());
 
   const core::Index& inside = index->inside();
   std::set<std::string_view> files;

@@ -144,7 +144,7 @@ bool is_one_of(std::string_view word, std::string_view words) {
 }
 
 size_t character_start(std::string_view text, size_t at) {
-  while (at > 0 && at < text.size() && (static_cast<uint8_t>(text[at]) & 0xC0U) == 0x80) --at;
+  while (at > 0 && at < text.size() && !core::starts_character(text[at])) --at;
   return at;
 }
 

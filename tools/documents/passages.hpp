@@ -19,6 +19,9 @@ namespace thimble::tools {
 constexpr size_t kPassageBytes = 600;
 constexpr size_t kSmallestPassageBytes = 16;
 
+// Between the headings of Passage::heading.
+inline constexpr std::string_view kHeadingSeparator = " › ";
+
 // What can be quoted as an answer: a sentence, a table's row or a line such as one of an address.
 // These are bytes of Passage::text. A passage's sentences ascend, do not overlap, are not empty
 // and lie on UTF-8 boundaries. Only white space is between them.

@@ -1,6 +1,7 @@
 #include "tools/documents/sections.hpp"
 
 #include "tools/documents/characters.hpp"
+#include "tools/documents/passages.hpp"
 
 namespace thimble::tools::reading {
 namespace {
@@ -47,13 +48,12 @@ class Outline {
 
   // The innermost headings that fit. They count as shown from now on.
   std::string show_path() {
-    constexpr std::string_view kSeparator = " › ";
     std::string path;
     for (size_t i = open_.size(); i-- > 0;) {
       const bool repeats_inner = i + 1 < open_.size() && open_[i].text == open_[i + 1].text;
       if (!repeats_inner) {
         std::string longer = open_[i].text;
-        if (!path.empty()) longer.append(kSeparator).append(path);
+        if (!path.empty()) longer.append(kHeadingSeparator).append(path);
         if (longer.size() > kHeadingBytes) break;
         path = std::move(longer);
       }

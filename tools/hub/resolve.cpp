@@ -89,9 +89,7 @@ struct Source {
     const std::string shown = is_snapshot ? name : fs::canonical(path).filename().string();
     const posix::Mapping file = pack_encoder(path, shown, weights);
     check_unchanged(before);
-    OutputFile out(output, posix::kEncoderOutput);
-    out.write_at(0, file.bytes());
-    out.commit();
+    write_file(output, posix::kEncoderOutput, file.bytes());
   }
 
   void pack_into(const Path& output, const std::string& chat, PackOptions options,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "runtime/base/utf8.hpp"
 #include "tools/index/follow_up.hpp"
 
 namespace thimble::tools {
@@ -23,13 +24,11 @@ std::string usual_no_answer(std::string_view language) {
 }
 
 Source copy_of(const thimble_source& source) {
-  const std::string_view before(source.text.text, source.quote.text);
-  const auto starts_character = [](char byte) { return (byte & 0xC0) != 0x80; };
   return {std::string(view_of(source.file)),
           std::string(view_of(source.heading)),
           std::string(view_of(source.text)),
           std::string(view_of(source.quote)),
-          static_cast<size_t>(std::ranges::count_if(before, starts_character)),
+          static_cast<size_t>(source.quote.text - source.text.text),
           static_cast<double>(source.score)};
 }
 
@@ -38,11 +37,13 @@ Source copy_of(const thimble_source& source) {
 json::object Answer::fields(bool is_written) const {
   json::array sources;
   for (const Source& source : std::span(nearest).first(is_answered ? nearest.size() : 0)) {
+    const auto before = std::string_view(source.text).substr(0, source.quote_offset);
+    const auto code_points = std::ranges::count_if(before, core::starts_character);
     sources.emplace_back(json::object{{"file", source.file},
                                       {"heading", source.heading},
                                       {"text", source.text},
                                       {"quote", source.quote},
-                                      {"quote_start", source.quote_start},
+                                      {"quote_start", code_points},
                                       {"score", source.score}});
   }
   return {{"answered", is_answered}, {"quoted", !is_written}, {"sources", std::move(sources)}};

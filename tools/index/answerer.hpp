@@ -19,7 +19,7 @@ struct AnswerSettings {
 
 struct Source {
   std::string file, heading, text, quote;
-  size_t quote_start = 0;  // in code points of `text`
+  size_t quote_offset = 0;  // in bytes of `text`
   double score = 0;
 };
 
@@ -42,7 +42,6 @@ class Answerer {
   Answerer(std::unique_ptr<HostedIndex> index, const Options& options, AnswerSettings settings);
 
   [[nodiscard]] const HostedIndex& index() const { return *index_; }
-  [[nodiscard]] uint64_t arena_bytes() const { return arena_.memory.arena_bytes; }
 
   // Answers the last of a visitor's questions.
   [[nodiscard]] Answer answer(std::span<const std::string> questions) const;

@@ -45,9 +45,8 @@ class PassageTables {
 
   // Without the first of several, which is mostly the title of the whole document.
   [[nodiscard]] schema::Span inner_headings() const {
-    constexpr std::string_view kBetween = " › ";
-    const size_t between = last_->heading.find(kBetween);
-    const size_t start = between == std::string::npos ? 0 : between + kBetween.size();
+    const size_t between = last_->heading.find(kHeadingSeparator);
+    const size_t start = between == std::string::npos ? 0 : between + kHeadingSeparator.size();
     return {heading_.begin() + static_cast<uint32_t>(start), heading_.end()};
   }
 

@@ -3,19 +3,20 @@
 #include <array>
 #include <cmath>
 
+#include "tools/documents/characters.hpp"
 #include "tools/util/failure.hpp"
 
 namespace thimble::tools {
 namespace {
 
 constexpr EncoderPair kEnglishPair = {"sentence-transformers/all-MiniLM-L6-v2",
-                                      "cross-encoder/ms-marco-MiniLM-L6-v2", "en ", 6.0F};
+                                      "cross-encoder/ms-marco-MiniLM-L6-v2", "en", 6.0F};
 // The languages are those of the embedding model's card. Hebrew and Norwegian have two codes.
 constexpr EncoderPair kMultilingualPair = {
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1",
     "ar bg ca cs da de el en es et fa fi fr gl gu he hi hr hu hy id it iw ja ka ko ku lt lv mk mn "
-    "mr ms my nb nl no pl pt ro ru sk sl sq sr sv th tr uk ur vi zh ",
+    "mr ms my nb nl no pl pt ro ru sk sl sq sr sv th tr uk ur vi zh",
     10.0F};
 constexpr std::array kDefaultPairs = {&kEnglishPair, &kMultilingualPair};
 
@@ -25,8 +26,7 @@ bool is_same_model(std::string_view name, std::string_view on_hub) {
 }
 
 bool knows(const EncoderPair& pair, std::string_view code) {
-  return join(' ', pair.languages).find(join(' ', code.substr(0, code.find('-')), ' ')) !=
-         std::string::npos;
+  return reading::is_one_of(code.substr(0, code.find('-')), pair.languages);
 }
 
 }  // namespace

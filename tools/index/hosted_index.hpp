@@ -18,7 +18,6 @@ class HostedIndex {
   // It verifies the file.
   HostedIndex(posix::Mapping file, std::string name);
 
-  [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const core::Index& inside() const;
   [[nodiscard]] std::string_view language() const;
   [[nodiscard]] std::span<const std::byte> bytes() const { return file_.bytes(); }

@@ -1,7 +1,6 @@
 #include "tools/serve/embeddings.hpp"
 
-#include <openssl/evp.h>
-
+#include "tools/serve/base64.hpp"
 #include "tools/serve/parameters.hpp"
 #include "tools/serve/scheduler.hpp"
 
@@ -13,10 +12,7 @@ constexpr size_t kInputsPerThread = 16;
 
 json::value encoded(std::span<const float> embedding, bool as_base64) {
   if (!as_base64) return json::array(embedding.begin(), embedding.end());
-  std::vector<unsigned char> text(core::ceil_div<size_t>(embedding.size_bytes(), 3) * 4 + 1);
-  EVP_EncodeBlock(text.data(), reinterpret_cast<const unsigned char*>(embedding.data()),
-                  static_cast<int>(embedding.size_bytes()));
-  return reinterpret_cast<const char*>(text.data());
+  return json::string(base64(std::as_bytes(embedding)));
 }
 
 }  // namespace

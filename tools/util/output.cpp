@@ -57,10 +57,14 @@ void OutputFile::drop_from_cache() const {
 
 void OutputFile::commit(posix::Readers readers) { check_errno(file_.commit(readers), subject_); }
 
-void write_file(const Path& path, const OutputKind& kind, std::string_view content) {
+void write_file(const Path& path, const OutputKind& kind, std::span<const std::byte> content) {
   OutputFile file(path, kind);
-  file.write_at(0, std::as_bytes(std::span(content)));
+  file.write_at(0, content);
   file.commit();
+}
+
+void write_file(const Path& path, const OutputKind& kind, std::string_view content) {
+  write_file(path, kind, std::as_bytes(std::span(content)));
 }
 
 }  // namespace thimble::tools

@@ -34,6 +34,7 @@ class OutputFile {
   posix::AtomicFile file_;
 };
 
+void write_file(const Path& path, const OutputKind& kind, std::span<const std::byte> content);
 void write_file(const Path& path, const OutputKind& kind, std::string_view content);
 
 }  // namespace thimble::tools

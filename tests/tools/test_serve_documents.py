@@ -1,6 +1,7 @@
 """The server with documents, and with an embedding model. The encoders are tiny."""
 
 import json
+import os
 import shutil
 import signal
 import threading
@@ -66,6 +67,20 @@ def test_a_reply_carries_its_sources_whole_and_streamed():
     assert [s["text"] for s in whole.sources] == [s["text"] for s in expected["sources"]]
     assert chunks[0].model_extra == whole.model_extra and not chunks[1].model_extra
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == expected["text"]
+
+
+def test_the_page_takes_the_documents_language_and_reads_its_words_once(tmp_path):
+    document, words = tmp_path / "museum.txt", tmp_path / "words"
+    document.write_text(
+        "Das Museum ist von Dienstag bis Sonntag geöffnet, und der Eintritt ist für Kinder frei. "
+        "Im Garten gibt es ein kleines Café, das auch an den Feiertagen nicht geschlossen wird.\n",
+        encoding="utf-8",
+    )
+    os.mkfifo(words)
+    threading.Thread(target=words.write_text, args=['{"title": "Hallo"}'], daemon=True).start()
+    with kiosk(document, *TINY, "--words", words) as server:
+        page = json.loads(server.call("GET", "/kiosk.json").body)
+    assert (page["language"], page["title"]) == ("de", "Hallo")
 
 
 def test_a_written_reply_has_its_sources_before_its_first_word(model):

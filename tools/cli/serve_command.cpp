@@ -243,7 +243,7 @@ void serve(const Flags& flags) {
   std::optional<Threads> encoder_threads;  // they outlive the service
   ServiceOptions options;
   options.access = {read_api_key(f), f.allowed_hosts, f.allowed_origins};
-  options.page_settings = page_settings(f.page, "en");
+  PageSettings page(f.page);
   std::optional<std::string> document = read_system_prompt(flags.prompt);
   if (document && is_blank(*document)) fail("the system prompt is empty");
   HttpServer server(f.host, f.port,
@@ -268,9 +268,9 @@ void serve(const Flags& flags) {
   if (answers) {
     options.documents = keep_documents(flags, for_encoders());
     options.writes_replies = flags.documents.writes();
-    options.page_settings =
-        page_settings(f.page, options.documents->get().answerer.index().language());
+    page.prefer_language(options.documents->get().answerer.index().language());
   }
+  options.page_settings = page.fields();
   options.page_settings["has_documents"] = answers;
   // A language model is announced once it has read its system prompt.
   if (!options.keeper) announce(flags, server.url(), {});

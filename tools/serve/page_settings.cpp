@@ -1,11 +1,10 @@
 #include "tools/serve/page_settings.hpp"
 
-#include <openssl/evp.h>
-
 #include <algorithm>
 #include <cctype>
 
 #include "runtime/base/utf8.hpp"
+#include "tools/serve/base64.hpp"
 #include "tools/serve/page.hpp"
 #include "tools/util/failure.hpp"
 #include "tools/util/format.hpp"
@@ -46,13 +45,12 @@ std::string base_language(std::string_view code) {
 }
 
 // Returns the names of the words that the file leaves as they were.
-std::string replace_words(json::object& words, const Path& path) {
-  const JsonDocument file(read_text(path, LineEnds::kKeep), path.string());
+std::string replace_words(json::object& words, const JsonDocument& file) {
   for (const auto& [name, word] : file.root().members()) {
     if (!words.contains(name)) {
       std::string known;
       for (const auto& each : words) append_to_list(known, each.key());
-      fail(path.string(), ": the page has no word '", name, "'; its words are ", known);
+      fail(file.name(), ": the page has no word '", name, "'; its words are ", known);
     }
     if (is_blank(word.string())) word.refuse("must not be blank");
     words[name] = word.string();
@@ -71,8 +69,7 @@ json::array keys_of_row(std::string_view row) {
   json::array keys;
   char previous = ' ';
   for (const char byte : row) {
-    const bool starts_character = (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U;
-    const bool starts_key = is_spaced ? previous == ' ' : starts_character;
+    const bool starts_key = is_spaced ? previous == ' ' : core::starts_character(byte);
     previous = byte;
     if (byte == ' ') continue;
     if (starts_key) keys.emplace_back("");
@@ -132,48 +129,51 @@ std::string logo_url(const Path& path) {
   }
   const std::string_view type = image_type(bytes);
   if (type.empty()) fail(path.string(), ": a logo must be a PNG, JPEG, SVG or WebP image");
-  const std::vector<unsigned char> plain(bytes.begin(), bytes.end());
-  std::vector<unsigned char> base64((plain.size() + 2) / 3 * 4 + 1);  // ends with a NUL
-  EVP_EncodeBlock(base64.data(), plain.data(), static_cast<int>(plain.size()));
-  return join("data:", type, ";base64,", base64.data());
+  return join("data:", type, ";base64,", base64(std::as_bytes(std::span(bytes))));
 }
 
 }  // namespace
 
-json::object page_settings(const PageFlags& flags, std::string_view default_language) {
-  const JsonDocument languages(kPageLanguages, "languages.json");
-  std::string code = flags.language;
-  if (code.empty()) code = languages[default_language].present() ? default_language : "en";
+PageSettings::PageSettings(PageFlags flags)
+    : flags_(std::move(flags)), languages_(kPageLanguages, "languages.json") {
+  set_language(flags_.language.empty() ? "en" : flags_.language);
+  fields_["suggestions"] = json::array(flags_.suggestions.begin(), flags_.suggestions.end());
+  fields_["reset_seconds"] = flags_.reset_seconds;
+  fields_["text_percent"] = flags_.text_percent;
+  fields_["colour"] = full_colour(flags_.colour);
+  if (!flags_.logo_file.empty()) fields_["logo"] = logo_url(flags_.logo_file);
+}
+
+void PageSettings::prefer_language(std::string_view code) {
+  if (flags_.language.empty() && languages_[code].present()) set_language(code);
+}
+
+void PageSettings::set_language(std::string_view code) {
   const std::string base = base_language(code);
-  const bool is_built_in = languages[base].present();
-  if (!is_built_in && flags.words_file.empty()) {
+  const bool is_built_in = languages_[base].present();
+  if (!is_built_in && flags_.words_file.empty()) {
     throw UsageError(join("--language ", code,
                           " is not built in, so it needs --words FILE; the built-in languages are ",
-                          member_names(languages.root())));
+                          member_names(languages_.root())));
   }
-  const JsonView language = languages[is_built_in ? base : "en"];
+  const JsonView language = languages_[is_built_in ? base : "en"];
 
   json::object words;
   for (const auto& [name, word] : language["words"].members()) words[name] = word.string();
-  if (!flags.words_file.empty()) {
-    const std::string kept = replace_words(words, flags.words_file);
+  if (!flags_.words_file.empty()) {
+    if (!own_words_)
+      own_words_.emplace(read_text(flags_.words_file, LineEnds::kKeep), flags_.words_file);
+    const std::string kept = replace_words(words, *own_words_);
     if (!is_built_in && !kept.empty())
-      warn(join(flags.words_file, " leaves these words in English: ", kept));
+      warn(join(flags_.words_file, " leaves these words in English: ", kept));
   }
-  if (!is_built_in && flags.key_rows.empty())
+  if (!is_built_in && flags_.key_rows.empty())
     warn("the page's keyboard is English; --keys sets its rows");
 
-  json::object settings;
-  settings["title"] = flags.title.value_or(std::string(words["title"].as_string()));
-  settings["suggestions"] = json::array(flags.suggestions.begin(), flags.suggestions.end());
-  settings["reset_seconds"] = flags.reset_seconds;
-  settings["language"] = code;
-  settings["words"] = std::move(words);
-  settings["keys"] = keyboard_rows(flags.key_rows, language["keys"]);
-  settings["text_percent"] = flags.text_percent;
-  settings["colour"] = full_colour(flags.colour);
-  if (!flags.logo_file.empty()) settings["logo"] = logo_url(flags.logo_file);
-  return settings;
+  fields_["title"] = flags_.title.value_or(std::string(words["title"].as_string()));
+  fields_["language"] = code;
+  fields_["words"] = std::move(words);
+  fields_["keys"] = keyboard_rows(flags_.key_rows, language["keys"]);
 }
 
 }  // namespace thimble::tools

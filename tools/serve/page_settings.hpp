@@ -23,8 +23,25 @@ struct PageFlags {
   std::string colour = "#0d5c63";
 };
 
-// Without --language, the page is in `default_language`, an ISO 639-1 code, if that is built in,
-// and otherwise in English. Throws if a flag, or a file that it names, cannot be used.
-json::object page_settings(const PageFlags& flags, std::string_view default_language);
+// The files that the flags name are read once, since they may be pipes.
+class PageSettings {
+ public:
+  // Without --language, the page is in English. Throws if a flag, or a file that it names, cannot
+  // be used.
+  explicit PageSettings(PageFlags flags);
+
+  // Changes to the language of this ISO 639-1 code, if it is built in and there is no --language.
+  void prefer_language(std::string_view code);
+
+  [[nodiscard]] const json::object& fields() const { return fields_; }
+
+ private:
+  void set_language(std::string_view code);
+
+  PageFlags flags_;
+  JsonDocument languages_;
+  std::optional<JsonDocument> own_words_;
+  json::object fields_;
+};
 
 }  // namespace thimble::tools

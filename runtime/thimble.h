@@ -101,6 +101,10 @@ typedef struct thimble_model_info {
   uint32_t weight_bits; /* of a code in the first layer's `up` matrix; others may differ */
   bool has_tokenizer, has_chat_format;
   const char* chat_format; /* such as "chatml", "llama3" or "gemma"; "none" if it has none */
+  /* How it writes a call's arguments: "json", "xml", "python" or "gemma". "none" takes no tools. */
+  const char* tool_format;
+  const thimble_token* end_tokens; /* any of them ends a reply; they lie inside the model */
+  size_t end_token_count;
 } thimble_model_info;
 
 THIMBLE_API thimble_status thimble_model_describe(const thimble_model* model,
@@ -286,6 +290,22 @@ THIMBLE_API thimble_status thimble_grammar_choices(const char* const* choices, s
                                                    uint32_t* words, size_t capacity, size_t* count,
                                                    thimble_error* error);
 
+/* ---- Tools ---- */
+
+#define THIMBLE_MAX_TOOLS 128U
+
+/* A function that the model may call. It will not grow, since it comes in arrays. */
+typedef struct thimble_tool {
+  const char* name;        /* 1 to 64 ASCII letters, digits, underscores, dashes and dots */
+  const char* description; /* optional */
+  const char* parameters;  /* a JSON Schema of an object, as text; NULL if it takes none */
+  /* Optional: the table of `parameters`, which then holds the arguments in any model's format.
+   * Without one they are a well-formed object, but may not fit the schema. */
+  const uint32_t* grammar;
+  size_t grammar_words;
+  bool is_disabled; /* it may not be called, but is declared, so that the prompt stays cached */
+} thimble_tool;
+
 /* ---- Sessions ---- */
 
 THIMBLE_API thimble_status thimble_session_open(thimble_pool* pool, thimble_session** session,
@@ -307,6 +327,13 @@ enum {
 #define THIMBLE_RESERVE_SHARE 0xFFFFFFFFU
 /* For `logits_from`: reuse whatever is cached, and give rows only for the tokens after it. */
 #define THIMBLE_LOGITS_AFTER_REUSE 0xFFFFFFFFU
+
+#define THIMBLE_MAX_TOP_LOGPROBS 20U
+
+typedef struct thimble_bias {
+  thimble_token token;
+  float bias; /* is added to its logit: -100 to 100 */
+} thimble_bias;
 
 typedef struct thimble_request {
   size_t struct_size;
@@ -348,6 +375,30 @@ typedef struct thimble_request {
   /* Any number that stands for a client. A request reuses only blocks that are pinned, are in the
    * attached file, or were left by the same owner, so no hit tells it what another has sent. */
   uint64_t cache_owner;
+
+  /* Chats: what the model may call. The array and all that it points to are read in place until
+   * the request ends, and by thimble_session_call. A `grammar` then holds only the answer. */
+  const thimble_tool* tools;
+  size_t tool_count;
+  bool must_call; /* the reply is calls alone, and at least one */
+  bool one_call;  /* it ends with its first call */
+
+  bool logprobs;         /* each token comes with its `logprob` */
+  bool allow_loops;      /* never end with THIMBLE_STOP_LOOP */
+  uint32_t top_logprobs; /* so many of the likeliest tokens come too; it implies `logprobs` */
+
+  /* Optional, and not with `grammar` or `tools`: the reply is one of these texts. Each is scored
+   * whole, and `choice_probabilities`, which has room for them all, gets its share of their total.
+   * Both are used in place until the request ends. */
+  const char* const* choices;
+  size_t choice_count;
+  float* choice_probabilities;
+
+  /* As OpenAI has them, from -2 to 2: taken from the logit of each token that the reply has so far,
+   * once, and once for each time that it has it. */
+  float presence_penalty, frequency_penalty;
+  const thimble_bias* logit_bias; /* read in place until the request ends */
+  uint64_t logit_bias_count;
 } thimble_request;
 
 /* Fills in the model's own sampling settings, and no limit on length. */
@@ -359,7 +410,11 @@ enum {
   THIMBLE_ROLE_SYSTEM = 0,
   THIMBLE_ROLE_USER = 1,
   THIMBLE_ROLE_ASSISTANT = 2,
-  THIMBLE_ROLE_TOOL = 3 /* the result of a call that the assistant's message spells out */
+  /* A call's result. Results follow the calls of their turn, in the same order. */
+  THIMBLE_ROLE_TOOL = 3,
+  /* A call that the assistant made, after its message if it also said something. Whatever the
+   * model's format, the text is the JSON {"name": "...", "arguments": {...}}. */
+  THIMBLE_ROLE_CALL = 4
 };
 
 /* It will not grow, since it comes in arrays: more about messages would go in the request. */
@@ -397,9 +452,16 @@ enum {
   THIMBLE_STOP_END = 1,    /* the model's end token, or the grammar allows nothing more */
   THIMBLE_STOP_LENGTH = 2, /* max_tokens */
   THIMBLE_STOP_STRING = 3,
-  THIMBLE_STOP_CONTEXT = 4 /* the context is full, so the reply is cut short */
+  THIMBLE_STOP_CONTEXT = 4, /* the context is full, so the reply is cut short */
+  THIMBLE_STOP_LOOP = 5,    /* the reply was stuck, and repeated itself */
+  THIMBLE_STOP_CALLS = 6    /* as THIMBLE_STOP_END, but it has called tools and waits for results */
 };
 THIMBLE_API const char* thimble_stop_name(thimble_stop stop);
+
+typedef struct thimble_logprob {
+  thimble_token token;
+  float logprob;
+} thimble_logprob;
 
 typedef struct thimble_step {
   size_t struct_size;
@@ -423,6 +485,28 @@ typedef struct thimble_step {
   uint32_t skipped_bytes; /* of the prompt, which the vocabulary has no token for */
   uint64_t logits_hash;   /* of the raw logits that each generated token was drawn from */
   uint64_t passes; /* over the weights that drew tokens: with drafts, fewer than the tokens */
+
+  /* The parts of `text`, which last as long. A reasoning model's thought comes without its markers
+   * and the line breaks beside them. All the rest is the answer. Calls are in neither. */
+  const char* thought;
+  size_t thought_size;
+  const char* answer;
+  size_t answer_size;
+
+  /* Calls, as they are made; thimble_session_call gives them whole. `call_count` grows by at most 1
+   * in a step, once a call's tool is known. `arguments` is the next piece of that call's JSON. */
+  const char* arguments;
+  size_t arguments_size;
+  uint32_t call_count;
+  uint32_t tool; /* of the newest call: its index in the request's `tools` */
+
+  /* If the request asks for them: natural logarithms of the model's own probabilities, before any
+   * grammar, penalty, bias or temperature. The likeliest come first, and last as long as `text`. */
+  const thimble_logprob* top_logprobs;
+  size_t top_logprob_count;
+  float logprob;        /* of `token` */
+  uint32_t choice;      /* at the end of a request with `choices`: the index of the reply */
+  double reply_logprob; /* the sum of `logprob` over the reply so far */
 } thimble_step;
 
 /* Does a bounded piece of work: validates about a MiB, evaluates one batch and perhaps gives a
@@ -449,6 +533,39 @@ THIMBLE_API thimble_status thimble_pool_step(thimble_pool* pool, thimble_step_re
 /* The prompt and what was generated; valid until the next call on the session. */
 THIMBLE_API thimble_status thimble_session_tokens(const thimble_session* session,
                                                   const thimble_token** tokens, size_t* count,
+                                                  thimble_error* error);
+
+typedef struct thimble_call {
+  size_t struct_size;
+  const char* name;      /* the tool's own string */
+  const char* arguments; /* a JSON object, within `message`; it does not end with a NUL */
+  size_t arguments_size;
+  thimble_message message; /* the call, to be added to the chat before its result */
+  size_t tool;             /* its index in the request's `tools` */
+} thimble_call;
+
+/* Writes a call of the reply, by its number from 0, into `buffer`, which `call` then points into. A
+ * call that a limit has cut short is refused, with THIMBLE_INVALID_ARGUMENT. */
+THIMBLE_API thimble_status thimble_session_call(const thimble_session* session, uint32_t number,
+                                                char* buffer, size_t capacity, thimble_call* call,
+                                                thimble_error* error);
+
+/* Writes one argument, with a NUL: a string as its plain text, and any other value as JSON. One
+ * that the call does not have is THIMBLE_INVALID_ARGUMENT. */
+THIMBLE_API thimble_status thimble_call_argument(const thimble_call* call, const char* name,
+                                                 char* text, size_t capacity, thimble_error* error);
+
+/* Writes all that is needed to go on with the session's reply later, in any pool of this model. It
+ * holds the prompt and the reply as tokens. `*size` is set even if `capacity` is too small. */
+THIMBLE_API thimble_status thimble_session_save_reply(const thimble_session* session, void* data,
+                                                      size_t capacity, size_t* size,
+                                                      thimble_error* error);
+
+/* Starts a request that goes on from a saved reply, with the tokens and text that it would have had
+ * with no break. `request` is the one that it began with, or else THIMBLE_MISMATCH, but the seed is
+ * the saved one, and `max_tokens`, which counts the saved tokens too, may differ. */
+THIMBLE_API thimble_status thimble_session_resume(thimble_session* session, const void* data,
+                                                  size_t size, const thimble_request* request,
                                                   thimble_error* error);
 
 /* Keeps the blocks of a finished request through evictions, wipes and saves. With window or

@@ -82,13 +82,14 @@ inline constexpr size_t kFirstSize = T::kMissingFromTheListBelow;
   static_assert(sizeof(type) == THIMBLE_END_OF(type, last))
 
 // NOLINTBEGIN(bugprone-sizeof-expression): the size of a pointer is meant.
-THIMBLE_GROWS(thimble_model_info, chat_format, chat_format);
+THIMBLE_GROWS(thimble_model_info, chat_format, end_token_count);
 THIMBLE_GROWS(thimble_options, trace_user, draft);
 THIMBLE_GROWS(thimble_plan, kv_bits_per_value, table_bytes);
 THIMBLE_GROWS(thimble_memory, kv_bytes, kv_bytes);
 THIMBLE_GROWS(thimble_pool_stats, refused_blocks, refused_blocks);
-THIMBLE_GROWS(thimble_request, seed, cache_owner);
-THIMBLE_GROWS(thimble_step, logits_hash, passes);
+THIMBLE_GROWS(thimble_request, seed, logit_bias_count);
+THIMBLE_GROWS(thimble_step, logits_hash, reply_logprob);
+THIMBLE_GROWS(thimble_call, tool, tool);
 THIMBLE_GROWS(thimble_storage, abort, abort);
 THIMBLE_GROWS(thimble_flash, program, program);
 THIMBLE_GROWS(thimble_encoder_info, max_tokens, max_tokens);

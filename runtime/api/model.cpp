@@ -50,7 +50,10 @@ thimble_status thimble_model_describe(const thimble_model* model, thimble_model_
              weight_bits(opened->layer(0).up.type),
              opened->vocabulary.present(),
              opened->chat.present,
-             opened->chat.rules().name};
+             opened->chat.rules().name,
+             "none",
+             opened->end_tokens.data(),
+             opened->end_tokens.size()};
       return {};
     });
   });

@@ -26,7 +26,8 @@ thimble_status start(Status (Session::*method)(Prompt, const thimble_request&),
 }  // namespace
 
 const char* thimble_stop_name(thimble_stop stop) {
-  static constexpr std::array kNames = {"none", "end", "length", "stop", "context"};
+  static constexpr std::array kNames = {"none",    "end",  "length", "stop",
+                                        "context", "loop", "calls"};
   return static_cast<size_t>(stop) < kNames.size() ? kNames[static_cast<size_t>(stop)] : "unknown";
 }
 

@@ -57,6 +57,14 @@ size_t Matcher::take_forced(std::span<char> bytes) {
   return count;
 }
 
+Lookahead Matcher::lookahead() const {
+  Lookahead ahead;
+  for (size_t byte = 0; byte < ahead.may_start.size(); ++byte) {
+    ahead.may_start[byte] = would_take(static_cast<uint8_t>(byte));
+  }
+  return ahead;
+}
+
 bool Matcher::mask(const Vocabulary& vocabulary, std::span<const Token> end_tokens,
                    std::span<float> logits) const {
   // Outside a string, most tokens fail at their first byte.

@@ -5,6 +5,7 @@
 #include <span>
 #include <string_view>
 
+#include "runtime/constraint/mask.hpp"
 #include "runtime/constraint/table.hpp"
 #include "runtime/model/vocabulary.hpp"
 
@@ -27,6 +28,9 @@ class Matcher {
   [[nodiscard]] bool is_finished() const {
     return is_complete() && table_.first_edge(state_) == table_.first_edge(state_ + 1);
   }
+
+  [[nodiscard]] bool would_take(uint8_t byte) const { return Matcher(*this).step(byte); }
+  [[nodiscard]] Lookahead lookahead() const;
 
   // Lowers the logit of each token that cannot come next to minus infinity. False if none can.
   [[nodiscard]] bool mask(const Vocabulary& vocabulary, std::span<const Token> end_tokens,

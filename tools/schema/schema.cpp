@@ -337,6 +337,16 @@ GrammarWords compile_schema(const JsonView& schema) {
   return make_table(automaton, add_schema(automaton, schema, Automaton::kEnd));
 }
 
+GrammarWords compile_arguments(const JsonView& parameters, bool strict) {
+  try {
+    return compile_schema(parameters);
+  } catch (const Failure&) {
+    if (strict) throw;
+    const json::value any_object = json::object{{"type", "object"}};
+    return compile_schema({&any_object, ""});
+  }
+}
+
 GrammarWords compile_choices(const std::vector<std::string>& choices) {
   std::vector<const char*> texts;
   for (const std::string& choice : choices) {

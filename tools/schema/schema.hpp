@@ -12,6 +12,10 @@ namespace thimble::tools {
 Automaton::Node add_schema(Automaton& automaton, const JsonView& schema, Automaton::Node next);
 GrammarWords compile_schema(const JsonView& schema);
 
+// The grammar of a call's arguments, which are an object. If it is not `strict`, it is held to what
+// can be enforced, and nothing is refused.
+GrammarWords compile_arguments(const JsonView& parameters, bool strict);
+
 GrammarWords compile_choices(const std::vector<std::string>& choices);
 
 }  // namespace thimble::tools

@@ -1,0 +1,33 @@
+// Takes the tokens that may not come next out of a row of logits.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "runtime/model/vocabulary.hpp"
+
+namespace thimble::core {
+
+// What is known about the next token without trying it. It decides most tokens, and so only makes
+// masking faster.
+struct Lookahead {
+  // No token passes that prints anything and starts with another byte than these.
+  std::array<bool, 256> may_start{};
+  // A token passes if all its characters are plain and there are at most `plain_room` of them.
+  std::array<bool, 128> is_plain_ascii{};
+  bool is_plain_beyond_ascii = false;
+  uint32_t plain_room = 0;
+};
+
+// Decides the tokens that a Lookahead does not, which include all that print nothing.
+struct TokenTest {
+  bool (*passes)(const void* user, Token token);
+  const void* user;
+};
+
+// Lowers the logit of each token that does not pass to minus infinity. False if none passes.
+[[nodiscard]] bool mask_tokens(const Vocabulary& vocabulary, std::span<const Token> end_tokens,
+                               const Lookahead& lookahead, TokenTest test, std::span<float> logits);
+
+}  // namespace thimble::core

@@ -1,5 +1,5 @@
-thimble_test(constraint constraint_test.cpp schema_test.cpp ../tools/reply_test.cpp)
-target_link_libraries(constraint_tests PRIVATE thimble_serve)
+thimble_test(constraint constraint_test.cpp schema_test.cpp)
+target_link_libraries(constraint_tests PRIVATE thimble_schema)
 
 add_library(kill_while_saving MODULE ../tools/kill_while_saving.cpp)
 set_target_properties(kill_while_saving PROPERTIES

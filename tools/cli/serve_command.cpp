@@ -140,12 +140,8 @@ class ServedModel : public Deployment {
               std::function<void(const Step&)> on_ready)
       : setup_(for_serving(flags.runtime, document.has_value())),
         hosted_(setup_.session(setup_.options())),
-        offer_{reply_format(model().inside().chat),
-               hosted_.plan.context,
-               std::move(document),
-               std::string(model().inside().chat.default_system),
-               sampling_of(flags.generate, model()),
-               flags.generate.seed.has_value()},
+        offer_{model().inside().chat.rules(), hosted_.plan.context, std::move(document),
+               sampling_of(flags.generate, model()), flags.generate.seed.has_value()},
         preparation_(flags.generate, offer_.document, hosted_),
         on_ready_(std::move(on_ready)) {}
 

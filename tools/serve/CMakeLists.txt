@@ -28,8 +28,6 @@ add_library(thimble_serve STATIC
   metrics.cpp
   page_settings.cpp
   parameters.cpp
-  reply_format.cpp
-  reply_parser.cpp
   request.cpp
   responder.cpp
   scheduler.cpp

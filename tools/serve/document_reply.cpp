@@ -6,11 +6,11 @@ namespace thimble::tools {
 
 Offer quoting_offer() {
   constexpr uint32_t kMostMessages = 4096;
-  return {.format = reply_format({.present = true}), .context = kMostMessages};
+  return {.context = kMostMessages};
 }
 
 std::vector<std::string> questions_in(const Task& chat) {
-  if (!chat.grammar.empty()) {
+  if (!chat.grammar.empty() || !chat.tools.empty()) {
     throw ApiError(400, "unsupported_parameter",
                    "a server that answers from documents takes no tools, response_format or "
                    "guided_choice");
@@ -36,7 +36,6 @@ Task for_writing(Task chat, const Answer& answer) {
 
 void respond_with_quote(Task chat, const Answer& answer, const std::string& model_name,
                         std::shared_ptr<Exchange> exchange) {
-  chat.outline = {};
   chat.preface = answer.fields(false);
   Responder responder(chat, model_name, std::move(exchange));
   responder.start();
@@ -47,8 +46,8 @@ void respond_with_quote(Task chat, const Answer& answer, const std::string& mode
   }
   Step whole;
   whole.stop = THIMBLE_STOP_END;
-  whole.text = text.data();
-  whole.text_size = text.size();
+  whole.answer = text.data();
+  whole.answer_size = text.size();
   responder.add(whole);
 }
 

@@ -8,6 +8,7 @@
 
 #include "codecs/checksum.hpp"
 #include "codecs/numeric.hpp"
+#include "runtime/model/schema.hpp"
 #include "tools/serve/parameters.hpp"
 #include "tools/util/failure.hpp"
 
@@ -80,7 +81,6 @@ class Reader {
       read_answer_form();
       is_chat ? read_chat() : read_completion();
       given_.refuse_the_rest();
-      task_.grammar = compile_reply(offer_.format, rules_);
     } catch (const Failure& failure) {
       throw ApiError(400, "invalid_value", failure.what(), given_.named_in(failure.what()));
     }
@@ -131,17 +131,22 @@ class Reader {
     const JsonView format = given_["response_format"];
     const std::string_view type = format.present() ? format["type"].string() : "text";
     if (type == "json_object") {
-      rules_.schema = format["schema"].present() ? format["schema"] : JsonView(&any_object_, "");
+      task_.grammar = compile_schema(format["schema"].present() ? format["schema"]
+                                                                : JsonView(&any_object_, ""));
     } else if (type == "json_schema") {
-      rules_.schema = format["json_schema"]["schema"];
-      if (!rules_.schema->present()) rules_.schema->refuse("is missing");
+      const JsonView schema = format["json_schema"]["schema"];
+      if (!schema.present()) schema.refuse("is missing");
+      task_.grammar = compile_schema(schema);
     } else if (type != "text") {
       format["type"].refuse("must be text, json_object or json_schema");
     }
     const JsonView choices = given_["guided_choice"];
-    for (const JsonView& choice : at_most(1024, choices)) rules_.choices.push_back(choice.string());
-    if (choices.present() && rules_.choices.empty()) choices.refuse("is empty");
-    if (choices.present() && rules_.schema) choices.refuse("cannot be used with response_format");
+    if (!choices.present()) return;
+    std::vector<std::string> texts;
+    for (const JsonView& choice : at_most(1024, choices)) texts.emplace_back(choice.string());
+    if (texts.empty()) choices.refuse("is empty");
+    if (!task_.grammar.empty()) choices.refuse("cannot be used with response_format");
+    task_.grammar = compile_choices(texts);
   }
 
   void read_completion() {
@@ -169,7 +174,8 @@ class Reader {
     task_.request.drop_old_turns = given_["drop_old_turns"].flag(false);
     task_.cites = given_["cite"].flag(true);
     task_.request.reserve_tokens = THIMBLE_RESERVE_SHARE;
-    read_messages(read_tools());
+    read_tools();
+    read_messages();
     read_thinking();
     read_begun_reply();
   }
@@ -177,31 +183,17 @@ class Reader {
   // A last message that is the assistant's is the start of the reply, which goes on from it.
   void read_begun_reply() {
     const Task::Turn& last = std::get<Task::Chat>(task_.prompt).back();
-    if (last.role != THIMBLE_ROLE_ASSISTANT || last.text.empty()) return;
     const JsonView list = given_["messages"];
-    const ToolFormat* tools = offer_.format.tools;
-    if (tools != nullptr && last.text.find(tools->marker) != std::string::npos) {
+    if (last.role == THIMBLE_ROLE_CALL) {
       list.refuse("ends with a tool call, which needs a message with its result");
     }
-    if (!rules_.is_answer_free() || rules_.must_call) {
+    if (last.role != THIMBLE_ROLE_ASSISTANT || last.text.empty()) return;
+    if (!task_.grammar.empty() || task_.request.must_call) {
       list.refuse("ends with the assistant's, which a constrained reply cannot go on from");
     }
-    const auto [start, end] = offer_.format.chat.thought_markers;
-    const bool is_thinking =
-        !start.empty() && last.text.starts_with(start) && last.text.find(end) == std::string::npos;
-    rules_.think_first = is_thinking;
-    task_.outline.thought =
-        is_thinking ? ReplyOutline::Thought::kCertain : ReplyOutline::Thought::kNone;
   }
 
-  [[nodiscard]] const ToolFormat& tool_format(const JsonView& user) const {
-    if (offer_.format.tools != nullptr) return *offer_.format.tools;
-    user.refuse(join("needs tool calls, which are not supported for the chat format ",
-                     offer_.format.chat.name));
-  }
-
-  // Returns what the system prompt is to say of them.
-  std::string read_tools() {
+  void read_tools() {
     const std::vector<JsonView> tools = at_most(kMaxTools, given_["tools"]);
     const JsonView choice = given_["tool_choice"];
     const bool is_named = choice.present() && !choice.is_string();
@@ -209,8 +201,8 @@ class Reader {
     if (mode != "auto" && mode != "none" && mode != "required") {
       choice.refuse("must be auto, none, required or a function");
     }
-    rules_.must_call = mode == "required";
-    rules_.many_calls = given_["parallel_tool_calls"].flag(true) && !is_named;
+    task_.request.must_call = mode == "required";
+    task_.request.one_call = !given_["parallel_tool_calls"].flag(true) || is_named;
 
     std::set<std::string_view> names;
     for (const JsonView& tool : tools) {
@@ -221,36 +213,42 @@ class Reader {
       if (!parameters.present() || parameters.get()->get_object().empty()) {
         parameters = JsonView(&no_parameters_, "");
       }
-      if (mode == "none" || (is_named && name != function_name(choice))) continue;
-      rules_.functions.push_back({name, parameters});
+      if (mode == "none") continue;
+      task_.tools.push_back({std::string(name),
+                             std::string(tool["function"]["description"].string_or("")),
+                             json_text(*parameters.get()),
+                             compile_arguments(parameters, tool["function"]["strict"].flag(false)),
+                             is_named && name != function_name(choice)});
     }
-    if (rules_.functions.empty()) {
-      if (rules_.must_call) choice.refuse("asks for a function that is not among the tools");
-      return {};
+    if (task_.request.must_call && std::ranges::all_of(task_.tools, &Task::Tool::is_disabled)) {
+      choice.refuse("asks for a function that is not among the tools");
     }
-    task_.outline.tools = &tool_format(given_["tools"]);
-    task_.outline.calls_follow_text = rules_.is_answer_free();
-    return task_.outline.tools->describe(tools);
   }
 
   // Sets `calls` to the ids of its tool calls.
-  std::string assistant_text(const JsonView& message, std::vector<std::string_view>& calls) const {
+  void add_assistant(const JsonView& message, std::vector<std::string_view>& calls,
+                     Task::Chat& chat) const {
     const std::vector<JsonView> made = at_most(kMaxTools, message["tool_calls"]);
     std::string text = message["content"].present() ? content_of(message["content"]) : "";
+    const std::string_view thought = message["reasoning_content"].string_or("");
+    const core::ChatRules& rules = offer_.chat;
+    if (!thought.empty() && (rules.past_thoughts == schema::PastThoughts::Rewritten ||
+                             rules.spared_thoughts == schema::SparedThoughts::AfterLastQuestion)) {
+      text = join(rules.thought_markers.start, '\n', thought, '\n', rules.thought_markers.end,
+                  "\n\n", text);
+    }
+    if (!text.empty() || made.empty()) chat.push_back({THIMBLE_ROLE_ASSISTANT, text});
     calls.clear();
     for (const JsonView& call : made) {
-      tool_format(call).append_call(function_name(call), call["function"]["arguments"].string(),
-                                    text);
+      chat.push_back(
+          {THIMBLE_ROLE_CALL, join(R"({"name": ")", function_name(call), R"(", "arguments": )",
+                                   call["function"]["arguments"].string(), '}')});
       calls.push_back(call["id"].string());
     }
-    const std::string_view thought = message["reasoning_content"].string_or("");
-    const auto [start, end] = offer_.format.chat.thought_markers;
-    if (thought.empty() || !offer_.format.takes_past_thoughts) return text;
-    return join(start, '\n', thought, '\n', end, "\n\n", text);
   }
 
-  // The document, the leading system messages and the tools become one system prompt.
-  void read_messages(const std::string& tools) {
+  // The document and the leading system messages become one system prompt.
+  void read_messages() {
     const JsonView list = given_["messages"];
     const std::vector<JsonView> messages = at_most(offer_.context, list);
     if (messages.empty()) list.refuse("must have at least one message");
@@ -268,7 +266,7 @@ class Reader {
       if (role != "tool" && message["name"].present()) message["name"].refuse("is not supported");
       if (role != "tool") answered.clear();
       if (role == "assistant") {
-        chat.push_back({THIMBLE_ROLE_ASSISTANT, assistant_text(message, calls)});
+        add_assistant(message, calls, chat);
       } else if (role == "tool") {
         const JsonView id = message["tool_call_id"];
         const auto call = std::ranges::find(calls, id.string());
@@ -287,10 +285,6 @@ class Reader {
         chat.push_back({THIMBLE_ROLE_SYSTEM, content_of(message["content"])});
       }
     }
-    if (!tools.empty()) {
-      if (!system && !offer_.default_system.empty()) system = offer_.default_system;
-      system = system ? join(*system, "\n\n", tools) : tools;
-    }
     if (system) chat.insert(chat.begin(), {THIMBLE_ROLE_SYSTEM, std::move(*system)});
   }
 
@@ -303,26 +297,8 @@ class Reader {
     for (const auto& [name, value] : given_["chat_template_kwargs"].members()) {
       if (name != "enable_thinking") value.refuse("is not supported");
       if (!value.present()) continue;
-      if (value.flag(false) && !offer_.format.chat.thinks) value.refuse("needs a reasoning model");
+      if (value.flag(false) && !offer_.chat.thinks) value.refuse("needs a reasoning model");
       thinking = value.flag(false) ? THIMBLE_THINKING_ON : THIMBLE_THINKING_OFF;
-    }
-    task_.outline.markers = offer_.format.chat.thought_markers;
-    outline_thought(thinking);
-  }
-
-  void outline_thought(thimble_thinking thinking) {
-    const bool is_free = rules_.is_answer_free() && rules_.functions.empty();
-    // Under a grammar the library has the model answer at once, unless it is asked to think.
-    if (!is_free && thinking != THIMBLE_THINKING_ON) return;
-    const core::ChatRules& chat = offer_.format.chat;
-    const core::Thought at_start = chat.thought_at_start[static_cast<size_t>(thinking)];
-
-    if (at_start == core::Thought::kNone) return;
-    if (at_start == core::Thought::kOpen || !is_free) {
-      task_.outline.thought = ReplyOutline::Thought::kCertain;
-      rules_.think_first = true;
-    } else {
-      task_.outline.thought = ReplyOutline::Thought::kPossible;
     }
   }
 
@@ -330,7 +306,6 @@ class Reader {
   const Offer& offer_;
   json::value any_object_ = json::object{{"type", "object"}};
   json::value no_parameters_ = json::object{{"properties", json::object()}};
-  ReplyRules rules_;
   Task task_;
 };
 
@@ -340,18 +315,20 @@ float runtime_top_p(float asked) { return std::max(asked, core::kTiny); }
 
 uint64_t random_seed() { return std::random_device()(); }
 
-std::vector<const char*> Task::stop_texts() const {
+Status Task::start(const Session& session) {
   std::vector<const char*> texts(stops.size());
   std::ranges::transform(stops, texts.begin(), &std::string::c_str);
-  return texts;
-}
-
-Status Task::start(const Session& session) const {
-  const std::vector<const char*> texts = stop_texts();
+  for (const Tool& tool : tools) {
+    declared.push_back(
+        {tool.name.c_str(), tool.description.empty() ? nullptr : tool.description.c_str(),
+         tool.parameters.c_str(), tool.grammar.data(), tool.grammar.size(), tool.is_disabled});
+  }
   Request whole = request;
   whole.stop = texts.data();
   whole.stop_count = static_cast<uint32_t>(texts.size());
   whole.grammar = grammar.empty() ? nullptr : grammar.data();
+  whole.tools = declared.data();
+  whole.tool_count = declared.size();
   whole.grammar_words = grammar.size();
   if (const auto* text = std::get_if<std::string>(&prompt)) return session.start(*text, whole);
   if (const auto* ids = std::get_if<std::vector<Token>>(&prompt)) return session.start(*ids, whole);

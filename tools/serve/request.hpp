@@ -5,18 +5,18 @@
 #include <variant>
 #include <vector>
 
+#include "runtime/model/chat_format.hpp"
 #include "runtime/thimble.hpp"
+#include "tools/schema/schema.hpp"
 #include "tools/serve/http.hpp"
-#include "tools/serve/reply_parser.hpp"
 
 namespace thimble::tools {
 
 // What is served, and what a request gets unless it says otherwise.
 struct Offer {
-  ReplyFormat format;
+  core::ChatRules chat;
   uint32_t context = 0;
   std::optional<std::string> document;  // starts the system prompt of every chat
-  std::string default_system;           // the chat template's, for a chat that has none
   Request defaults;                     // its `max_tokens` is also the most
   bool has_seed = false;
 };
@@ -27,13 +27,19 @@ struct Task {
     std::string text;
   };
   using Chat = std::vector<Turn>;
+  struct Tool {
+    std::string name, description, parameters;
+    GrammarWords grammar;
+    bool is_disabled = false;
+  };
 
   std::variant<Chat, std::string, std::vector<Token>> prompt;
   Request request;  // `start` sets its pointers
   std::vector<std::string> stops;
   GrammarWords grammar;
+  std::vector<Tool> tools;
+  std::vector<thimble_tool> declared;  // `start` points these into `tools`
 
-  ReplyOutline outline;
   json::object preface;  // more fields for the response, or for its first chunk
   bool cites = true;     // a quotation from documents is followed by its heading
   bool streams = false;
@@ -41,9 +47,8 @@ struct Task {
   bool returns_tokens = false;
 
   [[nodiscard]] bool is_chat() const { return std::holds_alternative<Chat>(prompt); }
-  [[nodiscard]] std::vector<const char*> stop_texts() const;
   // The task must then stay as it is until the request ends.
-  Status start(const Session& session) const;
+  Status start(const Session& session);
 };
 
 // The runtime reads 0 as "off", but a user who asks for no probability mass means the best token.

@@ -62,11 +62,6 @@ Responder::Responder(const Task& task, const std::string& model, std::shared_ptr
 }
 
 void Responder::start() {
-  const ReplyOutline& outline = task_.outline;
-  parser_ = ReplyParser(outline);
-  if (outline.tools != nullptr && outline.calls_follow_text && !task_.stops.empty()) {
-    stopper_.emplace().start(task_.stop_texts());
-  }
   is_streaming_ = task_.streams;
   if (!is_streaming_) return;
   exchange_->open_stream();
@@ -89,66 +84,39 @@ json::object Responder::envelope(const json::value& content, const char* finish_
   return whole;
 }
 
-bool Responder::add(Step step) {
+bool Responder::add(const Step& step) {
   if (step.has_token && task_.returns_tokens) tokens_.emplace_back(step.token);
-  const bool is_last = step.stop != THIMBLE_STOP_NONE;
-  bool has_stopped = false;
-  for (const ReplyPart& part : parser_.push(text_of(step), is_last)) {
-    has_stopped = has_stopped || add_until_stop(part);
+  if (const std::string_view thought(step.thought, step.thought_size); !thought.empty()) {
+    thought_ += thought;
+    add_delta("reasoning_content", json::string(thought));
   }
-  if (has_stopped || (is_last && add_answer({}, true))) step.stop = THIMBLE_STOP_STRING;
+  if (const std::string_view answer(step.answer, step.answer_size); !answer.empty()) {
+    answer_ += answer;
+    add_delta("content", json::string(answer));
+  }
+  if (step.call_count > calls_.size()) {
+    calls_.push_back({new_id("call_"), task_.tools[step.tool].name});
+    add_to_call(call_of(calls_.back().id, calls_.back().name, ""));
+  }
+  if (const std::string_view piece(step.arguments, step.arguments_size); !piece.empty()) {
+    calls_.back().arguments += piece;
+    add_to_call({{"function", json::object{{"arguments", piece}}}});
+  }
   if (step.stop == THIMBLE_STOP_NONE) return false;
   finish(step);
   return true;
 }
 
-bool Responder::add_until_stop(const ReplyPart& part) {
-  if (stopper_ && part.kind == ReplyPart::Kind::kAnswer) return add_answer(part.text, false);
-  if (part.kind == ReplyPart::Kind::kCall && add_answer({}, true)) return true;
-  add(part);
-  return false;
-}
-
-bool Responder::add_answer(std::string_view text, bool last) {
-  if (!stopper_) return false;
-  core::ReplyStream& stopper = *stopper_;
-  do {
-    const std::string_view bytes = text.substr(0, core::kMaxTokenBytes);
-    text.remove_prefix(bytes.size());
-    const core::ReplyStream::Piece piece = stopper.push(bytes, last && text.empty());
-    if (!piece.text.empty()) add(ReplyPart{ReplyPart::Kind::kAnswer, std::string(piece.text)});
-    if (piece.stopped) return true;
-  } while (!text.empty());
-  return false;
-}
-
-void Responder::add(const ReplyPart& part) {
-  json::object delta;
-  json::object call;
-  switch (part.kind) {
-    case ReplyPart::Kind::kThought:
-      thought_ += part.text;
-      delta["reasoning_content"] = part.text;
-      break;
-    case ReplyPart::Kind::kAnswer:
-      answer_ += part.text;
-      delta["content"] = part.text;
-      break;
-    case ReplyPart::Kind::kCall:
-      calls_.push_back({new_id("call_"), part.text});
-      call = call_of(calls_.back().id, part.text, "");
-      break;
-    case ReplyPart::Kind::kArguments:
-      calls_.back().arguments += part.text;
-      call["function"].emplace_object()["arguments"] = part.text;
-      break;
-  }
+void Responder::add_delta(const char* key, const json::value& value) {
   if (!is_streaming_) return;
-  if (!call.empty()) {
-    call["index"] = calls_.size() - 1;
-    delta["tool_calls"].emplace_array().emplace_back(std::move(call));
-  }
-  send(envelope(task_.is_chat() ? json::value(delta) : json::value(part.text), nullptr));
+  send(envelope(task_.is_chat() ? json::value(json::object{{key, value}}) : value, nullptr));
+}
+
+void Responder::add_to_call(json::object call) {
+  call["index"] = calls_.size() - 1;
+  json::array calls;
+  calls.emplace_back(std::move(call));
+  add_delta("tool_calls", calls);
 }
 
 json::object Responder::whole_message() const {
@@ -162,7 +130,7 @@ json::object Responder::whole_message() const {
 }
 
 void Responder::finish(const Step& last) {
-  const char* reason = last.stop == THIMBLE_STOP_END && !calls_.empty() ? "tool_calls" : "stop";
+  const char* reason = last.stop == THIMBLE_STOP_CALLS ? "tool_calls" : "stop";
   if (last.stop == THIMBLE_STOP_LENGTH || last.stop == THIMBLE_STOP_CONTEXT) reason = "length";
   json::value content = json::string(is_streaming_ ? "" : answer_);
   if (task_.is_chat()) content = is_streaming_ ? json::object() : whole_message();

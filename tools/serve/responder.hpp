@@ -1,7 +1,6 @@
 // Writes one reply in OpenAI's shapes: whole, or as a stream of chunks.
 #pragma once
 
-#include "runtime/text/reply_stream.hpp"
 #include "tools/serve/http.hpp"
 #include "tools/serve/request.hpp"
 
@@ -17,8 +16,8 @@ class Responder {
 
   // The prompt was accepted.
   void start();
-  // True if the response has ended, with this step or at a stop string in it.
-  bool add(Step step);
+  // True if the response has ended.
+  bool add(const Step& step);
   void fail(const ApiError& error);
 
   [[nodiscard]] bool is_client_gone() const { return exchange_->is_gone(); }
@@ -28,10 +27,8 @@ class Responder {
     std::string id, name, arguments;
   };
 
-  // True if the answer has come to a stop string.
-  bool add_until_stop(const ReplyPart& part);
-  bool add_answer(std::string_view text, bool last);
-  void add(const ReplyPart& part);
+  void add_delta(const char* key, const json::value& value);
+  void add_to_call(json::object call);
   void finish(const Step& last);
   // With the tokens that have not been sent yet. `content` is a message, a delta or a text.
   json::object envelope(const json::value& content, const char* finish_reason);
@@ -43,9 +40,6 @@ class Responder {
   json::object head_;
   bool is_streaming_ = false;
   bool has_begun_ = false;
-  ReplyParser parser_;
-  // The runtime applies no stop string under a grammar, so this does for the text beside calls.
-  std::optional<core::ReplyStream> stopper_;
   std::string thought_;
   std::string answer_;
   std::vector<Call> calls_;

@@ -198,6 +198,8 @@ class CommandLine {
     add("--name", f.name, "The model's name in the API; default its file's");
     add("--sessions", flags_.runtime.sessions, "Requests that run at once; default 2")
         ->check(positive());
+    serve.add_flag("--drop-old-turns", flags_.generate.drop_old_turns,
+                   "When a chat outgrows the context, drop its oldest turns");
     add("--queue", f.queue, "Requests that may wait; default 16")->check(CLI::Range(0, 4096, ""));
     add("--max-connections", f.connections, "Default: 64")->check(CLI::Range(1, 4096, ""));
     add("--max-body", f.max_body, "Default: 1M")->type_name("SIZE");

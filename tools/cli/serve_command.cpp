@@ -140,8 +140,12 @@ class ServedModel : public Deployment {
               std::function<void(const Step&)> on_ready)
       : setup_(for_serving(flags.runtime, document.has_value())),
         hosted_(setup_.session(setup_.options())),
-        offer_{model().inside().chat.rules(), hosted_.plan.context, std::move(document),
-               sampling_of(flags.generate, model()), flags.generate.seed.has_value()},
+        offer_{model().inside().chat.rules(),
+               hosted_.plan.context,
+               std::move(document),
+               sampling_of(flags.generate, model()),
+               flags.generate.seed.has_value(),
+               flags.generate.drop_old_turns},
         preparation_(flags.generate, offer_.document, hosted_),
         on_ready_(std::move(on_ready)) {}
 

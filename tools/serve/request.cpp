@@ -171,7 +171,7 @@ class Reader {
     for (const char* name : {"max_tokens", "max_completion_tokens"}) {
       limit_length(given_[name], std::numeric_limits<uint32_t>::max());
     }
-    task_.request.drop_old_turns = given_["drop_old_turns"].flag(false);
+    task_.request.drop_old_turns = given_["drop_old_turns"].flag(offer_.drops_old_turns);
     task_.cites = given_["cite"].flag(true);
     task_.request.reserve_tokens = THIMBLE_RESERVE_SHARE;
     read_tools();

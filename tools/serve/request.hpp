@@ -19,6 +19,7 @@ struct Offer {
   std::optional<std::string> document;  // starts the system prompt of every chat
   Request defaults;                     // its `max_tokens` is also the most
   bool has_seed = false;
+  bool drops_old_turns = false;
 };
 
 struct Task {

@@ -272,6 +272,15 @@ THIMBLE_API thimble_status thimble_tokenize(thimble_pool* pool, const char* text
                                             thimble_token* tokens, size_t capacity, size_t* count,
                                             thimble_error* error);
 
+/* The same with no pool, and with a model that need not be verified. `scratch` is aligned as an
+ * arena is, and has the bytes that thimble_plan_tokenize gives for a text of `size`, or more. */
+THIMBLE_API thimble_status thimble_model_tokenize(const thimble_model* model, const char* text,
+                                                  size_t size, void* scratch, size_t scratch_bytes,
+                                                  thimble_token* tokens, size_t capacity,
+                                                  size_t* count, thimble_error* error);
+THIMBLE_API thimble_status thimble_plan_tokenize(const thimble_model* model, size_t size,
+                                                 uint64_t* scratch_bytes, thimble_error* error);
+
 /* A token's bytes, inside the model. They need not be whole UTF-8. */
 THIMBLE_API thimble_status thimble_token_bytes(const thimble_model* model, thimble_token token,
                                                const char** bytes, size_t* size,

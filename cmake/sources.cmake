@@ -15,6 +15,7 @@ set(portable_sources
   runtime/api/prefix.cpp
   runtime/api/search.cpp
   runtime/api/session.cpp
+  runtime/api/tokenize.cpp
   runtime/base/container.cpp
   runtime/base/file_changes.cpp
   runtime/base/status.cpp

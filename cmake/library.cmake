@@ -2,9 +2,7 @@
 # link, thimble::thimble and thimble::shared, add runtime/posix where that is built.
 
 find_program(THIMBLE_FLATC flatc NO_CMAKE_FIND_ROOT_PATH)
-if(NOT THIMBLE_FLATC)
-  message(FATAL_ERROR "flatc was not found. Install flatbuffers-compiler, or run tools/install-deps.sh.")
-endif()
+thimble_require(THIMBLE_FLATC flatc flatbuffers-compiler)
 thimble_find_header(THIMBLE_FLATBUFFERS_DIR flatbuffers/flatbuffers.h libflatbuffers-dev)
 thimble_find_header(THIMBLE_XXHASH_DIR xxhash.h libxxhash-dev)
 
@@ -126,18 +124,22 @@ endfunction()
 thimble_library(thimble thimble STATIC)
 set(libraries thimble)
 
+# Makes a shared library export the C API and nothing else.
+function(thimble_export_c_api target)
+  # The interface only grows, so the soname never changes.
+  set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+  # Hidden visibility is not enough: the standard library's templates keep their own.
+  if(APPLE)
+    target_link_options(${target} PRIVATE LINKER:-exported_symbol,_thimble_*)
+  else()
+    target_link_options(${target} PRIVATE
+      LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--no-undefined)
+  endif()
+endfunction()
+
 # A sanitizer's runtime is linked only into programs.
 if(has_shared_libraries AND NOT THIMBLE_SANITIZE)
   thimble_library(thimble_shared shared SHARED)
+  thimble_export_c_api(thimble_shared)
   list(APPEND libraries thimble_shared)
-  # The interface only grows, so the soname never changes.
-  set_target_properties(thimble_shared PROPERTIES
-    VERSION ${PROJECT_VERSION} SOVERSION 0)
-  # Hidden visibility is not enough: the standard library's templates keep their own.
-  if(APPLE)
-    target_link_options(thimble_shared PRIVATE LINKER:-exported_symbol,_thimble_*)
-  else()
-    target_link_options(thimble_shared PRIVATE
-      LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map LINKER:--no-undefined)
-  endif()
 endif()

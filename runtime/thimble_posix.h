@@ -24,6 +24,14 @@ typedef struct thimble_mapping {
 THIMBLE_API thimble_status thimble_map_file(const char* path, thimble_mapping* mapping,
                                             thimble_error* error);
 
+#define THIMBLE_TO_END UINT64_MAX
+
+/* The same for `size` bytes of an open file from `offset` on, such as an Android asset. The
+ * descriptor stays the caller's, and may be closed at once. A model has to lie at a multiple of 8,
+ * so from any other offset the bytes are read into memory, where no change reaches them. */
+THIMBLE_API thimble_status thimble_map_descriptor(int descriptor, uint64_t offset, uint64_t size,
+                                                  thimble_mapping* mapping, thimble_error* error);
+
 /* Pages cost RAM once they are used, and are huge ones where Linux grants them. With `lock` all are
  * touched and locked now, so that a lack of memory shows at start and nothing is swapped out. */
 THIMBLE_API thimble_status thimble_map_arena(uint64_t size, bool lock, thimble_mapping* mapping,

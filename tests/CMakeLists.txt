@@ -94,6 +94,7 @@ thimble_test(search
 target_link_libraries(search_tests PRIVATE thimble_index)
 
 add_subdirectory(documents)
+add_subdirectory(hosted)
 add_subdirectory(schema)
 
 add_library(reuse_objects OBJECT runtime/prefix_reuse_test.cpp)

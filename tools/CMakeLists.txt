@@ -1,10 +1,12 @@
 thimble_find_header(THIMBLE_BOOST_DIR boost/json/src.hpp "libboost1.81-dev or later")
-thimble_find_header(THIMBLE_CLI11_DIR CLI/CLI.hpp libcli11-dev)
 thimble_find_header(THIMBLE_UTF8PROC_DIR utf8proc.h libutf8proc-dev)
 find_library(THIMBLE_UTF8PROC utf8proc REQUIRED)
-find_package(Eigen3 REQUIRED NO_MODULE)
-find_package(CURL 7.85 REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(Eigen3 QUIET NO_MODULE)
+thimble_require(Eigen3_FOUND Eigen libeigen3-dev)
+find_package(CURL 7.85 QUIET)
+thimble_require(CURL_FOUND "libcurl 7.85" libcurl4-openssl-dev)
+find_package(OpenSSL QUIET COMPONENTS Crypto)
+thimble_require(OPENSSL_FOUND OpenSSL libssl-dev)
 
 # Under a sanitizer the tools see only tiny models, and are far slower to optimise than to run.
 add_compile_options($<$<AND:$<CONFIG:Checked>,$<NOT:$<BOOL:${THIMBLE_FUZZ}>>>:-O0> ${count_edges})
@@ -71,12 +73,14 @@ add_library(thimble_tools STATIC
   selftest/seeded_model.cpp
   selftest/self_test.cpp
   util/boost_json.cpp
+  util/console.cpp
   util/failure.cpp
   util/files.cpp
   util/format.cpp
   util/hosted.cpp
   util/json.cpp
   util/json_parser.cpp
+  util/observer.cpp
   util/output.cpp
   util/processors.cpp
   util/progress.cpp
@@ -96,21 +100,13 @@ if(is_checked_build AND THIMBLE_SANITIZE)
   target_link_options(thimble_tools INTERFACE LINKER:--whole-archive,$<TARGET_FILE:thimble>,--no-whole-archive)
 endif()
 
-include(command.cmake)
-add_subdirectory(documents)
-add_subdirectory(index)
+thimble_join_by_folder(thimble_tools)
+# This one is all library code, which takes long enough to be worth a processor.
+set_source_files_properties(util/boost_json.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
 add_subdirectory(schema)
-add_subdirectory(serve)
-
-foreach(target thimble_tools thimble_command thimble_schema thimble_serve)
-  thimble_join_by_folder(${target})
-endforeach()
-# These two are all library code, which takes long enough to be worth a processor each.
-set_source_files_properties(cli/arguments.cpp util/boost_json.cpp PROPERTIES
-  COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
-
-# A sanitizer brings its own allocator.
-if(NOT THIMBLE_SANITIZE)
-  find_library(THIMBLE_MIMALLOC mimalloc REQUIRED)
-  target_link_libraries(thimble_command PRIVATE "-Wl,--push-state,--no-as-needed" ${THIMBLE_MIMALLOC} "-Wl,--pop-state")
+thimble_join_by_folder(thimble_schema)
+include(hosted.cmake)
+if(THIMBLE_TOOLS)
+  include(command.cmake)
 endif()

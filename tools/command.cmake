@@ -1,4 +1,5 @@
-# The `thimble` command: its flags, its subcommands and its downloads.
+# The `thimble` command: its flags and its subcommands.
+thimble_find_header(THIMBLE_CLI11_DIR CLI/CLI.hpp libcli11-dev)
 thimble_find_header(THIMBLE_EDIT_DIR histedit.h libedit-dev)
 find_library(THIMBLE_EDIT edit REQUIRED)
 
@@ -14,8 +15,10 @@ add_executable(thimble_command
   cli/encoder_commands.cpp
   cli/eval_answers_command.cpp
   cli/eval_commands.cpp
+  cli/grammar_command.cpp
   cli/help_command.cpp
   cli/index_commands.cpp
+  cli/library.cpp
   cli/line_editor.cpp
   cli/main.cpp
   cli/manuals.cpp
@@ -27,27 +30,26 @@ add_executable(thimble_command
   cli/prefix_commands.cpp
   cli/respell.cpp
   cli/setup.cpp
-  cli/text_commands.cpp
-  hub/cache_files.cpp
-  hub/cached_models.cpp
-  hub/download.cpp
-  hub/gguf_names.cpp
-  hub/http.cpp
-  hub/hub_cache.cpp
-  hub/hub_name.cpp
-  hub/hub_settings.cpp
-  hub/ledger.cpp
-  hub/packed_copies.cpp
-  hub/repository.cpp
-  hub/resolve.cpp
-  hub/sharing.cpp
-  hub/sweep.cpp
-  util/spelling.cpp)
+  cli/text_commands.cpp)
 set_target_properties(thimble_command PROPERTIES OUTPUT_NAME thimble)
 target_include_directories(thimble_command SYSTEM PRIVATE ${THIMBLE_CLI11_DIR} ${THIMBLE_EDIT_DIR})
-target_link_libraries(thimble_command PRIVATE thimble_tools CURL::libcurl OpenSSL::Crypto ${THIMBLE_EDIT})
+target_link_libraries(thimble_command PRIVATE thimble_hosted_static ${THIMBLE_EDIT})
 # Nothing in the command itself is hot, and its libraries are slow to optimise.
 target_compile_options(thimble_command PRIVATE $<$<CONFIG:Release>:-O1>)
+
+add_subdirectory(documents)
+add_subdirectory(index)
+add_subdirectory(serve)
+thimble_join_by_folder(thimble_command)
+thimble_join_by_folder(thimble_serve)
+# This one is all library code, which takes long enough to be worth a processor.
+set_source_files_properties(cli/arguments.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
+# A sanitizer brings its own allocator.
+if(NOT THIMBLE_SANITIZE)
+  find_library(THIMBLE_MIMALLOC mimalloc REQUIRED)
+  target_link_libraries(thimble_command PRIVATE "-Wl,--push-state,--no-as-needed" ${THIMBLE_MIMALLOC} "-Wl,--pop-state")
+endif()
 
 # The command writes its own man page and completions. A cross build needs
 # CMAKE_CROSSCOMPILING_EMULATOR for that, or else a command built for the host.

@@ -7,9 +7,11 @@
 
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <climits>
 #include <cstdio>
 #include <mutex>
+#include <thread>
 
 namespace thimble::posix {
 namespace {
@@ -64,6 +66,16 @@ mode_t mode_for(const std::string& path) {
 
 }  // namespace
 
+int lock_file(int descriptor, GivesUp gives_up) {
+  while (flock(descriptor, gives_up == nullptr ? LOCK_EX : LOCK_EX | LOCK_NB) != 0) {
+    if (errno == EINTR) continue;
+    if (errno != EWOULDBLOCK || gives_up == nullptr) return errno;
+    if (gives_up()) return ECANCELED;
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  return 0;
+}
+
 int AtomicFile::check_target() const {
   const core::Status status = check_replaceable(path_, kind_);
   if (status.ok()) return 0;
@@ -81,14 +93,15 @@ int AtomicFile::lock_partial(bool& is_new) {
     if (opened < 0) return EEXIST;
     struct stat held {};
     struct stat named {};
-    const int failure = flock(opened, LOCK_EX) == 0 && fstat(opened, &held) == 0 ? 0 : errno;
+    int failure = lock_file(opened, gives_up_);
+    if (failure == 0 && fstat(opened, &held) != 0) failure = errno;
     // The writer whose lock this one waited for may have renamed or removed the partial file.
     if (failure == 0 && stat(partial_.c_str(), &named) == 0 && named.st_ino == held.st_ino) {
       descriptor_ = opened;
       return 0;
     }
     close(opened);
-    if (failure != 0 && failure != EINTR) return failure;
+    if (failure != 0) return failure;
   }
 }
 

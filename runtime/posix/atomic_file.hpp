@@ -18,9 +18,16 @@ namespace thimble::posix {
 // Who may read the finished file. Until then only its owner may.
 enum class Readers : uint8_t { kAsBefore, kOwner };
 
+// Is asked during a wait, several times a second. Null never gives up.
+using GivesUp = bool (*)();
+
+// Waits for an exclusive flock. Returns ECANCELED if it gives up.
+[[nodiscard]] int lock_file(int descriptor, GivesUp gives_up);
+
 class AtomicFile {
  public:
   AtomicFile() = default;
+  explicit AtomicFile(GivesUp gives_up) : gives_up_(gives_up) {}
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile() { abort(); }
@@ -39,6 +46,7 @@ class AtomicFile {
   [[nodiscard]] int open_partial();
   void unlock();
 
+  GivesUp gives_up_ = nullptr;  // on waiting for another writer
   std::string path_;
   std::string partial_;
   OutputKind kind_{};

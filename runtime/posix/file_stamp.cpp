@@ -34,7 +34,10 @@ FileStamp stamp_of(const struct stat& facts) {
 // systems that keep reads and writes apart, as POSIX asks.
 void wait_for_writes(int descriptor) {
 #if defined(SEEK_DATA)
+  // The position is shared with the descriptor that thimble_map_descriptor was given.
+  const off_t position = lseek(descriptor, 0, SEEK_CUR);
   lseek(descriptor, 0, SEEK_DATA);
+  lseek(descriptor, position, SEEK_SET);
 #endif
   char first = 0;
   std::ignore = pread(descriptor, &first, 1, 0);

@@ -1,6 +1,7 @@
 #include "runtime/posix/file_watch.hpp"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -29,7 +30,9 @@ struct Watch {
 
   // The handler reads none of these.
   int descriptor = -1;
+  uint64_t offset = 0;  // of `data` in the file
   size_t copied_bytes = 0;
+  bool has_zeros = false;
   FileStamp stamp;
   bool is_settled = false;
   uint64_t changes = 0;
@@ -83,8 +86,10 @@ void on_bus_error(int number, siginfo_t* info, void* context) {
 }
 
 void set_handler() {
-  if (std::exchange(is_handler_set, true)) return;
-  page_bytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  // Whoever set a handler before ours may have put the default back since.
+  struct sigaction current {};
+  sigaction(SIGBUS, nullptr, &current);
+  if (std::exchange(is_handler_set, true) && current.sa_handler != SIG_DFL) return;
   struct sigaction ours {};
   ours.sa_sigaction = on_bus_error;
   ours.sa_flags = SA_SIGINFO | SA_ONSTACK;
@@ -110,23 +115,51 @@ Watch* free_watch() {
   return made;
 }
 
-// If this fails the zeros stay, and no checksum will match them.
-void map_again(const Watch& watch) {
-  if (watch.copied_bytes >= watch.size) return;
-  std::ignore =
-      mmap(watch.data + watch.copied_bytes, watch.size - watch.copied_bytes, PROT_READ,
-           MAP_SHARED | MAP_FIXED, watch.descriptor, static_cast<off_t>(watch.copied_bytes));
+// Maps the pages that the file has now, and zeros after them. If that fails the zeros stay, and no
+// checksum will match them.
+void map_again(Watch& watch, uint64_t file_bytes) {
+  const uint64_t left = file_bytes - std::min(file_bytes, watch.offset);
+  const auto present = static_cast<size_t>(std::min<uint64_t>(left, watch.size));
+  const size_t end = std::max(core::round_up<size_t>(present, page_bytes), watch.copied_bytes);
+  if (watch.has_zeros && end > watch.copied_bytes) {
+    std::ignore = mmap(watch.data + watch.copied_bytes, end - watch.copied_bytes, PROT_READ,
+                       MAP_SHARED | MAP_FIXED, watch.descriptor,
+                       static_cast<off_t>(watch.offset + watch.copied_bytes));
+  }
+  watch.has_zeros = end < watch.size;
+  if (watch.has_zeros) map_zeros(watch.data + end, watch.size - end, PROT_READ);
+}
+
+void prepare_once() {
+  page_bytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  // A child must not start with the mutex held by a thread that it does not have.
+  pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
 }
 
 }  // namespace
 
-int watch_mapping(std::span<std::byte> range, int descriptor) {
+int read_at(int descriptor, uint64_t offset, std::span<std::byte> bytes) {
+  for (size_t at = 0; at < bytes.size();) {
+    const ssize_t size =
+        pread(descriptor, &bytes[at], bytes.size() - at, static_cast<off_t>(offset + at));
+    if (size == 0) break;
+    if (size < 0 && errno != EINTR) return errno;
+    at += static_cast<size_t>(std::max<ssize_t>(size, 0));
+  }
+  return 0;
+}
+
+int watch_mapping(std::span<std::byte> range, int descriptor, uint64_t offset) {
+  static std::once_flag prepared;
+  std::call_once(prepared, prepare_once);
   const std::scoped_lock lock(mutex);
   Watch* watch = free_watch();
   if (watch == nullptr) return ENOMEM;
   watch->descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
   if (watch->descriptor < 0) return errno;
+  watch->offset = offset;
   watch->copied_bytes = 0;
+  watch->has_zeros = false;
   watch->stamp = FileStamp::of_descriptor(descriptor);
   watch->is_settled = false;
   watch->has_faulted = false;
@@ -141,7 +174,8 @@ int copy_start_of_mapping(const void* data, size_t bytes) {
   const std::scoped_lock lock(mutex);
   Watch& watch = *watch_at(data);
   const size_t begin = watch.copied_bytes;
-  const auto end = core::round_up<size_t>(std::min<size_t>(bytes, watch.size), page_bytes);
+  const auto before = static_cast<size_t>(static_cast<const std::byte*>(data) - watch.data);
+  const auto end = core::round_up<size_t>(std::min<size_t>(before + bytes, watch.size), page_bytes);
   if (end <= begin) return 0;
   // A private mapping of the file would not do: cutting the file short discards its copies too.
   if (!map_zeros(watch.data + begin, end - begin, PROT_READ | PROT_WRITE)) return errno;
@@ -150,12 +184,8 @@ int copy_start_of_mapping(const void* data, size_t bytes) {
   // All pages at once take less time than a fault for each. It is only advice.
   madvise(watch.data + begin, end - begin, MADV_POPULATE_WRITE);
 #endif
-  for (size_t at = begin; at < end;) {
-    const ssize_t size = pread(watch.descriptor, watch.data + at, end - at, static_cast<off_t>(at));
-    if (size == 0) break;
-    if (size < 0 && errno != EINTR) return errno;
-    at += static_cast<size_t>(std::max<ssize_t>(size, 0));
-  }
+  const std::span copy(watch.data + begin, end - begin);
+  if (const int failure = read_at(watch.descriptor, watch.offset + begin, copy)) return failure;
   return mprotect(watch.data + begin, end - begin, PROT_READ) == 0 ? 0 : errno;
 }
 
@@ -175,10 +205,11 @@ uint64_t thimble::core::count_file_changes(const void* address) {
   posix::Watch* watch = posix::watch_at(address);
   if (watch == nullptr) return 0;
   const bool has_faulted = watch->has_faulted.exchange(false);
-  if (has_faulted) posix::map_again(*watch);
+  watch->has_zeros |= has_faulted;
   // A write changes a file's times before its bytes, so it shows here if its bytes have been read.
   const auto stamp = posix::FileStamp::of_descriptor(watch->descriptor);
   if (has_faulted || stamp != watch->stamp) {
+    posix::map_again(*watch, static_cast<uint64_t>(stamp.size));
     ++watch->changes;
     watch->stamp = stamp;
     watch->is_settled = false;

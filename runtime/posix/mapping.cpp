@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <bit>
 #include <cstring>
 #include <limits>
 
@@ -21,6 +22,20 @@ constexpr bool kMayCopyTables = false;
 #else
 constexpr bool kMayCopyTables = true;
 #endif
+
+size_t bytes_into_page(uint64_t place) {
+  return static_cast<size_t>(place % static_cast<uint64_t>(sysconf(_SC_PAGESIZE)));
+}
+
+std::span<std::byte> bytes_of(const thimble_mapping& range) {
+  return {static_cast<std::byte*>(range.data), range.size};
+}
+
+// The range, with what comes before it in its first page.
+std::span<std::byte> from_page_start(std::span<std::byte> range) {
+  const size_t before = bytes_into_page(std::bit_cast<uintptr_t>(range.data()));
+  return {range.data() - before, range.size() + before};
+}
 
 // How much of one of our files holds offsets and counts, which the core checks only once.
 // Any other file gets a header's worth, in case it is later written over with one of ours. Only the
@@ -51,23 +66,20 @@ void read_records_sparingly(std::span<std::byte> file) {
   if ((header.features[0] & core::kPerLayerFeature) == 0 || !model.open(file).ok()) return;
   const core::Matrix records = model.per_layer_records();
   if (records.rows == 0) return;
-  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  const auto pages = file.subspan(static_cast<size_t>(records.data - file.data()) / page * page);
+  const auto pages = from_page_start(file.subspan(static_cast<size_t>(records.data - file.data())));
   madvise(pages.data(), pages.size(), MADV_RANDOM);
 #if defined(MADV_NOHUGEPAGE)
   madvise(pages.data(), pages.size(), MADV_NOHUGEPAGE);
 #endif
 }
 
-}  // namespace
-
 // Changed weights or tiles give wrong numbers, which are noticed. Changed tables would send the
 // core out of bounds.
-core::Status Mapping::copy_tables() const {
+core::Status copy_tables(std::span<std::byte> file) {
   for (uint64_t copied = 0; kMayCopyTables;) {
-    const uint64_t wanted = table_bytes(bytes(), copied);
+    const uint64_t wanted = table_bytes(file, copied);
     if (wanted <= copied) break;
-    if (const int failure = copy_start_of_mapping(range_.data, static_cast<size_t>(wanted))) {
+    if (const int failure = copy_start_of_mapping(file.data(), static_cast<size_t>(wanted))) {
       return system_error("the file cannot be read", failure);
     }
     copied = wanted;
@@ -75,87 +87,117 @@ core::Status Mapping::copy_tables() const {
   return {};
 }
 
-core::Status Mapping::map(uint64_t size, int protection, int flags, int descriptor) {
-  thimble_unmap(&range_);
+// Here and below, `range` may hold a mapping after a failure too.
+core::Status map_pages(uint64_t size, int protection, int flags, int descriptor, uint64_t offset,
+                       thimble_mapping& range) {
   if (size == 0) return {};
-  if (size > std::numeric_limits<size_t>::max()) return system_error("it cannot be mapped", ENOMEM);
-  void* data = mmap(nullptr, static_cast<size_t>(size), protection, flags, descriptor, 0);
-  if (data == MAP_FAILED) return system_error("the memory cannot be mapped");
-  range_ = {data, static_cast<size_t>(size)};
+  const size_t before = bytes_into_page(offset);
+  if (size > std::numeric_limits<size_t>::max() - before) {
+    return system_error("it cannot be mapped", ENOMEM);
+  }
+  const size_t whole = before + static_cast<size_t>(size);
+  void* pages =
+      mmap(nullptr, whole, protection, flags, descriptor, static_cast<off_t>(offset - before));
+  if (pages == MAP_FAILED) return system_error("the memory cannot be mapped");
+  range = {static_cast<std::byte*>(pages) + before, static_cast<size_t>(size)};
 #if defined(MADV_HUGEPAGE)
   // Every token streams through the weights and the cache, and small pages slow that. It is only
   // advice, which many systems refuse.
-  madvise(range_.data, range_.size, MADV_HUGEPAGE);
+  madvise(pages, whole, MADV_HUGEPAGE);
 #endif
   return {};
 }
 
-core::Status Mapping::map_descriptor(int descriptor) {
-  struct stat facts {};
-  if (fstat(descriptor, &facts) != 0) return system_error("the file cannot be read");
-  if (!S_ISREG(facts.st_mode)) return core::invalid("it is not a regular file");
-  THIMBLE_TRY(map(static_cast<uint64_t>(facts.st_size), PROT_READ, MAP_SHARED, descriptor));
-  if (range_.size == 0) return {};
-  if (const int failure = watch_mapping(bytes(), descriptor)) {
-    return system_error("the file cannot be watched", failure);
+core::Status map_memory(uint64_t size, bool lock, thimble_mapping& range) {
+  THIMBLE_TRY(map_pages(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0, range));
+  if (!lock || size == 0) return {};
+  std::memset(range.data, 0, range.size);
+  if (mlock(range.data, range.size) == 0) return {};
+  return system_error("the arena cannot be locked: raise the memlock limit (ulimit -l)");
+}
+
+core::Status read_into_memory(int descriptor, uint64_t offset, uint64_t size,
+                              thimble_mapping& range) {
+  THIMBLE_TRY(map_memory(size, false, range));
+  if (const int failure = read_at(descriptor, offset, bytes_of(range))) {
+    return system_error("the file cannot be read", failure);
   }
-  THIMBLE_TRY(copy_tables());
-  read_records_sparingly(bytes());
+  mprotect(range.data, range.size, PROT_READ);
   return {};
 }
 
-core::Status Mapping::map_file(const char* path) {
+core::Status map_part(int descriptor, uint64_t offset, uint64_t size, thimble_mapping& range) {
+  struct stat facts {};
+  if (fstat(descriptor, &facts) != 0) return system_error("the file cannot be read");
+  if (!S_ISREG(facts.st_mode)) return core::invalid("it is not a regular file");
+  const auto file_bytes = static_cast<uint64_t>(facts.st_size);
+  if (offset > file_bytes) {
+    return {THIMBLE_INVALID_ARGUMENT, "the file ends before the offset", offset, file_bytes};
+  }
+  if (size == THIMBLE_TO_END) size = file_bytes - offset;
+  if (size > file_bytes - offset) {
+    return {THIMBLE_INVALID_ARGUMENT, "the file has too few bytes after the offset", size,
+            file_bytes - offset};
+  }
+  if (size == 0) return {};
+  if (offset % 8 != 0) return read_into_memory(descriptor, offset, size, range);
+
+  THIMBLE_TRY(map_pages(size, PROT_READ, MAP_SHARED, descriptor, offset, range));
+  if (const int failure = watch_mapping(from_page_start(bytes_of(range)), descriptor,
+                                        offset - bytes_into_page(offset))) {
+    return system_error("the file cannot be watched", failure);
+  }
+  THIMBLE_TRY(copy_tables(bytes_of(range)));
+  read_records_sparingly(bytes_of(range));
+  return {};
+}
+
+core::Status map_path(const char* path, thimble_mapping& range) {
+  THIMBLE_TRY(core::require(path));
   // Without O_NONBLOCK, opening a FIFO would wait for a writer.
   const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) return system_error("the file cannot be opened");
-  const core::Status status = map_descriptor(descriptor);
+  const core::Status status = map_part(descriptor, 0, THIMBLE_TO_END, range);
   close(descriptor);
   return status;
 }
 
-core::Status Mapping::map_arena(uint64_t size, bool lock) {
-  THIMBLE_TRY(map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1));
-  if (!lock || size == 0) return {};
-  std::memset(range_.data, 0, range_.size);
-  if (mlock(range_.data, range_.size) == 0) return {};
-  return system_error("the arena cannot be locked: raise the memlock limit (ulimit -l)");
-}
-
-}  // namespace thimble::posix
-
-namespace {
-
-template <typename Map>
-thimble_status hand_over(thimble_mapping* mapping, thimble_error* error, Map map) {
-  return thimble::core::answer(error, [&]() -> thimble::core::Status {
-    THIMBLE_TRY(thimble::core::require(mapping));
+template <typename Map, typename... Arguments>
+thimble_status hand_over(thimble_mapping* mapping, thimble_error* error, Map map,
+                         Arguments... arguments) {
+  return core::answer(error, [&]() -> core::Status {
+    THIMBLE_TRY(core::require(mapping));
     *mapping = {};
-    thimble::posix::Mapping made;
-    THIMBLE_TRY(map(made));
-    *mapping = made.release();
-    return {};
+    const core::Status status = map(arguments..., *mapping);
+    if (!status.ok()) thimble_unmap(mapping);
+    return status;
   });
 }
 
 }  // namespace
+}  // namespace thimble::posix
 
 thimble_status thimble_map_file(const char* path, thimble_mapping* mapping, thimble_error* error) {
-  return hand_over(mapping, error, [&](thimble::posix::Mapping& made) {
-    return path == nullptr ? thimble::core::require(path) : made.map_file(path);
-  });
+  return thimble::posix::hand_over(mapping, error, thimble::posix::map_path, path);
+}
+
+thimble_status thimble_map_descriptor(int descriptor, uint64_t offset, uint64_t size,
+                                      thimble_mapping* mapping, thimble_error* error) {
+  return thimble::posix::hand_over(mapping, error, thimble::posix::map_part, descriptor, offset,
+                                   size);
 }
 
 thimble_status thimble_map_arena(uint64_t size, bool lock, thimble_mapping* mapping,
                                  thimble_error* error) {
-  return hand_over(mapping, error,
-                   [&](thimble::posix::Mapping& made) { return made.map_arena(size, lock); });
+  return thimble::posix::hand_over(mapping, error, thimble::posix::map_memory, size, lock);
 }
 
 void thimble_unmap(thimble_mapping* mapping) {
   if (mapping == nullptr) return;
   if (mapping->data != nullptr) {
-    thimble::posix::unwatch_mapping(mapping->data);
-    munmap(mapping->data, mapping->size);
+    const auto pages = thimble::posix::from_page_start(thimble::posix::bytes_of(*mapping));
+    thimble::posix::unwatch_mapping(pages.data());
+    munmap(pages.data(), pages.size());
   }
   *mapping = {};
 }

@@ -15,28 +15,37 @@ inline core::Status system_error(const char* detail, int number = errno) {
 }
 
 // Owns a mapped range, which may be empty. A mapped file is watched, by file_watch.hpp.
+// It uses only the C API, so that a program with both shared libraries has one list of watches.
 class Mapping {
  public:
   Mapping() = default;
-  Mapping(Mapping&& other) noexcept : range_(other.release()) {}
+  Mapping(Mapping&& other) noexcept : range_(std::exchange(other.range_, {})) {}
   Mapping& operator=(Mapping&& other) noexcept {
     std::swap(range_, other.range_);
     return *this;
   }
   ~Mapping() { thimble_unmap(&range_); }
 
-  core::Status map_file(const char* path);
-  core::Status map_descriptor(int descriptor);
-  core::Status map_arena(uint64_t size, bool lock);
+  core::Status map_file(const char* path) { return replace(thimble_map_file, path); }
+  core::Status map_descriptor(int descriptor) {
+    return replace(thimble_map_descriptor, descriptor, uint64_t{0}, THIMBLE_TO_END);
+  }
+  core::Status map_arena(uint64_t size, bool lock) {
+    return replace(thimble_map_arena, size, lock);
+  }
 
   [[nodiscard]] std::span<std::byte> bytes() const {
     return {static_cast<std::byte*>(range_.data), range_.size};
   }
-  thimble_mapping release() { return std::exchange(range_, {}); }
 
  private:
-  core::Status map(uint64_t size, int protection, int flags, int descriptor);
-  core::Status copy_tables() const;
+  template <typename Map, typename... Arguments>
+  core::Status replace(Map map, Arguments... arguments) {
+    thimble_unmap(&range_);
+    thimble_error error{};
+    map(arguments..., &range_, &error);
+    return {error.status, error.detail, error.needed, error.available};
+  }
 
   thimble_mapping range_{};
 };

@@ -77,6 +77,7 @@ def test_find_package_gives_both_libraries_to_a_project_in_c(prefix, examples, p
         assert run(build / program, packed(), QUESTION) == expected
         needed = run("readelf", "--dynamic", build / program)
         assert ("libthimble.so" in needed) == (program == "answer_shared")
+    assert run(build / "hosted", packed(), '{"const": 7}', QUESTION).strip() == "7"
 
 
 @installed
@@ -107,14 +108,41 @@ def test_the_cxx_header_needs_only_what_is_installed(prefix):
     run("c++", "-std=c++20", "-fsyntax-only", "-x", "c++", prefix / "include/thimble.hpp")
 
 
+@pytest.mark.parametrize("name", ["thimble", "thimble_hosted"])
 @installed
-def test_exactly_the_c_api_is_exported(prefix):
-    headers = "".join(path.read_text() for path in (prefix / "include").glob("thimble*.h"))
+def test_exactly_the_c_api_is_exported(prefix, name):
+    is_hosted = name == "thimble_hosted"
+    paths = (prefix / "include").glob("thimble*.h")
+    headers = "".join(path.read_text() for path in paths if is_hosted or "hosted" not in path.name)
     declared = set(re.findall(r"^THIMBLE_API [^(]*?(\w+)\(", headers, re.MULTILINE))
-    library = prefix / "lib/libthimble.so"
-    assert "thimble_session_step" in declared
+    library = prefix / f"lib/lib{name}.so"
+    assert "thimble_session_step" in declared and ("thimble_pack" in declared) == is_hosted
     assert set(run("nm", "-D", "--defined-only", "-j", library).split()) == declared
-    assert not re.search("boost|curl|mimalloc|crypto|libedit", run("readelf", "--dynamic", library))
+    unwanted = "boost|mimalloc|libedit" + ("" if is_hosted else "|curl|crypto")
+    assert not re.search(unwanted, run("readelf", "--dynamic", library))
+
+
+# A program may well link the other library too.
+@pytest.mark.parametrize("packages", [["thimble-hosted"], ["thimble", "thimble-hosted"]])
+@installed
+def test_pkg_config_gives_the_hosted_library(prefix, examples, packed, packages):
+    folder = prefix / "lib"
+    query = ("pkg-config", "--cflags", "--libs", *packages)
+    flags = run(*query, env={"PKG_CONFIG_PATH": folder / "pkgconfig"}).split()
+    strict = ("-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror")
+    run("cc", *strict, "hosted.c", *flags, "-o", "hosted", cwd=examples)
+    ask = (packed(), '{"type": "boolean"}', QUESTION)
+    printed = run(examples / "hosted", *ask, env={"LD_LIBRARY_PATH": folder})
+    assert printed.strip() in ("true", "false")
+
+
+@installed
+def test_cmake_refuses_a_static_runtime_beside_the_hosted_library(prefix, examples):
+    with (examples / "installed/CMakeLists.txt").open("a") as project:
+        project.write("target_link_libraries(answer PRIVATE thimble::hosted)\n")
+    command = ["cmake", "-S", "installed", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}"]
+    done = subprocess.run(command, cwd=examples, capture_output=True, text=True, check=False)
+    assert done.returncode != 0 and "THIMBLE_RUNTIME" in done.stderr
 
 
 def test_fetch_content_builds_only_the_library(examples, packed, expected, tmp_path):

@@ -2,6 +2,7 @@
 
 #include "codecs/checksum.hpp"
 #include "runtime/search/index.hpp"
+#include "tools/cli/library.hpp"
 #include "tools/hub/resolve.hpp"
 #include "tools/index/builder.hpp"
 #include "tools/index/encoder_choice.hpp"

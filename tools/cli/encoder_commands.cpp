@@ -4,11 +4,8 @@
 #include <iostream>
 
 #include "tools/cli/setup.hpp"
-#include "tools/encoder/bert.hpp"
-#include "tools/hub/resolve.hpp"
 #include "tools/util/format.hpp"
 #include "tools/util/json.hpp"
-#include "tools/util/output.hpp"
 
 namespace thimble::tools {
 
@@ -24,18 +21,7 @@ Options encoder_options(const RuntimeFlags& flags, const Threads& threads) {
   return options;
 }
 
-void pack_encoder_command(const Flags& flags) {
-  const PackFlags& f = flags.pack;
-  const PackFlags usual;
-  if (f.vocabulary != 0 || !f.calibrate.empty() || f.chat_format != usual.chat_format ||
-      f.conditioning != usual.conditioning || !flags.runtime.fit.empty() ||
-      flags.runtime.context != 0) {
-    throw UsageError(flags.runtime.model + " is an encoder, whose only setting is --weights");
-  }
-  const core::WeightType weights = encoder_weights(f.weights);
-  check_output(flags.output, posix::kEncoderOutput);
-  pack_encoder_model(flags.runtime.model, weights, flags.output);
-
+void print_packed_encoder(const Flags& flags) {
   const HostedEncoder encoder(map_file(flags.output), flags.output);
   const thimble_encoder_info& info = encoder.info();
   const uint64_t arena_bytes = encoder.arena({}).memory.arena_bytes;

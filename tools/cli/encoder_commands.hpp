@@ -9,7 +9,7 @@ namespace thimble::tools {
 // The options of thimble_search.h's calls, as the flags set them. Both outlive the result.
 Options encoder_options(const RuntimeFlags& flags, const Threads& threads);
 
-void pack_encoder_command(const Flags& flags);
+void print_packed_encoder(const Flags& flags);
 std::vector<Token> encoder_tokens(const Flags& flags, std::string_view text);
 
 }  // namespace thimble::tools

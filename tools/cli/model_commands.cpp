@@ -1,12 +1,9 @@
 // pack, plan and doctor.
 #include <iostream>
-#include <map>
 
 #include "backends/backend.hpp"
 #include "tools/cli/encoder_commands.hpp"
 #include "tools/cli/plan_report.hpp"
-#include "tools/hub/resolve.hpp"
-#include "tools/pack/pack.hpp"
 #include "tools/selftest/self_test.hpp"
 #include "tools/util/format.hpp"
 #include "tools/util/json.hpp"
@@ -29,32 +26,25 @@ Plan checked_plan(const Setup& setup) {
 }  // namespace
 
 void pack_command(const Flags& flags) {
-  const std::map<std::string, Remedies> remedies = {{"none", Remedies::kNone},
-                                                    {"centre", Remedies::kCentre},
-                                                    {"first-token", Remedies::kFirstToken},
-                                                    {"all", Remedies::kAll}};
-  if (std::ranges::count(kDeviceNames, flags.runtime.backend) > 0) {
-    throw UsageError("a model is packed on a CPU backend, and then runs on any backend");
+  const PackFlags& pack = flags.pack;
+  std::string keep_text;
+  for (const std::string& file : pack.keep_texts) keep_text += read_document(file) + '\n';
+  const std::string calibration_text = pack.calibrate.empty() ? "" : read_document(pack.calibrate);
+  pack_to_file(flags.runtime.model, flags.output,
+               {.weights = pack.weights.c_str(),
+                .fit_bytes = fit_of(flags.runtime).value_or(Fit{}).bytes,
+                .fit_context = flags.runtime.context,
+                .vocabulary = pack.vocabulary,
+                .keep_text = as_text(keep_text),
+                .calibration_text = as_text(calibration_text),
+                .chat_format = pack.chat_format.c_str(),
+                .conditioning = pack.conditioning.c_str(),
+                .backend = flags.runtime.backend.c_str(),
+                .threads = flags.runtime.threads,
+                .batch = flags.runtime.batch});
+  if (file_starts_with(flags.output, posix::kEncoderOutput.signature)) {
+    return print_packed_encoder(flags);
   }
-  check_backend(flags.runtime);
-  PackOptions options;
-  options.backend = flags.runtime.backend;
-  options.batch = flags.runtime.batch;
-  if (!flags.pack.weights.empty()) options.weights = WeightSetting::parse(flags.pack.weights);
-  options.fit = fit_of(flags.runtime);
-  options.vocabulary = flags.pack.vocabulary;
-  for (const std::string& file : flags.pack.keep_texts)
-    options.keep_text += read_document(file) + '\n';
-  options.remedies = remedies.at(flags.pack.conditioning);
-  options.threads = thread_count(flags.runtime);
-  if (!flags.pack.calibrate.empty()) options.calibration_text = read_document(flags.pack.calibrate);
-  // An output that neither kind of model could have is refused before any download.
-  if (!file_starts_with(flags.output, posix::kEncoderOutput.signature)) {
-    check_output(flags.output, posix::kModelOutput);
-  }
-  if (is_encoder(flags.runtime.model)) return pack_encoder_command(flags);
-  check_output(flags.output, posix::kModelOutput);
-  pack_model(flags.runtime.model, flags.pack.chat_format, options, flags.output);
 
   const HostedModel model(flags.output, Verify::kMetadata);
   Options shown;

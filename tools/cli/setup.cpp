@@ -4,10 +4,8 @@
 
 #include <algorithm>
 
-#include "backends/backend.hpp"
-#include "tools/hub/resolve.hpp"
+#include "runtime/model/model.hpp"
 #include "tools/util/format.hpp"
-#include "tools/util/processors.hpp"
 
 namespace thimble::tools {
 namespace {
@@ -31,14 +29,12 @@ std::unique_ptr<posix::Device> check_backend(const RuntimeFlags& flags) {
           join("the ", flags.backend, " backend cannot be used"));
     return device;
   }
-  if (core::find_backend(flags.backend) != nullptr) return nullptr;
-  fail("the ", flags.backend,
-       " backend is not in this build, or this machine cannot run it; `thimble doctor` lists those "
-       "that it can");
+  check_cpu_backend(flags.backend);
+  return nullptr;
 }
 
 uint32_t thread_count(const RuntimeFlags& flags) {
-  return flags.threads != 0 ? flags.threads : default_thread_count();
+  return flags.threads != 0 ? flags.threads : thimble_default_threads();
 }
 
 std::optional<Fit> fit_of(const RuntimeFlags& flags) {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "tools/cli/flags.hpp"
+#include "tools/cli/library.hpp"
 #include "tools/eval/kl.hpp"
 #include "tools/pack/fit.hpp"
 #include "tools/util/hosted.hpp"

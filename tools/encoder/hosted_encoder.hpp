@@ -38,6 +38,7 @@ class HostedEncoder {
   HostedEncoder(posix::Mapping file, std::string name);
 
   [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const thimble_encoder* get() const { return &handle_; }
   [[nodiscard]] const core::EncoderFile& inside() const;
   [[nodiscard]] const thimble_encoder_info& info() const { return info_; }
   [[nodiscard]] uint64_t file_bytes() const { return file_.bytes().size(); }

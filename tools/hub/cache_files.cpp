@@ -10,6 +10,7 @@
 #include "codecs/checksum.hpp"
 #include "tools/util/failure.hpp"
 #include "tools/util/format.hpp"
+#include "tools/util/observer.hpp"
 #include "tools/util/output.hpp"
 
 namespace thimble::tools {
@@ -76,11 +77,16 @@ FolderLock::FolderLock(const Path& folder)
     : descriptor_(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
   if (descriptor_ < 0 || flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
   note(join("waiting for another download into ", folder.string()));
-  flock(descriptor_, LOCK_EX);
+  if (posix::lock_file(descriptor_, is_cancelled) != ECANCELED) return;
+  close(descriptor_);
+  throw Cancelled();
 }
 
 FolderLock::~FolderLock() {
-  if (descriptor_ >= 0) close(descriptor_);
+  if (descriptor_ < 0) return;
+  // A child that was forked meanwhile would keep the lock alive.
+  flock(descriptor_, LOCK_UN);
+  close(descriptor_);
 }
 
 }  // namespace thimble::tools

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "tools/util/files.hpp"
+#include "tools/util/observer.hpp"
 
 namespace thimble::tools {
 namespace {
@@ -35,6 +36,13 @@ class Transfer {
     set(CURLOPT_MAXREDIRS, 8L);
     set(CURLOPT_USERAGENT, "thimble/" THIMBLE_VERSION);
     set(CURLOPT_ERRORBUFFER, error_.data());
+    // Signals are the program's own.
+    set(CURLOPT_NOSIGNAL, 1L);
+    set(CURLOPT_NOPROGRESS, 0L);
+    set(
+        CURLOPT_XFERINFOFUNCTION, +[](void*, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
+          return is_cancelled() ? 1 : 0;
+        });
     set(CURLOPT_CONNECTTIMEOUT, timeout_seconds);
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
     set(CURLOPT_LOW_SPEED_TIME, timeout_seconds);
@@ -78,6 +86,7 @@ class Transfer {
   HttpReply perform() {
     const CURLcode code = curl_easy_perform(curl_.get());
     if (thrown) std::rethrow_exception(thrown);
+    if (code == CURLE_ABORTED_BY_CALLBACK) throw Cancelled();
     const long status = info<long>(CURLINFO_RESPONSE_CODE);
     if (std::ranges::count(kPassingStatuses, status) > 0) {
       throw NetworkFailure(join(url_, ": the server is busy or at fault (HTTP ", status, ')'),
@@ -161,7 +170,10 @@ bool Retries::wait_after(const NetworkFailure& failure) {
       failure.wait_seconds > 0 ? failure.wait_seconds : 1 << std::min(failures_, 3);
   ++failures_;
   note(join(failure.what(), "; trying again in ", seconds, " s"));
-  std::this_thread::sleep_for(std::chrono::seconds(seconds));
+  for (int64_t tenths = 0; tenths < 10 * seconds; ++tenths) {
+    check_not_cancelled();
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
   return true;
 }
 

@@ -180,7 +180,7 @@ Path pack_copy(const std::string& name, const Source& source, uint32_t threads,
     } else {
       pack_language_model(name, source, stamp, path, threads, fit);
     }
-  } catch (const Failure&) {
+  } catch (const std::exception&) {
     // There is no copy, but there may be a note of its source.
     if (!fs::exists(path)) remove_packed_copy(path);
     throw;
@@ -314,8 +314,8 @@ bool is_encoder(const std::string& name) {
   return is_encoder_folder(find_source(name).path);
 }
 
-std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t threads, Verify verify,
-                                        const std::optional<Fit>& fit) {
+std::unique_ptr<HostedModel> open_packed_model(const std::string& name, uint32_t threads,
+                                               Verify verify, const std::optional<Fit>& fit) {
   return open_packed(name, threads, fit, [&](const Path& path) {
     if (is_encoder_file(path)) {
       fail(name,
@@ -325,7 +325,7 @@ std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t thread
   });
 }
 
-std::unique_ptr<HostedEncoder> open_encoder(const std::string& name) {
+std::unique_ptr<HostedEncoder> open_packed_encoder(const std::string& name) {
   const std::optional<HubName> asked = hub_name_of(name);
   if (is_gguf(name) || (asked && means_gguf(*asked, {}))) {
     fail(name, ": an encoder is read from safetensors, and not from GGUF");

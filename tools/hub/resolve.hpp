@@ -34,8 +34,8 @@ bool is_encoder(const std::string& name);
 std::string source_stamp(const std::string& name);
 
 // All but a .thimble file are packed once, into the user's cache: quickly, or else to the `fit`.
-std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t threads, Verify verify,
-                                        const std::optional<Fit>& fit);
-std::unique_ptr<HostedEncoder> open_encoder(const std::string& name);
+std::unique_ptr<HostedModel> open_packed_model(const std::string& name, uint32_t threads,
+                                               Verify verify, const std::optional<Fit>& fit);
+std::unique_ptr<HostedEncoder> open_packed_encoder(const std::string& name);
 
 }  // namespace thimble::tools

@@ -2,6 +2,3 @@ add_library(thimble_schema STATIC automaton.cpp json_syntax.cpp schema.cpp subse
   ../util/url.cpp)
 target_link_libraries(thimble_schema PUBLIC thimble_tools PRIVATE CURL::libcurl)
 target_compile_options(thimble_schema PRIVATE $<$<CONFIG:Release>:-O1>)
-
-target_sources(thimble_command PRIVATE ../cli/grammar_command.cpp)
-target_link_libraries(thimble_command PRIVATE thimble_schema)

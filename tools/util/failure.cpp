@@ -1,9 +1,17 @@
 #include "tools/util/failure.hpp"
 
-#include <iostream>
 #include <system_error>
 
+#include "tools/util/observer.hpp"
+
 namespace thimble::tools {
+namespace {
+
+void tell(void (*callback)(void*, const char*), std::string_view message) {
+  if (callback != nullptr) callback(observer().user, std::string(message).c_str());
+}
+
+}  // namespace
 
 std::string explain(const Status& status) {
   if (!core::has_error_number(status.status, status.needed)) return status.message().data();
@@ -25,7 +33,7 @@ void check_errno(int number, std::string_view subject) {
   throw Failure(join(subject, ": ", std::generic_category().message(number)), THIMBLE_SYSTEM);
 }
 
-void note(std::string_view message) { std::cerr << join("thimble: ", message, '\n'); }
-void warn(std::string_view message) { note(join("warning: ", message)); }
+void note(std::string_view message) { tell(observer().note, message); }
+void warn(std::string_view message) { tell(observer().warn, message); }
 
 }  // namespace thimble::tools

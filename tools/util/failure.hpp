@@ -41,7 +41,7 @@ void check(const Status& status, std::string_view subject = {});
 void check(const core::Status& status, std::string_view subject = {});
 void check_errno(int number, std::string_view subject);
 
-// A line on stderr.
+// A line for this thread's observer: see observer.hpp.
 void note(std::string_view message);
 void warn(std::string_view message);
 

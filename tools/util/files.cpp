@@ -29,6 +29,7 @@ constexpr size_t kLargestText = size_t{1} << 28U;
 struct Inputs {
   std::mutex mutex;
   std::map<std::pair<uint64_t, uint64_t>, posix::FileStamp> by_inode;
+  size_t scopes = 0;
 };
 
 Inputs& inputs() {
@@ -227,6 +228,16 @@ bool is_input(const Path& path) {
   return stamp.exists() && known != inputs().by_inode.end() && known->second == stamp;
 }
 
+InputScope::InputScope() {
+  const std::scoped_lock lock(inputs().mutex);
+  ++inputs().scopes;
+}
+
+InputScope::~InputScope() {
+  const std::scoped_lock lock(inputs().mutex);
+  if (--inputs().scopes == 0) inputs().by_inode.clear();
+}
+
 std::optional<std::string> environment(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr || *value == '\0' ? std::nullopt : std::optional<std::string>(value);
@@ -234,7 +245,10 @@ std::optional<std::string> environment(const char* name) {
 
 Path home_folder() {
   if (const auto home = environment("HOME")) return *home;
-  const passwd* user = getpwuid(getuid());
+  passwd entry{};
+  passwd* user = nullptr;
+  std::vector<char> strings(size_t{1} << 16U);
+  getpwuid_r(getuid(), &entry, strings.data(), strings.size(), &user);
   if (user == nullptr) fail("there is no home folder: set HOME");
   return user->pw_dir;
 }

@@ -45,6 +45,16 @@ bool is_blank(std::string_view text);
 // Whether this process has read the file at `path` through the functions above, by any name.
 bool is_input(const Path& path);
 
+// A command, or a call of the hosted library. When the last one ends its inputs are forgotten, so
+// that a program which has read a model may pack another in its place later.
+class InputScope {
+ public:
+  InputScope();
+  InputScope(const InputScope&) = delete;
+  InputScope& operator=(const InputScope&) = delete;
+  ~InputScope();
+};
+
 // Nothing if the variable is unset or empty.
 std::optional<std::string> environment(const char* name);
 

@@ -2,14 +2,20 @@
 
 #include <algorithm>
 
+#include "backends/backend.hpp"
 #include "runtime/api/handles.hpp"
+#include "runtime/api/tokenize.hpp"
+#include "tools/util/observer.hpp"
 
 namespace thimble::tools {
 
 HostedModel::HostedModel(posix::Mapping file, std::string_view name, Verify verify)
     : file_(std::move(file)), name_(name) {
   check(model_.open(file_.bytes()), name);
-  if (verify == Verify::kAll) check(model_.verify(), name);
+  for (bool done = verify == Verify::kMetadata; !done;) {
+    check_not_cancelled();
+    check(model_.verify_step(done), name);
+  }
   check(model_.describe(info_));
 }
 
@@ -27,14 +33,10 @@ Plan HostedModel::plan(const Options& options) const {
 }
 
 std::vector<Token> HostedModel::tokenize(std::string_view text, bool control_tokens) const {
-  // Normalisation can make a text three times as long.
-  const auto limit = static_cast<uint32_t>(std::min<size_t>(3 * text.size(), 1U << 30U));
-  core::Layout counter;
-  std::ignore = core::Tokenizer(inside().vocabulary, limit, counter);
+  uint64_t scratch_bytes = 0;
+  check(core::plan_tokenizing(inside().vocabulary, text.size(), scratch_bytes));
   posix::Mapping scratch;
-  check(scratch.map_arena(counter.used(), false));
-  core::Layout layout(scratch.bytes().data());
-  const core::Tokenizer tokenizer(inside().vocabulary, limit, layout);
+  check(scratch.map_arena(scratch_bytes, false));
 
   std::vector<Token> tokens;
   core::TokenSink sink;
@@ -42,7 +44,7 @@ std::vector<Token> HostedModel::tokenize(std::string_view text, bool control_tok
   do {
     tokens.resize(sink.count);
     sink = {tokens};
-    check(tokenizer.encode(text, control_tokens, sink));
+    check(core::tokenize_in(scratch.bytes(), inside().vocabulary, text, control_tokens, sink));
   } while (sink.count > tokens.size());
   tokens.resize(sink.count);
   warn_of_skipped(sink.skipped_bytes);
@@ -64,6 +66,13 @@ Options Threads::options() const {
   Options options;
   thimble_threads_use(threads_.get(), &options);
   return options;
+}
+
+void check_cpu_backend(const std::string& name) {
+  if (core::find_backend(name) != nullptr) return;
+  fail("the ", name,
+       " backend is not in this build, or this machine cannot run it; `thimble doctor` lists those "
+       "that it can");
 }
 
 Status open_device(const std::string& name, const std::string& image_folder,

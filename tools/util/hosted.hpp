@@ -64,6 +64,9 @@ class Threads {
   std::unique_ptr<thimble_threads, void (*)(thimble_threads*)> threads_;
 };
 
+// Throws unless that backend is in this build and runs here.
+void check_cpu_backend(const std::string& name);
+
 inline constexpr std::array<std::string_view, 2> kDeviceNames = {"metal", "xdna"};
 
 // One of those. An empty `image_folder` is the installed one.

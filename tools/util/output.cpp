@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "tools/util/failure.hpp"
+#include "tools/util/observer.hpp"
 
 namespace thimble::tools {
 
@@ -23,9 +24,11 @@ void check_output(const Path& path, const OutputKind& kind) {
 }
 
 OutputFile::OutputFile(const Path& path, const OutputKind& kind, bool resume)
-    : subject_("cannot write " + path.string()) {
+    : subject_("cannot write " + path.string()), file_(is_cancelled) {
   check_output(path, kind);
-  check_errno(file_.begin(path.string(), kind, resume), subject_);
+  const int failure = file_.begin(path.string(), kind, resume);
+  if (failure == ECANCELED) throw Cancelled();
+  check_errno(failure, subject_);
 }
 
 void OutputFile::write_at(uint64_t offset, std::span<const std::byte> bytes) const {

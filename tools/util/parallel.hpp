@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/base/tasks.hpp"
+#include "tools/util/observer.hpp"
 
 namespace thimble::tools {
 
@@ -15,6 +16,7 @@ inline core::Tasks tasks_of(const thimble_options& options) {
 // Calls work(index) for each index below `count`, and then throws what the first failure threw.
 template <typename Work>
 void run_in_parallel(const core::Tasks& tasks, size_t count, Work work) {
+  check_not_cancelled();
   std::vector<std::exception_ptr> failures(count);
   tasks.run(static_cast<uint32_t>(count), [&](uint32_t index, uint32_t) {
     try {

@@ -1,4 +1,4 @@
-// A progress bar on stderr. Off a terminal it is a line every ten seconds, so that logs stay short.
+// Tells the thread's observer how far a stage of long work has come, and lets it cancel the work.
 #pragma once
 
 #include <chrono>
@@ -22,7 +22,6 @@ class Forecast {
   double cost_;
   double spent_ = 0;  // by the parts that have ended
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  std::chrono::steady_clock::time_point last_shown_ = start_;
 };
 
 class Progress {
@@ -33,17 +32,19 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
+  // Both may throw Cancelled.
   void set(uint64_t done);
   void add(uint64_t more) { set(done_ + more); }
 
  private:
+  void report(bool has_ended) const;
+
   std::string label_;
   uint64_t total_;
   double cost_;
   uint64_t done_ = 0;
-  bool terminal_;
-  bool drawn_ = false;
-  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point last_reported_;
 };
 
 }  // namespace thimble::tools

@@ -8,3 +8,6 @@ target_link_libraries(answer PRIVATE thimble::thimble)
 
 add_executable(answer_shared ../answer.c)
 target_link_libraries(answer_shared PRIVATE thimble::shared)
+
+add_executable(hosted ../hosted.c)
+target_link_libraries(hosted PRIVATE thimble::hosted)

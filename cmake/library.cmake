@@ -76,9 +76,10 @@ target_compile_definitions(thimble_core_objects PRIVATE NDEBUG)
 if(CMAKE_SYSTEM_NAME STREQUAL Generic)
   # With no system to ask, the processor's own registers say what it has.
   set_source_files_properties(backends/backend.cpp PROPERTIES COMPILE_DEFINITIONS THIMBLE_BARE_METAL)
-  # These run once for a model or a request, where flash is worth more than their speed.
+  # These run once for a model, a request or a step, where flash is worth more than their speed.
   set(cold_sources ${portable_sources})
-  list(FILTER cold_sources INCLUDE REGEX "^runtime/(model/|text/chat|session/plan)")
+  list(FILTER cold_sources INCLUDE REGEX "^runtime/(model/|text/chat|session/)")
+  list(FILTER cold_sources EXCLUDE REGEX "^runtime/session/sampler")
   if(THIMBLE_OPTIMISATION STREQUAL -O3)
     set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -Os)
   endif()

@@ -64,13 +64,19 @@ set(portable_sources
   runtime/search/index.cpp
   runtime/search/searcher.cpp
   runtime/search/words.cpp
+  runtime/session/ballot.cpp
   runtime/session/drafter.cpp
+  runtime/session/logprobs.cpp
+  runtime/session/loop_watch.cpp
   runtime/session/plan.cpp
   runtime/session/pool.cpp
   runtime/session/reply.cpp
   runtime/session/sampler.cpp
+  runtime/session/saved_reply.cpp
   runtime/session/session.cpp
+  runtime/session/session_choices.cpp
   runtime/session/session_reply.cpp
+  runtime/session/session_resume.cpp
   runtime/session/session_step.cpp
   runtime/session/settings.cpp
   runtime/session/step.cpp

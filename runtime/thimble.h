@@ -44,7 +44,7 @@ enum {
   THIMBLE_UNSUPPORTED = 2, /* a newer file, or a backend or feature that is not here */
   THIMBLE_WRONG_FILE = 3,  /* not a file of the kind asked for */
   THIMBLE_DAMAGED = 4,     /* cut short, or a checksum or a shape is wrong */
-  THIMBLE_MISMATCH = 5,    /* a prefix file of another model, KV format or arithmetic */
+  THIMBLE_MISMATCH = 5,    /* a file of another model, KV format, arithmetic or request */
   THIMBLE_BUFFER_TOO_SMALL = 6,
   THIMBLE_INPUT_TOO_LONG = 7, /* more than `max_input_bytes` */
   THIMBLE_INVALID_UTF8 = 8,   /* `needed` is the offset of the first bad byte */
@@ -393,12 +393,14 @@ typedef struct thimble_request {
   bool one_call;  /* it ends with its first call */
 
   bool logprobs;         /* each token comes with its `logprob` */
-  bool allow_loops;      /* never end with THIMBLE_STOP_LOOP */
+  bool allow_loops;      /* never end with THIMBLE_STOP_LOOP; `ignore_end` implies it */
   uint32_t top_logprobs; /* so many of the likeliest tokens come too; it implies `logprobs` */
 
-  /* Optional, and not with `grammar` or `tools`: the reply is one of these texts. Each is scored
-   * whole, and `choice_probabilities`, which has room for them all, gets its share of their total.
-   * Both are used in place until the request ends. */
+  /* Optional, and not with `grammar`, `tools`, `logit_bias` or `ignore_end`: the reply is one of
+   * these texts, of which there are at most 1,024, with 32 KiB in all. Each is scored whole, with
+   * the reply's ending there, and `choice_probabilities`, which has room for them all, gets its
+   * share of their total. Both are used in place until the request ends. Of the sampler's settings
+   * only the temperature and the seed apply. With a `max_tokens` of 0 they are only scored. */
   const char* const* choices;
   size_t choice_count;
   float* choice_probabilities;
@@ -408,6 +410,10 @@ typedef struct thimble_request {
   float presence_penalty, frequency_penalty;
   const thimble_bias* logit_bias; /* read in place until the request ends */
   uint64_t logit_bias_count;
+
+  /* If not 0, a reply that is cut short by `max_tokens` or the context keeps the text that it is
+   * holding back, such as half a character, for thimble_session_resume to give. */
+  uint64_t will_resume;
 } thimble_request;
 
 /* Fills in the model's own sampling settings, and no limit on length. */
@@ -572,7 +578,9 @@ THIMBLE_API thimble_status thimble_session_save_reply(const thimble_session* ses
 
 /* Starts a request that goes on from a saved reply, with the tokens and text that it would have had
  * with no break. `request` is the one that it began with, or else THIMBLE_MISMATCH, but the seed is
- * the saved one, and `max_tokens`, which counts the saved tokens too, may differ. */
+ * the saved one, and `max_tokens`, which counts the saved tokens too, may differ. The tokens are
+ * the same only with the same KV format and arithmetic. `data` need not be aligned, and is copied.
+ */
 THIMBLE_API thimble_status thimble_session_resume(thimble_session* session, const void* data,
                                                   size_t size, const thimble_request* request,
                                                   thimble_error* error);

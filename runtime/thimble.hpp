@@ -13,6 +13,9 @@ namespace thimble {
 
 using Token = thimble_token;
 using Message = thimble_message;
+using Tool = thimble_tool;
+using Bias = thimble_bias;
+using Logprob = thimble_logprob;
 
 // A C struct that starts zeroed and with its size set.
 template <typename Struct>
@@ -24,6 +27,7 @@ using Options = Sized<thimble_options>;
 using Memory = Sized<thimble_memory>;
 using Request = Sized<thimble_request>;
 using Step = Sized<thimble_step>;
+using Call = Sized<thimble_call>;
 using Plan = Sized<thimble_plan>;
 using ModelInfo = Sized<thimble_model_info>;
 using PoolStats = Sized<thimble_pool_stats>;
@@ -33,6 +37,21 @@ inline Message message(thimble_role role, std::string_view text) {
 }
 
 inline std::string_view text_of(const thimble_step& step) { return {step.text, step.text_size}; }
+inline std::string_view thought_of(const thimble_step& step) {
+  return {step.thought, step.thought_size};
+}
+inline std::string_view answer_of(const thimble_step& step) {
+  return {step.answer, step.answer_size};
+}
+inline std::string_view arguments_of(const thimble_step& step) {
+  return {step.arguments, step.arguments_size};
+}
+inline std::string_view arguments_of(const thimble_call& call) {
+  return {call.arguments, call.arguments_size};
+}
+inline std::span<const Logprob> top_logprobs_of(const thimble_step& step) {
+  return {step.top_logprobs, step.top_logprob_count};
+}
 
 struct [[nodiscard]] Status : thimble_error {
   [[nodiscard]] bool ok() const { return status == THIMBLE_OK; }
@@ -57,6 +76,10 @@ inline Status grammar_of_choices(std::span<const char* const> choices, std::span
                                  size_t& count) {
   return Status::of(thimble_grammar_choices, choices.data(), choices.size(), words.data(),
                     words.size(), &count);
+}
+
+inline Status argument_of(const thimble_call& call, const char* name, std::span<char> text) {
+  return Status::of(thimble_call_argument, &call, name, text.data(), text.size());
 }
 
 // It cannot move, because pools point to it.
@@ -191,6 +214,13 @@ class Session {
     return Status::of(thimble_session_append, session_, tokens.data(), tokens.size(), &request);
   }
 
+  Status save_reply(std::span<std::byte> data, size_t& size) const {
+    return Status::of(thimble_session_save_reply, session_, data.data(), data.size(), &size);
+  }
+  Status resume(std::span<const std::byte> data, const Request& request) const {
+    return Status::of(thimble_session_resume, session_, data.data(), data.size(), &request);
+  }
+
   Status step(Step& step) const { return Status::of(thimble_session_step, session_, &step); }
   // Steps to the end of the request, and calls on_step(step) after each.
   template <typename OnStep>
@@ -210,6 +240,9 @@ class Session {
     size_t count = 0;
     thimble_session_tokens(session_, &tokens, &count, nullptr);
     return {tokens, count};
+  }
+  Status call(uint32_t number, std::span<char> buffer, Call& call) const {
+    return Status::of(thimble_session_call, session_, number, buffer.data(), buffer.size(), &call);
   }
   Status pin() const { return Status::of(thimble_session_pin, session_); }
   void wipe() const { thimble_session_wipe(session_); }

@@ -87,7 +87,7 @@ THIMBLE_GROWS(thimble_options, trace_user, draft);
 THIMBLE_GROWS(thimble_plan, kv_bits_per_value, table_bytes);
 THIMBLE_GROWS(thimble_memory, kv_bytes, kv_bytes);
 THIMBLE_GROWS(thimble_pool_stats, refused_blocks, refused_blocks);
-THIMBLE_GROWS(thimble_request, seed, logit_bias_count);
+THIMBLE_GROWS(thimble_request, seed, will_resume);
 THIMBLE_GROWS(thimble_step, logits_hash, reply_logprob);
 THIMBLE_GROWS(thimble_call, tool, tool);
 THIMBLE_GROWS(thimble_storage, abort, abort);

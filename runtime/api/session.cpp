@@ -8,7 +8,7 @@ using namespace thimble::core;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-// The four ways to start differ only in the prompt's type.
+// The ways to start differ only in the prompt's type.
 template <typename Prompt, typename Element>
 thimble_status start(Status (Session::*method)(Prompt, const thimble_request&),
                      thimble_session* session, const Element* data, size_t size,
@@ -119,6 +119,21 @@ thimble_status thimble_session_tokens(const thimble_session* session, const thim
     *count = unwrap(session)->chain().length();
     return {};
   });
+}
+
+thimble_status thimble_session_save_reply(const thimble_session* session, void* data,
+                                          size_t capacity, size_t* size, thimble_error* error) {
+  return answer(error, [&]() -> Status {
+    THIMBLE_TRY(require(session, size));
+    THIMBLE_TRY(require_data(data, capacity));
+    return unwrap(session)->save_reply({static_cast<std::byte*>(data), capacity}, *size);
+  });
+}
+
+thimble_status thimble_session_resume(thimble_session* session, const void* data, size_t size,
+                                      const thimble_request* request, thimble_error* error) {
+  return start(&Session::resume, session, static_cast<const std::byte*>(data), size, request,
+               error);
 }
 
 thimble_status thimble_session_pin(thimble_session* session, thimble_error* error) {

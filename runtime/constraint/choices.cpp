@@ -18,21 +18,6 @@ size_t shared_size(const char* a, const char* b) {
   return size;
 }
 
-Status check(std::span<const char* const> choices) {
-  if (choices.empty()) return invalid("there are no choices");
-  if (choices.size() > kMaxChoices) {
-    return {THIMBLE_INVALID_ARGUMENT, "there are too many choices", choices.size(), kMaxChoices};
-  }
-  uint64_t bytes = 0;
-  for (const char* choice : choices) {
-    const size_t size = size_if_text(choice);
-    if (size == 0) return invalid("a choice is empty or is not valid UTF-8");
-    bytes += size;
-  }
-  if (bytes <= kMaxChoiceBytes) return {};
-  return {THIMBLE_INVALID_ARGUMENT, "the choices have too many bytes", bytes, kMaxChoiceBytes};
-}
-
 // The trie has an edge for each distinct prefix of a choice, but for the empty one.
 size_t count_edges(std::span<const char* const> choices) {
   size_t edges = 0;
@@ -48,13 +33,28 @@ size_t count_edges(std::span<const char* const> choices) {
 
 }  // namespace
 
+Status check_choices(std::span<const char* const> choices) {
+  if (choices.empty()) return invalid("there are no choices");
+  if (choices.size() > kMaxChoices) {
+    return {THIMBLE_INVALID_ARGUMENT, "there are too many choices", choices.size(), kMaxChoices};
+  }
+  uint64_t bytes = 0;
+  for (const char* choice : choices) {
+    const size_t size = size_if_text(choice);
+    if (size == 0) return invalid("a choice is empty or is not valid UTF-8");
+    bytes += size;
+  }
+  if (bytes <= kMaxChoiceBytes) return {};
+  return {THIMBLE_INVALID_ARGUMENT, "the choices have too many bytes", bytes, kMaxChoiceBytes};
+}
+
 // The trie is built breadth first, so edge n leads to state n + 1. Until that state's turn comes,
 // the edge's target field holds a choice that passes through it. So the table serves as its own
 // queue.
 Status build_choices(std::span<const char* const> choices, std::span<uint32_t> words,
                      size_t& count) {
   count = 0;
-  THIMBLE_TRY(check(choices));
+  THIMBLE_TRY(check_choices(choices));
   const size_t edge_count = count_edges(choices);
   count = static_cast<size_t>(grammar_words(edge_count + 1, edge_count));
   if (count > words.size()) {

@@ -7,6 +7,9 @@
 
 namespace thimble::core {
 
+// That there are not too many, and that each is some text.
+Status check_choices(std::span<const char* const> choices);
+
 // Sets `count` even if `words` is too small.
 Status build_choices(std::span<const char* const> choices, std::span<uint32_t> words,
                      size_t& count);

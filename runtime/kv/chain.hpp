@@ -47,6 +47,10 @@ class Chain {
   [[nodiscard]] std::span<Token> with_room(uint32_t count) const {
     return tokens_.first(length_ + count);
   }
+  // What the context has room for after so many tokens.
+  [[nodiscard]] std::span<Token> room_from(size_t count) const {
+    return tokens_.first(context()).subspan(count);
+  }
   // The request's `cache_owner`.
   void set_owner(uint64_t owner) { owner_ = owner; }
   // Restarts, and zeroes the tokens.

@@ -12,6 +12,11 @@
 
 namespace thimble::core {
 
+// Whether a reply that stopped for this reason had more to say.
+inline bool is_limit(thimble_stop stop) {
+  return stop == THIMBLE_STOP_LENGTH || stop == THIMBLE_STOP_CONTEXT;
+}
+
 class Reply {
  public:
   struct Drawn {
@@ -25,6 +30,7 @@ class Reply {
   struct Cursor {
     Random random;
     std::optional<Matcher> grammar;
+    uint32_t tokens = 0;  // of the reply
   };
 
   // Checks all that a request says about its reply.
@@ -41,13 +47,23 @@ class Reply {
   Token choose(const Model& model, const Sampler& sampler, std::span<float> logits,
                std::span<const Token> history, Cursor& cursor) const;
 
+  // The model's own logit of the token that `choose` has just returned, given the same arguments.
+  [[nodiscard]] float own_logit(Token token, std::span<const float> logits,
+                                std::span<const Token> history, const Cursor& cursor) const;
+
   // Adds a chosen token to the reply. `limit` is why the reply has to end with it, if it has to.
-  Drawn take(const Model& model, Token token, thimble_stop limit);
+  // A choice's token comes with the `text` that it stands for.
+  Drawn take(const Model& model, Token token, thimble_stop limit,
+             std::optional<std::string_view> text = {});
 
  private:
+  [[nodiscard]] std::span<const Token> window_of(std::span<const Token> history) const;
+
   Sampling sampling_;
+  Offsets offsets_;
   uint32_t repetition_window_ = 0;
   bool ignores_end_ = false;
+  bool will_resume_ = false;
   bool drops_space_ = false;  // at the start of the next token that prints anything
   Cursor cursor_;
   ReplyStream stream_;

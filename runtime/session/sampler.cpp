@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 namespace thimble::core {
 namespace {
@@ -18,6 +19,10 @@ Token first_largest(std::span<const float> logits) {
     if (larger > 0) best = first + static_cast<size_t>(std::ranges::max_element(run) - run.begin());
   }
   return static_cast<Token>(best);
+}
+
+bool penalises_repeats(const Sampling& settings) {
+  return settings.repetition_penalty >= kTiny && settings.repetition_penalty != 1;
 }
 
 }  // namespace
@@ -46,11 +51,32 @@ void Sampler::penalise(float penalty, std::span<float> logits,
   }
 }
 
+void Sampler::add(const Offsets& offsets, std::span<float> logits,
+                  std::span<const Token> reply) const {
+  for (const thimble_bias& entry : offsets.bias) logits[entry.token] += flush_tiny(entry.bias);
+  if (offsets.presence_penalty == 0 && offsets.frequency_penalty == 0) return;
+  for (const Token token : reply) order_[token] = 0;
+  for (const Token token : reply) ++order_[token];
+  for (const Token token : reply) logits[token] -= offsets.penalty(std::exchange(order_[token], 0));
+}
+
+float Sampler::original(const Sampling& settings, const Offsets& offsets, Token token, float logit,
+                        std::span<const Token> history, std::span<const Token> reply) {
+  if (penalises_repeats(settings) && std::ranges::find(history, token) != history.end()) {
+    logit = logit > 0 ? logit * settings.repetition_penalty : logit / settings.repetition_penalty;
+  }
+  size_t count = 0;
+  for (const Token earlier : reply) count += earlier == token ? 1 : 0;
+  logit += offsets.penalty(count);
+  for (const thimble_bias& entry : offsets.bias) {
+    if (entry.token == token) logit -= flush_tiny(entry.bias);
+  }
+  return logit;
+}
+
 Token Sampler::sample(const Sampling& settings, std::span<float> logits,
                       std::span<const Token> history, Random& random) const {
-  if (settings.repetition_penalty >= kTiny && settings.repetition_penalty != 1) {
-    penalise(settings.repetition_penalty, logits, history);
-  }
+  if (penalises_repeats(settings)) penalise(settings.repetition_penalty, logits, history);
   const Token best = first_largest(logits);
   if (settings.temperature < kTiny) return best;
 

@@ -9,6 +9,18 @@
 
 namespace thimble::core {
 
+// What is added to the logits before the filters.
+struct Offsets {
+  std::span<const thimble_bias> bias;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+
+  // For a token that the reply has had so many times.
+  [[nodiscard]] float penalty(size_t count) const {
+    return count == 0 ? 0 : presence_penalty + frequency_penalty * static_cast<float>(count);
+  }
+};
+
 class Sampler {
  public:
   Sampler() = default;
@@ -16,10 +28,17 @@ class Sampler {
 
   static Status check(const Sampling& settings);
 
+  // `reply` is what the penalties apply to.
+  void add(const Offsets& offsets, std::span<float> logits, std::span<const Token> reply) const;
+
   // The logits are finite, but for masked ones at minus infinity, and are overwritten.
   // `history` is what the penalty applies to.
   Token sample(const Sampling& settings, std::span<float> logits, std::span<const Token> history,
                Random& random) const;
+
+  // What a token's logit was before `add` and `sample` changed it to `logit`, but for rounding.
+  static float original(const Sampling& settings, const Offsets& offsets, Token token, float logit,
+                        std::span<const Token> history, std::span<const Token> reply);
 
  private:
   void penalise(float penalty, std::span<float> logits, std::span<const Token> history) const;

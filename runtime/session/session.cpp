@@ -6,6 +6,7 @@
 #include "runtime/base/utf8.hpp"
 #include "runtime/forward/device.hpp"
 #include "runtime/kv/pinning.hpp"
+#include "runtime/session/saved_reply.hpp"
 #include "runtime/text/chat.hpp"
 
 namespace thimble::core {
@@ -17,6 +18,7 @@ Status Session::check(const thimble_request& request) const {
     return invalid("thinking is not default, on or off");
   }
   THIMBLE_TRY(settle_device(engine_->machine));
+  THIMBLE_TRY(Ballot::check(engine_->model(), request));
   return Reply::check(engine_->model(), request);
 }
 
@@ -52,14 +54,24 @@ TokenSink Session::restart() {
   return {chain_.restart()};
 }
 
-Status Session::begin(const TokenSink& prompt, const thimble_request& request, Thought thought) {
+Status Session::begin(const TokenSink& prompt, const thimble_request& request, Opening opening) {
   THIMBLE_TRY(check_length(prompt.count));
+  ballot_ = Ballot(request, opening.after_space);
+  THIMBLE_TRY(check_choices_fit(ballot_, prompt.count));
+  const Model& model = engine_->model();
   const auto length = static_cast<uint32_t>(prompt.count);
   chain_.set_length(length);
   chain_.set_owner(request.cache_owner);
   request_ = request;
-  if (request.logits_from == THIMBLE_LOGITS_AFTER_REUSE) request_.logits_from = 0;
-  reply_.start(request, thought, engine_->model().chat.rules().thought_markers);
+  request_.top_logprobs = std::min(request.top_logprobs, model.shape.vocabulary);
+  request_.logprobs = request.logprobs || request.top_logprobs > 0;
+  request_.allow_loops = request.allow_loops || request.ignore_end || !ballot_.is_empty();
+  request_hash_ = request_hash(request);
+  opening_ = opening;
+  reply_.start(request, opening.thought, model.chat.rules().thought_markers);
+  if (opening.is_turn) reply_.open_turn(model.vocabulary);
+  text_bytes_ = 0;
+  delivered_ = {};
   drafter_ = {};
   may_draft_ = true;
   held_back_ = {};
@@ -67,16 +79,19 @@ Status Session::begin(const TokenSink& prompt, const thimble_request& request, T
   report_.prompt_tokens = length;
   report_.reused_tokens = chain_.position();
   report_.skipped_bytes = prompt.skipped_bytes;
-
-  // The last token is always evaluated, for its logits, and so is any other whose logits are
-  // wanted.
-  uint32_t reuse_limit = request.no_reuse ? 0 : length - 1;
-  if (request.logits != nullptr) reuse_limit = std::min(reuse_limit, request.logits_from);
-  reuse_ = Reuse(reuse_limit, false);
   has_evaluated_ = false;
   phase_ = Phase::kReusing;
-  plan_checkpoints(0, length - 1);
+  plan_reuse();
   return {};
+}
+
+// The last token is always evaluated, for its logits, and so is any other whose logits are wanted.
+void Session::plan_reuse() {
+  const uint32_t last = chain_.length() - 1;
+  uint32_t limit = request_.no_reuse ? 0 : last;
+  if (request_.logits != nullptr) limit = std::min(limit, request_.logits_from);
+  reuse_ = Reuse(limit, false);
+  plan_checkpoints(0, last);
 }
 
 void Session::plan_checkpoints(uint32_t system_end, uint32_t messages_end) {
@@ -105,7 +120,8 @@ Status Session::start_text(std::string_view text, const thimble_request& request
     prompt.before_text = spells_it_out ? 0 : 1;
   }
   THIMBLE_TRY(engine_->tokenizer.encode(text, request.control_tokens, prompt));
-  return begin(prompt, request);
+  const bool after_space = request.choices != nullptr && settle_space(prompt, false);
+  return begin(prompt, request, {Thought::kNone, false, after_space});
 }
 
 Status Session::start_chat(std::span<const thimble_message> messages,
@@ -116,17 +132,24 @@ Status Session::start_chat(std::span<const thimble_message> messages,
   if (request.grammar != nullptr && thinking == THIMBLE_THINKING_DEFAULT) {
     thinking = THIMBLE_THINKING_OFF;
   }
+  const bool has_choices = request.choices != nullptr;
+  if (has_choices) thinking = THIMBLE_THINKING_OFF;
+  const bool is_constrained = request.grammar != nullptr || has_choices;
   const uint32_t context_to_fit = request.drop_old_turns ? chain_.context() : 0;
-  const ChatOptions options{
-      !request.no_reply,  thinking,
-      context_to_fit,     request.reserve_tokens,
-      request.max_tokens, request.grammar != nullptr && thinking != THIMBLE_THINKING_ON};
+  const ChatOptions options{!request.no_reply,  thinking,
+                            context_to_fit,     request.reserve_tokens,
+                            request.max_tokens, is_constrained && thinking != THIMBLE_THINKING_ON};
   TokenSink prompt = restart();
   ChatOutline outline;
   THIMBLE_TRY(
       render_chat(engine_->model().chat, engine_->tokenizer, messages, options, prompt, outline));
-  THIMBLE_TRY(begin(prompt, request, outline.thought));
-  reply_.open_turn(engine_->model().vocabulary);
+  Opening opening{outline.thought, true, false};
+  if (has_choices) {
+    const bool is_begun =
+        messages.back().role == THIMBLE_ROLE_ASSISTANT && messages.back().size > 0;
+    opening = {Thought::kNone, false, settle_space(prompt, !is_begun)};
+  }
+  THIMBLE_TRY(begin(prompt, request, opening));
   report_.dropped_messages = outline.dropped_messages;
   report_.dropped_tokens = outline.dropped_tokens;
   plan_checkpoints(outline.system_end, outline.messages_end);
@@ -139,7 +162,9 @@ Status Session::append(std::span<const Token> tokens, const thimble_request& req
   THIMBLE_TRY(check_no_proposal());
   const size_t length = chain_.length() + tokens.size();
   THIMBLE_TRY(check_length(length));
-  if (has_chosen_token()) end_draft(chain_.length() - 1);
+  THIMBLE_TRY(check_choices_fit(Ballot(request, false), length));
+  const bool is_in_choice = ballot_.is_scoring() && chain_.position() > chain_.committed();
+  if (has_chosen_token() || is_in_choice) end_draft(chain_.length() - 1);
   const uint32_t evaluated = std::max(evaluated_, chain_.position());
   if (length == evaluated) return invalid("there is no new token to evaluate");
 
@@ -213,6 +238,11 @@ void Session::forget() {
   reuse_ = {};
   checkpoints_ = {};
   reply_ = Reply();
+  request_hash_ = text_bytes_ = 0;
+  delivered_ = {};
+  ballot_ = {};
+  loop_watch_ = {};
+  top_logprobs_ = {};
   drafter_ = {};
 }
 

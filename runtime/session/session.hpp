@@ -5,7 +5,8 @@
 //                        ^-----------' if a block that it holds is refused, or a file changes
 //
 // session.cpp starts and ends requests, session_step.cpp has their part in each step, and
-// session_reply.cpp draws their tokens.
+// session_reply.cpp draws their tokens. session_choices.cpp scores a request's choices, and
+// session_resume.cpp saves and resumes a reply.
 #pragma once
 
 #include <optional>
@@ -13,16 +14,18 @@
 #include <string_view>
 
 #include "runtime/kv/reuse.hpp"
+#include "runtime/session/ballot.hpp"
 #include "runtime/session/checkpoint_plan.hpp"
 #include "runtime/session/drafter.hpp"
 #include "runtime/session/engine.hpp"
+#include "runtime/session/loop_watch.hpp"
 #include "runtime/session/reply.hpp"
 
 namespace thimble::core {
 
 class Session {
  public:
-  static constexpr size_t kPlannedBytes = 4288;
+  static constexpr size_t kPlannedBytes = 4864;
 
   Session(Engine& engine, const Chain& chain) : engine_(&engine), chain_(chain) {}
 
@@ -40,6 +43,10 @@ class Session {
   Status start_text(std::string_view text, const thimble_request& request);
   Status start_chat(std::span<const thimble_message> messages, const thimble_request& request);
   Status append(std::span<const Token> tokens, const thimble_request& request);
+
+  // `size` is set even if `out` is too small.
+  Status save_reply(std::span<std::byte> out, size_t& size) const;
+  Status resume(std::span<const std::byte> data, const thimble_request& request);
 
   // As `append`, for a request that generates nothing, but these tokens are not committed when they
   // have been evaluated. The session then takes no other call until `accept`, but for a new start.
@@ -97,8 +104,9 @@ class Session {
     bool has_begun = false;
     bool has_reused = false;
     bool draws = false;
+    bool scores = false;      // the run is a part of a choice
     uint32_t asked_rows = 0;  // of logits, for the request's buffer
-    uint32_t drafted = 0;
+    uint32_t drafted = 0;     // or, of a choice, the rows of logits after the first
     const Run* run = nullptr;
     std::span<float> logits;  // its rows of the pool's
     Status status;
@@ -107,6 +115,7 @@ class Session {
   // The tokens that the last pass chose. Those not yet given lie just past the chain's length.
   struct Chosen {
     std::array<uint64_t, kMaxDraft + 1> hashes{};  // the step's `logits_hash` with each
+    std::array<float, kMaxDraft + 1> logprobs{};
     uint32_t count = 0;
     uint32_t given = 0;
   };
@@ -114,6 +123,21 @@ class Session {
   struct Given {
     Reply::Drawn drawn;
     uint64_t logits_hash;
+    float logprob;
+    uint32_t row;  // of the pass that chose it
+  };
+
+  // How a reply joins its prompt. The tokens do not say, so a saved reply has to.
+  struct Opening {
+    Thought thought;
+    bool is_turn;      // it is a text of its own, and does not continue the prompt
+    bool after_space;  // as in Ballot
+  };
+
+  // What the caller has had of a reply. After a resume, it can be ahead of the reply itself.
+  struct Delivered {
+    uint64_t text_bytes = 0;
+    uint32_t tokens = 0;  // before the resume
   };
 
   Status check(const thimble_request& request) const;
@@ -121,8 +145,8 @@ class Session {
   Status check_length(size_t tokens) const;
   Status check_no_proposal() const;
   TokenSink restart();
-  Status begin(const TokenSink& prompt, const thimble_request& request,
-               Thought thought = Thought::kNone);
+  Status begin(const TokenSink& prompt, const thimble_request& request, Opening opening = {});
+  void plan_reuse();
   void plan_checkpoints(uint32_t system_end, uint32_t messages_end);
   void forget();
 
@@ -131,12 +155,23 @@ class Session {
   void hand_out_logits(uint32_t end);
   void finish(thimble_stop stop);
 
+  // True if the choices are to be tokenized after a space, which it may take from the prompt.
+  bool settle_space(TokenSink& prompt, bool opens_turn) const;
+  Status check_choices_fit(const Ballot& ballot, size_t prompt_tokens) const;
+  [[nodiscard]] bool scores_next() const;
+  bool begin_scoring_run(uint32_t most_rows, const Rows& logits, Run& run);
+  void end_scoring_run();
+
   [[nodiscard]] uint32_t draft_room(uint32_t most_tokens) const;
   void add_draft(uint32_t most_tokens, Run& run);
   void choose_tokens();
+  [[nodiscard]] std::span<thimble_logprob> top_logprobs_of(uint32_t row);
+  // Shows the reply's next token to the watch for loops.
+  bool is_stuck_with(Token token);
   // Keeps what was evaluated before `end`, and drops the rest of the draft.
   void end_draft(uint32_t end);
   void report_token(const Given& given);
+  std::string_view deliver(const Reply::Drawn& drawn);
 
   Engine* engine_;
   Chain chain_;
@@ -152,9 +187,17 @@ class Session {
   uint32_t proposal_start_ = kNoProposal;
   Turn turn_;
   Reply reply_;
+  Opening opening_{};
+  uint64_t request_hash_ = 0;
+  uint64_t text_bytes_ = 0;  // that the reply has made
+  Delivered delivered_;
+  Ballot ballot_;
+  LoopWatch loop_watch_;
   Drafter drafter_;
   bool may_draft_ = true;  // in this request
   Chosen chosen_;
+  // The chosen tokens share these, so the more that each wants, the shorter a draft is.
+  std::array<thimble_logprob, THIMBLE_MAX_TOP_LOGPROBS> top_logprobs_{};
   std::optional<Given> held_back_;  // the reply's last token, until all before it are evaluated
 };
 

@@ -11,6 +11,8 @@
 #include <utility>
 
 #include "codecs/checksum.hpp"
+#include "runtime/base/utf8.hpp"
+#include "runtime/session/logprobs.hpp"
 #include "runtime/session/session.hpp"
 
 namespace thimble::core {
@@ -23,6 +25,9 @@ uint32_t Session::draft_room(uint32_t most_tokens) const {
   const uint32_t lost_pin = engine_->cache.lost_pins().next_end(chain_.position());
   const uint32_t end =
       std::min({round_up(length, kBlockTokens), chain_.context(), std::max(lost_pin - 1, length)});
+  if (request_.top_logprobs > 0) {
+    most_tokens = std::min(most_tokens, THIMBLE_MAX_TOP_LOGPROBS / request_.top_logprobs - 1);
+  }
   return std::min({most_tokens, end - length, request_.max_tokens - report_.generated_tokens - 1});
 }
 
@@ -32,8 +37,11 @@ void Session::add_draft(uint32_t most_tokens, Run& run) {
   const bool needs_backup = chain_.is_stateful() && !chain_.state_layout().is_only_recent();
   if (room == 0 || (needs_backup && engine_->cache.spare_states() < 2)) return;
   const uint32_t length = chain_.length();
-  const uint32_t drafted = drafter_.draft(engine_->model(), engine_->tokenizer,
-                                          reply_.cursor().grammar, chain_.with_room(room), length);
+  // The rest of a choice is in place already, and is a draft that cannot be wrong.
+  const uint32_t drafted =
+      ballot_.is_empty() ? drafter_.draft(engine_->model(), engine_->tokenizer,
+                                          reply_.cursor().grammar, chain_.with_room(room), length)
+                         : std::min(room, ballot_.token_count() - report_.generated_tokens - 1);
   if (drafted == 0) return;
   if (needs_backup) {
     run.backup = chain_.reserve_backup();
@@ -44,6 +52,11 @@ void Session::add_draft(uint32_t most_tokens, Run& run) {
   run.view = chain_.view(drafted);
   run.logit_rows += drafted;
   turn_.drafted = drafted;
+}
+
+std::span<thimble_logprob> Session::top_logprobs_of(uint32_t row) {
+  return std::span(top_logprobs_)
+      .subspan(size_t{row} * request_.top_logprobs, request_.top_logprobs);
 }
 
 void Session::choose_tokens() {
@@ -58,14 +71,37 @@ void Session::choose_tokens() {
     const std::span<float> logits = turn_.logits.subspan(row * vocabulary, vocabulary);
     const size_t at = chain_.length() + row;
     hash = checksum(std::as_bytes(logits), hash);
+    const LogSoftmax softmax = request_.logprobs ? LogSoftmax(logits) : LogSoftmax();
+    softmax.rank(logits, top_logprobs_of(row));
+    const std::span<const Token> history = text.first(at);
+    const bool is_free = ballot_.is_empty();
     const Token token =
-        reply_.choose(engine_->model(), engine_->sampler, logits, text.first(at), cursor);
+        is_free ? reply_.choose(engine_->model(), engine_->sampler, logits, history, cursor)
+                : text[at];
     if (token == kNoToken) break;
+    if (request_.logprobs) {
+      float& logprob = chosen_.logprobs[row];
+      logprob =
+          softmax.of(is_free ? reply_.own_logit(token, logits, history, cursor) : logits[token]);
+      // Undoing a penalty rounds, and a token must not have two values.
+      for (const thimble_logprob& ranked : top_logprobs_of(row)) {
+        if (ranked.token == token) logprob = ranked.logprob;
+      }
+    }
     chosen_.hashes[chosen_.count++] = hash;
     if (std::exchange(text[at], token) != token) break;
   }
   if (has_chosen_token()) return give_chosen_token();
   fail({THIMBLE_DEAD_END, "the model has no token that continues the grammar"});
+}
+
+bool Session::is_stuck_with(Token token) {
+  if (request_.allow_loops) return false;
+  const Vocabulary& vocabulary = engine_->model().vocabulary;
+  if (reply_.cursor().tokens == 0) loop_watch_ = LoopWatch(vocabulary, chain_.tokens());
+  const std::span<Token> text = chain_.with_room(1);
+  text.back() = token;
+  return loop_watch_.is_stuck(vocabulary, text, reply_.cursor().grammar);
 }
 
 void Session::give_chosen_token() {
@@ -76,7 +112,16 @@ void Session::give_chosen_token() {
 
   const Token token = chain_.with_room(1).back();
   if (engine_->most_draft > 0) drafter_.learn(chain_.tokens(), token);
-  const Given given{reply_.take(engine_->model(), token, limit), chosen_.hashes[chosen_.given++]};
+  if (is_stuck_with(token)) limit = THIMBLE_STOP_LOOP;
+  std::optional<std::string_view> text;
+  if (!ballot_.is_empty()) {
+    const bool ends_choice = report_.generated_tokens + 1 == ballot_.token_count();
+    text = ballot_.take_text(engine_->model().vocabulary, token, ends_choice);
+    if (ends_choice) limit = THIMBLE_STOP_END;
+  }
+  const uint32_t row = chosen_.given++;
+  const Given given{reply_.take(engine_->model(), token, limit, text), chosen_.hashes[row],
+                    chosen_.logprobs[row], row};
   const bool is_last = given.drawn.stop != THIMBLE_STOP_NONE;
   if (is_last || !has_chosen_token()) end_draft(length);
   // A state that went back to its copy has to catch up before the request ends.
@@ -94,14 +139,33 @@ void Session::end_draft(uint32_t end) {
   engine_->evaluated_tokens += chain_.committed() - before;
 }
 
+// A reply that ends at a limit gives up the text that it was holding back. If it is resumed, it
+// makes that text again, which is then left out.
+std::string_view Session::deliver(const Reply::Drawn& drawn) {
+  const uint64_t ahead = delivered_.text_bytes - std::min(delivered_.text_bytes, text_bytes_);
+  text_bytes_ += drawn.text.size();
+  // The mark of an unfinished character does not stand for the whole one, which is still to come.
+  const bool ends_with_mark = is_limit(drawn.stop) && drawn.text.ends_with(kReplacementCharacter);
+  delivered_.text_bytes = std::max(
+      delivered_.text_bytes, text_bytes_ - (ends_with_mark ? kReplacementCharacter.size() : 0));
+  return slice(drawn.text, static_cast<size_t>(std::min<uint64_t>(ahead, drawn.text.size())));
+}
+
 void Session::report_token(const Given& given) {
   evaluated_ = std::max(evaluated_, chain_.length());
   chain_.push(given.drawn.token);
   ++report_.generated_tokens;
-  report_.has_token = true;
-  report_.token = given.drawn.token;
-  report_.text = given.drawn.text.data();
-  report_.text_size = given.drawn.text.size();
+  const std::string_view text = deliver(given.drawn);
+  report_.text = text.data();
+  report_.text_size = text.size();
+  if (report_.generated_tokens > delivered_.tokens) {
+    report_.has_token = true;
+    report_.token = given.drawn.token;
+    report_.logprob = given.logprob;
+    report_.top_logprobs = top_logprobs_of(given.row).data();
+    report_.top_logprob_count = request_.top_logprobs;
+  }
+  report_.reply_logprob += static_cast<double>(given.logprob);
   report_.logits_hash = given.logits_hash;
   if (given.drawn.stop != THIMBLE_STOP_NONE) finish(given.drawn.stop);
 }

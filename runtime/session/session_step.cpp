@@ -12,6 +12,9 @@ void Session::begin_step() {
   report_.text_size = 0;
   report_.has_token = false;
   report_.token = 0;
+  report_.logprob = 0;
+  report_.top_logprobs = nullptr;
+  report_.top_logprob_count = 0;
   report_.logits_position = 0;
   report_.logits_count = 0;
 }
@@ -20,6 +23,7 @@ Status Session::end_step(thimble_step& step) {
   // A draft can leave the chain ahead of the tokens that were given, or a few behind them.
   const bool follows_reply = report_.has_token || has_chosen_token();
   report_.position = follows_reply ? chain_.length() - 1 : chain_.position();
+  if (ballot_.is_scoring()) report_.position = chain_.committed();
   step = report_;
   return std::exchange(turn_, {}).status;
 }
@@ -76,10 +80,12 @@ void Session::reuse_blocks() {
 // when the request's buffer for logits is full, or where Run::logit_rows has to.
 uint32_t Session::choose_run_end(uint32_t most_rows) {
   const uint32_t position = chain_.position();
-  const uint32_t end =
-      std::min({position + most_rows, chain_.length(), checkpoints_.next_after(position),
-                engine_->cache.lost_pins().next_end(position)});
-  const uint32_t first_asked = std::max({position, request_.logits_from, evaluated_});
+  const uint32_t length = chain_.length() - (ballot_.is_scoring() ? 1 : 0);
+  const uint32_t end = std::min({position + most_rows, length, checkpoints_.next_after(position),
+                                 engine_->cache.lost_pins().next_end(position)});
+  const bool asks_all = request_.logits_from == THIMBLE_LOGITS_AFTER_REUSE;
+  const uint32_t first_asked =
+      std::max({position, asks_all ? 0 : request_.logits_from, evaluated_});
   if (request_.logits == nullptr || first_asked >= end) return end;
   turn_.asked_rows = std::min(end - first_asked, request_.logits_rows);
   if (engine_->model().shape.shared_layers > 0) {
@@ -89,6 +95,8 @@ uint32_t Session::choose_run_end(uint32_t most_rows) {
 }
 
 bool Session::begin_run(uint32_t most_rows, const Rows& logits, Run& run) {
+  ballot_.write_tokens(engine_->tokenizer, chain_.room_from(report_.prompt_tokens));
+  if (scores_next()) return begin_scoring_run(most_rows, logits, run);
   const uint32_t position = chain_.position();
   const uint32_t end = choose_run_end(most_rows);
   turn_.status = chain_.reserve(end - position);
@@ -120,11 +128,12 @@ bool Session::begin_run(uint32_t most_rows, const Rows& logits, Run& run) {
 
 void Session::end_run() {
   if (!turn_.run->status.ok()) {
-    if (turn_.drafted == 0) return fail(turn_.run->status);
+    if (turn_.drafted == 0 || turn_.scores) return fail(turn_.run->status);
     // A wrong guess must not end a reply, so it goes on with none.
     may_draft_ = false;
     return start_again();
   }
+  if (turn_.scores) return end_scoring_run();
   const uint32_t end = turn_.run->positions().end - turn_.drafted;
   commit_run(end);
   hand_out_logits(end);

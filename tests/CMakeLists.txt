@@ -79,7 +79,9 @@ thimble_test(runtime
   runtime/shared_layers_test.cpp
   runtime/take_back_test.cpp
   runtime/text_test.cpp)
-thimble_test(replies runtime/probability_test.cpp runtime/saved_reply_test.cpp)
+thimble_test(replies
+  runtime/loop_test.cpp runtime/probability_test.cpp runtime/saved_reply_test.cpp)
+target_link_libraries(replies_tests PRIVATE thimble_schema)
 thimble_test(accelerators
   accelerators/seam_test.cpp accelerators/self_test_test.cpp accelerators/simulators_test.cpp
   accelerators/variants_test.cpp)

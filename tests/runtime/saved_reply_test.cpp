@@ -30,7 +30,9 @@ Outcome run_with_breaks(const HostedModel& model, std::span<const Message> chat,
                         const Request& whole, bool by_limit, core::Random& random) {
   Outcome outcome;
   std::vector<std::byte> data;
-  for (bool is_over = false; !is_over;) {
+  // Each pool has to evaluate the prompt again, so the later ones are given longer.
+  uint32_t most_steps = 10;
+  for (bool is_over = false; !is_over; most_steps += 10) {
     const HostedSession hosted(model, any_pool(random));
     Request request = whole;
     if (by_limit) {
@@ -41,7 +43,7 @@ Outcome run_with_breaks(const HostedModel& model, std::span<const Message> chat,
     check(data.empty() ? hosted.session.start(chat, request)
                        : hosted.session.resume(data, request));
     Step step;
-    for (uint32_t steps = by_limit ? UINT32_MAX : below(25, random);
+    for (uint32_t steps = by_limit ? UINT32_MAX : below(most_steps, random);
          steps > 0 && step.stop == THIMBLE_STOP_NONE; --steps) {
       check(hosted.session.step(step));
       outcome.add(step, request, 0);

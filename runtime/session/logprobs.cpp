@@ -14,7 +14,10 @@ constexpr float kLeastLogprob = -1e30F;
 // For x >= 1, to an absolute 1e-9, from the series of atanh.
 double natural_log(double x) {
   double halvings = 0;
-  for (; x >= 2; x /= 2) ++halvings;
+  while (x >= 2) {
+    x /= 2;
+    ++halvings;
+  }
   const double ratio = (x - 1) / (x + 1);
   double series = 0;
   for (int power = 17; power > 0; power -= 2) series = series * (ratio * ratio) + 1.0 / power;

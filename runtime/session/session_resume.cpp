@@ -73,7 +73,8 @@ Status Session::resume(std::span<const std::byte> data, const thimble_request& r
     const Token token = SavedReply::token(data, i);
     static_cast<void>(is_stuck_with(token));
     const Reply::Drawn drawn = reply_.take(engine_->model(), token, THIMBLE_STOP_NONE);
-    if (drawn.stop != THIMBLE_STOP_NONE && !(is_over && i + 1 == count)) {
+    const bool may_end = is_over && i + 1 == count;
+    if (drawn.stop != THIMBLE_STOP_NONE && !may_end) {
       restart();
       return damaged("the saved reply goes on after its end");
     }

@@ -14,6 +14,7 @@ from command import BIN
 from prometheus_client.parser import text_string_to_metric_families
 
 CHAT = "/v1/chat/completions"
+RESPONSES = "/v1/responses"
 PATIENCE = 60
 
 # With a context of 100,000 this runs until its client leaves.
@@ -22,6 +23,16 @@ ENDLESS = {"ignore_eos": True}
 
 def user(text):
     return [{"role": "user", "content": text}]
+
+
+def function(name, parameters=None, **more):
+    """A tool, as a chat declares it."""
+    return {"type": "function", "function": {"name": name, "parameters": parameters, **more}}
+
+
+def flat(tool):
+    """The same, as the Responses API has it."""
+    return {"type": "function", **tool["function"]}
 
 
 def wait_until(condition):
@@ -123,8 +134,25 @@ class Server:
         defaults = {"messages": user(text), "max_tokens": 12, "seed": 1, "return_token_ids": True}
         return self.post({**defaults, **body}, status=status)
 
+    def stream(self, body, path=CHAT):
+        with self.send(raw_post(json.dumps({**body, "stream": True}).encode(), path)) as connection:
+            response = read_response(connection)
+            assert response.status == 200, response.read()
+            return [event for event in events(response) if event != "[DONE]"]
+
     def tokens(self, text="Hello", **body):
         return self.chat(text, **body)["choices"][0]["token_ids"]
+
+    def check_same_prompt(self, first, second):
+        """Each is a body and a path. Only the very same tokens are reused."""
+        self.call("POST", "/wipe")
+        counts = []
+        for body, path in (first, second):
+            kind = "input" if path == RESPONSES else "prompt"
+            limit = "max_output_tokens" if path == RESPONSES else "max_tokens"
+            usage = self.post({**body, limit: 1}, path)["usage"]
+            counts.append(usage[f"{kind}_tokens"])
+        assert counts == [usage[f"{kind}_tokens_details"]["cached_tokens"] + 1] * 2
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.call("GET", "/metrics").body.decode())

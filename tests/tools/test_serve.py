@@ -87,11 +87,15 @@ def test_replies_have_every_field_that_the_client_requires(server):
     ("body", "named"),
     [
         ({"n": 2}, "n is not supported"),
-        ({"logprobs": True}, "logprobs"),
-        ({"logit_bias": {"5": 1}}, "logit_bias"),
-        ({"frequency_penalty": 0.5}, "frequency_penalty"),
+        ({"top_logprobs": 21}, "top_logprobs must be a whole number from 0 to 20"),
+        ({"logit_bias": {"five": 1}}, "logit_bias.five is not a token's id"),
+        ({"logit_bias": {"99999": 1}}, "not a token of this model"),
+        ({"logit_bias": {"5": 101}}, "must be from -100 to 100"),
+        ({"frequency_penalty": 2.5}, "frequency_penalty must be from -2 to 2"),
+        ({"verbosity": "chatty"}, "low, medium, high"),
+        ({"max_tokens": -2}, "or -1"),
         ({"mirostat": 2}, "mirostat"),
-        ({"reasoning_effort": "high"}, "reasoning_effort"),
+        ({"reasoning_effort": "deep"}, "reasoning_effort"),
         ({"chat_template_kwargs": {"enable_thinking": True}}, "needs a reasoning model"),
         ({"temperature": 2.5}, "temperature must be from 0 to 2"),
         ({"max_tokens": 0}, "max_tokens"),
@@ -106,13 +110,13 @@ def test_replies_have_every_field_that_the_client_requires(server):
         ({"messages": user(" a" * 2000)}, "has 1536"),
         ({"messages": user("a" * 20000), "stream": True}, "more bytes"),
         ({"response_format": {"type": "yaml"}}, "response_format.type"),
-        ({"response_format": {"type": "json_schema", "json_schema": {}}}, "schema is missing"),
-        ({"response_format": {"type": "json_object", "schema": {"pattern": "a"}}}, '"pattern"'),
+        ({"response_format": {"type": "json_object", "schema": {"$ref": "other.json"}}}, "$ref"),
         ({"guided_choice": []}, "guided_choice"),
         ({"tools": [{"type": "custom"}]}, "custom"),
         ({"tools": [{"type": "function", "function": {"name": 'a"'}}]}, "name"),
         ({"tools": TOOLS * 2}, "second function called sell"),
         ({"tool_choice": "required"}, "not among the tools"),
+        ({"tool_choice": TOOLS[0], "tools": TOOLS[1:]}, "sell, which is not among the tools"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(server, body, named):
@@ -220,11 +224,18 @@ def test_other_families_keep_their_document_and_their_tokens(family, tmp_path):
     assert server.ready["reused_tokens"] >= reused - 32 and len(saved) == 1
 
 
-def test_old_turns_are_dropped_only_on_request(server):
+def test_old_turns_are_dropped_only_on_request(server, model):
     turn = [*user(PROSE[:800]), {"role": "assistant", "content": "Yes."}]
     messages = [*turn * 8, *user("And?")]
-    assert server.chat(messages=messages, status=400)["error"]["code"] == "context_length_exceeded"
-    assert 0 < server.chat(messages=messages, drop_old_turns=True)["dropped_messages"] < 16
+    error = server.chat(messages=messages, status=400)["error"]
+    assert error["code"] == "context_length_exceeded" and "--drop-old-turns" in error["message"]
+    dropped = server.chat(messages=messages, drop_old_turns=True)["dropped_messages"]
+    assert 0 < dropped < 16
+    with Server(model, "-c", 1536, "--drop-old-turns") as dropping:
+        assert dropping.chat(messages=messages)["dropped_messages"] == dropped
+        dropping.chat(messages=messages, drop_old_turns=False, status=400)
+        assert dropping.chat(messages=[*turn * 900, *user("And?")])["dropped_messages"] > 1780
+        assert "dropped_messages" not in dropping.post({"prompt": "a"}, "/v1/completions")
 
 
 def test_tool_calls_keep_to_their_schema_streamed_or_not(client):

@@ -116,6 +116,19 @@ def test_a_wipe_reaches_a_question_that_was_still_to_be_searched_for(model):
         assert cached_tokens() == 0 and cached_tokens() > 0
 
 
+def test_a_response_is_the_same_quotation_with_the_same_sources():
+    with kiosk(MUSEUM, *TINY, *ALWAYS) as server:
+        chat = server.chat("When?")
+        responses = client_of(server).responses
+        with responses.stream(model="any", input="When?") as stream:
+            streamed = stream.get_final_response()
+        for response in (responses.create(model="any", input=user("When?")), streamed):
+            assert response.output_text == chat["choices"][0]["message"]["content"]
+            assert (response.answered, response.sources) == (True, chat["sources"])
+        with pytest.raises(openai.BadRequestError, match="answers from documents"):
+            responses.create(model="any", input="When?", tools=[{"type": "function", "name": "a"}])
+
+
 def test_what_documents_cannot_give_is_refused():
     with kiosk(MUSEUM, *TINY) as server:
 

@@ -13,6 +13,7 @@ from command import BIN, FIXTURES, SANITIZED, failure, flip_bit, result, thimble
 from server import (
     CHAT,
     ENDLESS,
+    RESPONSES,
     Server,
     events,
     raw_post,
@@ -88,7 +89,9 @@ def test_a_key_guards_all_but_the_page_and_health(model, tmp_path):
         ((), {"THIMBLE_API_KEY": "sesame"}),
     ):
         with Server(model, *flags, env={**os.environ, **variables}) as server:
-            posts = [("POST", path, SMALL) for path in (CHAT, "/v1/completions", "/wipe")]
+            posts = [
+                ("POST", path, SMALL) for path in (CHAT, RESPONSES, "/v1/completions", "/wipe")
+            ]
             gets = [("GET", path) for path in ("/v1/models", "/v1/models/tiny", "/metrics")]
             for request in posts + gets:
                 assert server.call(*request).status == 401
@@ -331,6 +334,10 @@ def test_a_wipe_leaves_nothing_of_a_visitor_in_memory_or_the_log(model):
         for text in (f"I am {secret}", f"{'Hello. ' * 900} {secret}"):
             server.chat(text, guided_choice=[f"You are {secret}"], max_tokens=50)
             server.chat(text, status=400, **{secret: 1})
+            for schema, status in (({"const": secret}, 200), ({"$ref": secret}, 400)):
+                form = {"type": "json_object", "schema": schema}
+                server.chat(text, status, response_format=form, logprobs=True, max_tokens=50)
+            server.post({"input": text, "instructions": secret, "max_output_tokens": 2}, RESPONSES)
         with server.begin(f"Still {secret}", stream=True, **ENDLESS):
             server.wait_for(requests_running=1)
             assert found() == [True, True]

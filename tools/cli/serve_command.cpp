@@ -133,6 +133,17 @@ RuntimeFlags for_serving(RuntimeFlags flags, bool has_document) {
   return flags;
 }
 
+Offer offer_of(const HostedModel& model, const GenerateFlags& flags,
+               std::optional<std::string> document) {
+  return {.model = &model.api(),
+          .chat = model.inside().chat.rules(),
+          .takes_tools = std::string_view(model.info().tool_format) != "none",
+          .document = std::move(document),
+          .defaults = sampling_of(flags, model),
+          .has_seed = flags.seed.has_value(),
+          .drops_old_turns = flags.drop_old_turns};
+}
+
 class ServedModel : public Deployment {
  public:
   // `on_ready` is told how the document was read.
@@ -140,12 +151,7 @@ class ServedModel : public Deployment {
               std::function<void(const Step&)> on_ready)
       : setup_(for_serving(flags.runtime, document.has_value())),
         hosted_(setup_.session(setup_.options())),
-        offer_{model().inside().chat.rules(),
-               hosted_.plan.context,
-               std::move(document),
-               sampling_of(flags.generate, model()),
-               flags.generate.seed.has_value(),
-               flags.generate.drop_old_turns},
+        offer_(offer_of(model(), flags.generate, std::move(document))),
         preparation_(flags.generate, offer_.document, hosted_),
         on_ready_(std::move(on_ready)) {}
 

@@ -20,18 +20,30 @@ configure_file(page.cpp.in ${PROJECT_BINARY_DIR}/generated/page.cpp @ONLY)
 add_library(thimble_serve STATIC
   ${PROJECT_BINARY_DIR}/generated/page.cpp
   access.cpp
+  chat_request.cpp
+  chat_responder.cpp
+  constraint_fields.cpp
   document_reply.cpp
   embeddings.cpp
   errands.cpp
   http_server.cpp
+  json_response.cpp
   keeper.cpp
+  logprobs.cpp
   metrics.cpp
   page_settings.cpp
   parameters.cpp
   request.cpp
   responder.cpp
+  responses_request.cpp
+  responses_responder.cpp
+  runtime_errors.cpp
+  sampling_fields.cpp
   scheduler.cpp
-  service.cpp)
+  service.cpp
+  tables.cpp
+  task.cpp
+  transcript.cpp)
 find_package(Threads REQUIRED)
 target_link_libraries(thimble_serve PUBLIC thimble_index thimble_schema PRIVATE OpenSSL::Crypto Threads::Threads)
 target_compile_options(thimble_serve PRIVATE $<$<CONFIG:Release>:-O1>)

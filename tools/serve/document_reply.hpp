@@ -23,7 +23,7 @@ Offer quoting_offer();
 std::vector<std::string> questions_in(const Task& chat);
 
 // The same request, but for the model to write the reply from the answer's sources.
-Task for_writing(Task chat, const Answer& answer);
+Task for_writing(Task chat, const Answer& answer, const Offer& offer);
 
 // Responds with the answer's own text, which no limit or stop string cuts.
 void respond_with_quote(Task chat, const Answer& answer, const std::string& model_name,

@@ -51,7 +51,8 @@ class Exchange {
   virtual void respond(const HttpResponse& response) = 0;
   // Starts a stream of server-sent events, in place of a single response.
   virtual void open_stream() = 0;
-  virtual void send_event(std::string_view data) = 0;
+  // `name` may be empty.
+  virtual void send_event(std::string_view data, std::string_view name) = 0;
   virtual void close_stream() = 0;
 
   [[nodiscard]] virtual bool is_gone() const = 0;

@@ -86,8 +86,9 @@ class Connection : public Exchange, public std::enable_shared_from_this<Connecti
          (is_chunked_ ? "Transfer-Encoding: chunked\r\n\r\n" : "\r\n"));
   }
 
-  void send_event(std::string_view data) override {
-    const std::string event = join("data: ", data, "\n\n");
+  void send_event(std::string_view data, std::string_view name) override {
+    const std::string event =
+        join(name.empty() ? "" : join("event: ", name, '\n'), "data: ", data, "\n\n");
     send(is_chunked_ ? join(std::hex, event.size(), "\r\n", event, "\r\n") : event);
   }
 

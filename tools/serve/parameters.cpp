@@ -1,28 +1,26 @@
 #include "tools/serve/parameters.hpp"
 
+#include <algorithm>
 #include <array>
-
-#include "tools/serve/http.hpp"
-#include "tools/util/failure.hpp"
 
 namespace thimble::tools {
 namespace {
 
-constexpr size_t kMaxJsonDepth = 64;
-
 // These fields cannot change the answer. There is one model, whatever a client calls it.
-constexpr std::array kIgnored = {"model",        "metadata",   "store",
-                                 "service_tier", "prediction", "prompt_cache_retention"};
+constexpr std::array kIgnored = {"model",
+                                 "metadata",
+                                 "store",
+                                 "service_tier",
+                                 "prediction",
+                                 "prompt_cache_retention",
+                                 "prompt_cache_options",
+                                 "max_tool_calls"};
 
 // These fields are not supported, but clients send them with the value that does nothing.
-constexpr std::array<std::array<std::string_view, 2>, 10> kNeutral = {
+constexpr std::array<std::array<std::string_view, 2>, 6> kNeutral = {
     {{"n", "1"},
      {"best_of", "1"},
-     {"presence_penalty", "0"},
-     {"frequency_penalty", "0"},
-     {"logit_bias", "{}"},
-     {"logprobs", "false"},
-     {"top_logprobs", "0"},
+     {"background", "false"},
      {"echo", "false"},
      {"suffix", R"("")"},
      {"modalities", R"(["text"])"}}};
@@ -45,7 +43,7 @@ Parameters::Parameters(std::string_view body) : parsed_(body, kMaxJsonDepth) {
 }
 
 JsonView Parameters::operator[](std::string_view name) {
-  taken_.insert(name);
+  taken_.emplace(name);
   return {parsed_.root().get_object().if_contains(name), std::string(name)};
 }
 
@@ -60,13 +58,13 @@ void Parameters::refuse_the_rest() {
     throw unsupported(name, join(" is not supported, except as ", neutral));
   }
   for (const auto& member : parsed_.root().get_object()) {
-    if (member.value().is_null() || taken_.contains(member.key())) continue;
+    if (member.value().is_null() || taken_.contains(std::string_view(member.key()))) continue;
     throw unsupported(member.key(), " is not supported");
   }
 }
 
 std::string Parameters::named_in(std::string_view message) const {
-  const std::string_view name = message.substr(0, message.find_first_of(".[ "));
+  const std::string_view name = parameter_of(message);
   return std::string(taken_.contains(name) ? name : "");
 }
 
@@ -75,6 +73,17 @@ std::vector<JsonView> at_most(size_t count, const JsonView& list) {
     list.refuse(join("has more than ", count, " items"));
   }
   return list.items();
+}
+
+std::string_view one_of(const JsonView& given, std::initializer_list<std::string_view> words) {
+  if (std::ranges::count(words, given.string()) > 0) return given.string();
+  std::string list;
+  for (const std::string_view word : words) list.append(list.empty() ? "" : ", ").append(word);
+  given.refuse(join("is ", given.string(), ", and must be one of: ", list));
+}
+
+std::string_view parameter_of(std::string_view place) {
+  return place.substr(0, place.find_first_of(".[ "));
 }
 
 }  // namespace thimble::tools

@@ -3,9 +3,13 @@
 
 #include <set>
 
+#include "tools/serve/http.hpp"
+#include "tools/util/failure.hpp"
 #include "tools/util/json.hpp"
 
 namespace thimble::tools {
+
+inline constexpr size_t kMaxJsonDepth = 64;
 
 class Parameters {
  public:
@@ -19,10 +23,14 @@ class Parameters {
 
  private:
   ParsedJson parsed_;
-  std::set<std::string_view> taken_;
+  std::set<std::string, std::less<>> taken_;
 };
 
 // A list's items. Their number is checked first, since a view of each costs far more than its text.
 std::vector<JsonView> at_most(size_t count, const JsonView& list);
+// A string that has to be one of `words`.
+std::string_view one_of(const JsonView& given, std::initializer_list<std::string_view> words);
+// The parameter that a place, such as tools[0].name, is within.
+std::string_view parameter_of(std::string_view place);
 
 }  // namespace thimble::tools

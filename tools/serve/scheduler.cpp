@@ -9,36 +9,26 @@
 namespace thimble::tools {
 namespace {
 
-ApiError error_of_task(const Status& status, const Task& task) {
-  return error_of(status.status, explain(status), task.is_chat() ? "messages" : "prompt");
+// The longest that the sockets wait while there is nothing to do but compile.
+constexpr std::chrono::milliseconds kCompileRest{2};
+
+// A schema may hold a visitor's words, and the system keeps a thread's stack for the next one.
+Tables compile_and_forget(const Schemas& schemas, const std::stop_token& stop) {
+  try {
+    Tables tables = compile_tables(schemas, stop);
+    zero_unused_stack();
+    return tables;
+  } catch (...) {
+    zero_unused_stack();
+    throw;
+  }
 }
 
 }  // namespace
 
-ApiError error_of(thimble_status status, const std::string& message, const char* input) {
-  switch (status) {
-    case THIMBLE_CONTEXT_FULL:
-    case THIMBLE_INPUT_TOO_LONG:
-    case THIMBLE_CACHE_FULL: return {400, "context_length_exceeded", message, input};
-    case THIMBLE_INVALID_ARGUMENT:
-    case THIMBLE_INVALID_UTF8:
-    case THIMBLE_UNSUPPORTED:
-    case THIMBLE_DEAD_END: return {400, "invalid_value", message};
-    case THIMBLE_DAMAGED: return model_changed();
-    default:
-      // A status has a fixed text and numbers, and nothing of the prompt.
-      warn("a request failed: " + message);
-      return {500, "internal_error", message};
-  }
-}
-
 [[gnu::noinline]] void zero_unused_stack() {
   std::array<volatile uint64_t, 16384> unused;
   for (volatile uint64_t& word : unused) word = 0;
-}
-
-ApiError model_changed() {
-  return {503, "model_changed", "the model's file changed or is damaged, so this reply was ended"};
 }
 
 bool Scheduler::has_room() {
@@ -53,7 +43,7 @@ void Scheduler::submit(Task task, const std::string& model_name, std::shared_ptr
 }
 
 void Scheduler::drop_abandoned() {
-  const auto is_gone = [](const Job& job) { return job.responder.is_client_gone(); };
+  const auto is_gone = [](const Job& job) { return job.responder->is_client_gone(); };
   counters_.abandoned += queued_.remove_if(is_gone);
   counters_.queued = queued_.size();
   for (auto job = running_.begin(); job != running_.end();) {
@@ -65,12 +55,18 @@ void Scheduler::drop_abandoned() {
 
 bool Scheduler::work() {
   drop_abandoned();
-  if (!queued_.empty() && running_.size() < sessions_ &&
+  take_tables();
+  compile_next();
+  const auto ready = std::ranges::find(queued_, false, &Job::lacks_tables);
+  if (ready != queued_.end() && running_.size() < sessions_ &&
       std::ranges::none_of(running_, &Job::lacks_blocks)) {
-    start_next();
+    start(ready);
     return true;
   }
-  if (running_.empty()) return false;
+  if (running_.empty()) {
+    if (tables_.valid()) tables_.wait_for(kCompileRest);
+    return tables_.valid();
+  }
   if (std::ranges::all_of(running_, &Job::lacks_blocks)) {
     // Each waits for the others' blocks, so the youngest gives way.
     fail(std::prev(running_.end()), {503, "cache_full", "other requests have filled the KV cache"});
@@ -80,17 +76,55 @@ bool Scheduler::work() {
   return true;
 }
 
-void Scheduler::start_next() {
-  const auto job = queued_.begin();
+void Scheduler::take_tables() {
+  if (!tables_.valid()) return;
+  const auto job = std::ranges::find(queued_, true, &Job::is_compiling);
+  if (job == queued_.end()) stop_compiling_.request_stop();
+  if (tables_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
+  std::future<Tables> done = std::move(tables_);
+  if (job == queued_.end()) return;
+  try {
+    Tables tables = done.get();
+    job->task.tables.arguments = std::move(tables.arguments);
+    if (job->task.schemas.answer) job->task.tables.answer = std::move(tables.answer);
+    job->lacks_tables = job->is_compiling = false;
+  } catch (const ApiError& error) {
+    admit(job);
+    fail(job, error);
+  } catch (const std::exception&) {
+    // Such as a lack of memory. Its text is not logged, in case it quotes the request.
+    admit(job);
+    fail(job, error_of(THIMBLE_SYSTEM, "the request's schemas could not be compiled", ""));
+  }
+}
+
+// They are compiled in turn, and each waits until the last has left the queue. So however long that
+// is, only one of its requests holds tables.
+void Scheduler::compile_next() {
+  if (tables_.valid()) return;
+  const auto job =
+      std::ranges::find_if(queued_, [](const Job& each) { return !each.task.schemas.empty(); });
+  if (job == queued_.end() || !job->lacks_tables) return;
+  job->is_compiling = true;
+  stop_compiling_ = {};
+  tables_ = std::async(std::launch::async, compile_and_forget, job->task.schemas,
+                       stop_compiling_.get_token());
+}
+
+void Scheduler::admit(Jobs::iterator job) {
   running_.splice(running_.end(), queued_, job);
   counters_.queued = queued_.size();
   counters_.running = running_.size();
+}
+
+void Scheduler::start(Jobs::iterator job) {
+  admit(job);
   Status status = job->session.open(pool_);
   if (status.ok()) status = job->task.start(job->session);
   if (status.ok()) {
-    job->responder.start();
+    job->responder->start();
   } else {
-    fail(job, error_of_task(status, job->task));
+    fail(job, error_of_start(status, job->task, job->session));
   }
 }
 
@@ -125,7 +159,7 @@ void Scheduler::step_all() {
     if (job->status.ok()) {
       respond(job);
     } else if (job->status.status != THIMBLE_CACHE_FULL || !are_several) {
-      fail(job, error_of_task(job->status, job->task));
+      fail(job, error_of_step(job->status, job->task));
     }
   }
 }
@@ -143,7 +177,7 @@ void Scheduler::count_step(Job& job, const thimble_step& now) {
 
 void Scheduler::respond(Jobs::iterator job) {
   const Step& now = job->last;
-  if (!job->responder.add(now)) return;
+  if (!job->responder->add(now)) return;
   ++counters_.finished;
   counters_.missed_tokens += now.missed_tokens;
   if (now.reused_tokens > 0) ++counters_.hits;
@@ -152,7 +186,7 @@ void Scheduler::respond(Jobs::iterator job) {
 
 void Scheduler::fail(Jobs::iterator job, const ApiError& error) {
   ++counters_.failed;
-  job->responder.fail(error);
+  job->responder->fail(error);
   end(job);
 }
 

@@ -1,17 +1,16 @@
 // Shares a pool's sessions among requests. All that are running step together, with one pass over
-// the weights between them. What else is in a pass cannot change anyone's tokens.
+// the weights between them. What else is in a pass cannot change anyone's tokens. A request's
+// schemas are compiled on another thread while it is queued, so that no stream waits for them.
 #pragma once
 
+#include <future>
 #include <list>
 
 #include "tools/serve/metrics.hpp"
 #include "tools/serve/responder.hpp"
+#include "tools/serve/runtime_errors.hpp"
 
 namespace thimble::tools {
-
-ApiError model_changed();
-// For a status of the runtime. `input` is the parameter that may have been too long.
-ApiError error_of(thimble_status status, const std::string& message, const char* input);
 
 // Parsers and formatters leave pieces of text in the frames that they have returned from.
 void zero_unused_stack();
@@ -24,6 +23,10 @@ class Scheduler {
         sessions_(sessions),
         places_(size_t{sessions} + queue_places),
         counters_(counters) {}
+
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
+  ~Scheduler() { stop_compiling_.request_stop(); }
 
   bool has_room();
   [[nodiscard]] bool is_idle() const { return running_.empty() && queued_.empty(); }
@@ -41,10 +44,14 @@ class Scheduler {
  private:
   struct Job {
     Job(Task given, const std::string& model_name, std::shared_ptr<Exchange> exchange)
-        : task(std::move(given)), responder(task, model_name, std::move(exchange)) {}
+        : task(std::move(given)),
+          responder(make_responder(task, model_name, std::move(exchange))),
+          lacks_tables(!task.schemas.empty()) {}
 
     Task task;
-    Responder responder;
+    std::unique_ptr<Responder> responder;
+    bool lacks_tables;
+    bool is_compiling = false;
     Session session;
     Step last;
     Status status{};  // of its last step
@@ -54,7 +61,11 @@ class Scheduler {
   using Jobs = std::list<Job>;
 
   void drop_abandoned();
-  void start_next();
+  void take_tables();
+  void compile_next();
+  // Takes it out of the queue.
+  void admit(Jobs::iterator job);
+  void start(Jobs::iterator job);
   void step_all();
   void count_step(Job& job, const thimble_step& now);
   void respond(Jobs::iterator job);
@@ -67,6 +78,8 @@ class Scheduler {
   Counters& counters_;
   Jobs queued_;
   Jobs running_;  // the oldest first
+  std::stop_source stop_compiling_;
+  std::future<Tables> tables_;  // its destructor waits for the thread
 };
 
 }  // namespace thimble::tools

@@ -14,6 +14,7 @@ namespace {
 enum class Page : uint8_t {
   kChat,
   kCompletion,
+  kResponses,
   kEmbeddings,
   kModels,
   kModel,
@@ -32,15 +33,16 @@ struct Route {
 };
 
 constexpr std::string_view kModelPath = "/v1/models/";
-constexpr std::array<Route, 9> kRoutes = {{{"/v1/chat/completions", "POST", Page::kChat, true},
-                                           {"/v1/completions", "POST", Page::kCompletion, true},
-                                           {"/v1/embeddings", "POST", Page::kEmbeddings, true},
-                                           {"/v1/models", "GET", Page::kModels, true},
-                                           {kModelPath, "GET", Page::kModel, true},
-                                           {"/wipe", "POST", Page::kWipe, true},
-                                           {"/metrics", "GET", Page::kMetrics, true},
-                                           {"/health", "GET", Page::kHealth, false},
-                                           {"/kiosk.json", "GET", Page::kSettings, false}}};
+constexpr std::array<Route, 10> kRoutes = {{{"/v1/chat/completions", "POST", Page::kChat, true},
+                                            {"/v1/completions", "POST", Page::kCompletion, true},
+                                            {"/v1/responses", "POST", Page::kResponses, true},
+                                            {"/v1/embeddings", "POST", Page::kEmbeddings, true},
+                                            {"/v1/models", "GET", Page::kModels, true},
+                                            {kModelPath, "GET", Page::kModel, true},
+                                            {"/wipe", "POST", Page::kWipe, true},
+                                            {"/metrics", "GET", Page::kMetrics, true},
+                                            {"/health", "GET", Page::kHealth, false},
+                                            {"/kiosk.json", "GET", Page::kSettings, false}}};
 
 // With trusted types and no policy, the browser itself refuses to turn a string into markup.
 constexpr const char* kPagePolicy =
@@ -98,12 +100,12 @@ void Service::handle(const HttpRequest& request, const std::shared_ptr<Exchange>
         {.status = 204,
          .headers = {{"Access-Control-Allow-Methods", std::string(route.method)},
                      {"Access-Control-Allow-Headers", request.asked_headers.value_or("")}}});
-  } else if (route.page == Page::kChat && options_.documents) {
-    ask_documents(request, exchange);
-  } else if (route.page == Page::kChat || route.page == Page::kCompletion) {
-    Keeper& keeper = language_model();
-    const auto read = route.page == Page::kChat ? read_chat_request : read_completion_request;
-    keeper.scheduler().submit(read(request, keeper.offer()), options_.model_name, exchange);
+  } else if (route.page == Page::kChat) {
+    generate(Api::kChat, request, exchange);
+  } else if (route.page == Page::kCompletion) {
+    generate(Api::kCompletions, request, exchange);
+  } else if (route.page == Page::kResponses) {
+    generate(Api::kResponses, request, exchange);
   } else if (route.page == Page::kEmbeddings) {
     embed(request, exchange);
   } else {
@@ -127,10 +129,22 @@ Keeper& Service::language_model() {
   throw ApiError(503, "server_busy", "every session is in use, and the queue is full");
 }
 
-void Service::ask_documents(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange) {
+void Service::generate(Api api, const HttpRequest& request,
+                       const std::shared_ptr<Exchange>& exchange) {
+  if (options_.documents && api != Api::kCompletions) {
+    ask_documents(api, request, exchange);
+    return;
+  }
+  Keeper& keeper = language_model();
+  keeper.scheduler().submit(read_request(api, request, keeper.offer()), options_.model_name,
+                            exchange);
+}
+
+void Service::ask_documents(Api api, const HttpRequest& request,
+                            const std::shared_ptr<Exchange>& exchange) {
   if (is_draining_) throw shutting_down();
-  Task chat = read_chat_request(
-      request, options_.writes_replies ? language_model().offer() : quoting_offer());
+  Task chat = read_request(api, request,
+                           options_.writes_replies ? language_model().offer() : quoting_offer());
   std::vector<std::string> questions = questions_in(chat);
   errands_.add(exchange, [this, exchange, wipes = counters_.wipes, chat = std::move(chat),
                           questions = std::move(questions)] {
@@ -142,8 +156,8 @@ void Service::ask_documents(const HttpRequest& request, const std::shared_ptr<Ex
     if (answer.is_answered && options_.writes_replies && keeper_) {
       // It was let in, so it is not turned away now because the server is draining.
       keeper_->check_ready();
-      keeper_->scheduler().submit(for_writing(chat, answer), options_.model_name, exchange,
-                                  counters_.wipes != wipes);
+      keeper_->scheduler().submit(for_writing(chat, answer, keeper_->offer()), options_.model_name,
+                                  exchange, counters_.wipes != wipes);
     } else {
       respond_with_quote(chat, answer, options_.model_name, exchange);
     }

@@ -46,7 +46,9 @@ class Service : public Application {
   void check_ready();
   // Throws unless there is a language model with room for a request.
   Keeper& language_model();
-  void ask_documents(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange);
+  void generate(Api api, const HttpRequest& request, const std::shared_ptr<Exchange>& exchange);
+  void ask_documents(Api api, const HttpRequest& request,
+                     const std::shared_ptr<Exchange>& exchange);
   void embed(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange);
   void tend_files();
   // Answers every path that needs no model.

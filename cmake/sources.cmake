@@ -20,6 +20,7 @@ set(portable_sources
   runtime/base/file_changes.cpp
   runtime/base/status.cpp
   runtime/constraint/choices.cpp
+  runtime/constraint/lookahead.cpp
   runtime/constraint/mask.cpp
   runtime/constraint/matcher.cpp
   runtime/constraint/table.cpp

@@ -9,6 +9,10 @@
 
 namespace thimble::core {
 
+// A word is a token of an optional space, a letter, and then fewer than this many small letters.
+// Nine tokens in ten of an English vocabulary are words.
+inline constexpr uint32_t kWordTail = 16;
+
 // What is known about the next token without trying it. It decides most tokens, and so only makes
 // masking faster.
 struct Lookahead {
@@ -18,9 +22,13 @@ struct Lookahead {
   std::array<bool, 128> is_plain_ascii{};
   bool is_plain_beyond_ascii = false;
   uint32_t plain_room = 0;
+  // Two words pass or fail together if they agree in their space, in the case of their first letter
+  // and in their length. It is ignored if there is no `plain_room`.
+  bool are_letters_alike = false;
 };
 
-// Decides the tokens that a Lookahead does not, which include all that print nothing.
+// Decides the tokens that a Lookahead does not, which include all that print nothing, and the end
+// tokens. Of the others, one must fail if it starts with the text of another that does.
 struct TokenTest {
   bool (*passes)(const void* user, Token token);
   const void* user;

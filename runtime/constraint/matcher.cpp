@@ -1,14 +1,49 @@
 #include "runtime/constraint/matcher.hpp"
 
 #include <algorithm>
-#include <limits>
 #include <optional>
 
 namespace thimble::core {
 
+bool Matcher::holds(const Edge& condition) const {
+  const uint32_t operand = condition.target;
+  const uint32_t marked = marks_[depth_] & operand;
+  switch (condition.action) {
+    case Edge::Action::kIfCharactersAtLeast: return characters_ >= operand;
+    case Edge::Action::kIfCharactersAtMost: return characters_ <= operand;
+    case Edge::Action::kIfCommasAtLeast: return commas_[depth_] >= operand;
+    case Edge::Action::kIfCommasAtMost: return commas_[depth_] <= operand;
+    case Edge::Action::kIfAllMarked: return marked == operand;
+    case Edge::Action::kIfNotAllMarked: return marked != operand;
+    default: return marked == 0;
+  }
+}
+
+bool Matcher::find(uint32_t state, uint8_t byte, Move& move) const {
+  bool is_allowed = true;
+  uint32_t marks = 0;
+  const uint32_t end = table_.first_edge(state + 1);
+  for (uint32_t i = table_.first_edge(state); i < end; ++i) {
+    const Edge edge = table_.edge(i);
+    if (!edge.takes(byte)) continue;
+    if (edge.action == Edge::Action::kMark) {
+      marks = edge.target;
+    } else if (edge.action > Edge::Action::kResume) {
+      is_allowed &= holds(edge);
+    } else if (is_allowed && edge.levels <= kGrammarDepth - depth_) {
+      move = {edge, marks};
+      return true;
+    } else {
+      is_allowed = true;
+      marks = 0;
+    }
+  }
+  return false;
+}
+
 bool Matcher::close(uint32_t label) {
   if (depth_ == 0) return false;
-  const uint32_t opener = stack_[depth_ - 1];
+  const uint32_t opener = openers_[depth_ - 1];
   for (uint32_t i = table_.first_edge(opener); i < table_.first_edge(opener + 1); ++i) {
     const Edge edge = table_.edge(i);
     if (edge.action != Edge::Action::kResume || edge.key != label) continue;
@@ -20,24 +55,34 @@ bool Matcher::close(uint32_t label) {
 }
 
 bool Matcher::step(uint8_t byte) {
-  for (uint32_t i = table_.first_edge(state_); i < table_.first_edge(state_ + 1); ++i) {
-    const Edge edge = table_.edge(i);
-    if (!edge.takes(byte)) continue;
-    if (edge.levels > kGrammarDepth - depth_) return false;
-    if (edge.action == Edge::Action::kClose) return close(edge.target);
-    if (edge.action == Edge::Action::kOpen) {
-      if (depth_ == kGrammarDepth) return false;
-      stack_[depth_++] = state_;
-    }
-    state_ = edge.target;
-    return true;
+  Move move;
+  if (!find(state_, byte, move)) return false;
+  const Edge& edge = move.edge;
+  if (edge.action == Edge::Action::kClose) return close(edge.target);
+  if (edge.action == Edge::Action::kOpen) {
+    if (depth_ == kGrammarDepth) return false;
+    openers_[depth_++] = state_;
+    marks_[depth_] = 0;
+    commas_[depth_] = 0;
   }
-  return false;
+  marks_[depth_] |= move.marks;
+  if (edge.counting == Edge::Counting::kRestartCharacters) characters_ = 0;
+  if (edge.counting == Edge::Counting::kCharacter) ++characters_;
+  if (edge.counting == Edge::Counting::kComma && commas_[depth_] < kMostCommas) ++commas_[depth_];
+  state_ = edge.target;
+  return true;
 }
 
 bool Matcher::advance(std::string_view bytes) {
-  return std::all_of(bytes.begin(), bytes.end(),
-                     [&](char byte) { return step(static_cast<uint8_t>(byte)); });
+  size_t taken = 0;
+  while (taken < bytes.size() && step(static_cast<uint8_t>(bytes[taken]))) ++taken;
+  return taken == bytes.size();
+}
+
+bool Matcher::would_take(uint8_t byte) const {
+  // Most bytes have no move, and need no copy.
+  Move move;
+  return find(state_, byte, move) && Matcher(*this).step(byte);
 }
 
 size_t Matcher::take_forced(std::span<char> bytes) {
@@ -46,10 +91,9 @@ size_t Matcher::take_forced(std::span<char> bytes) {
     std::optional<uint8_t> only;
     for (uint32_t i = table_.first_edge(state_); i < table_.first_edge(state_ + 1); ++i) {
       const Edge edge = table_.edge(i);
-      if (edge.action == Edge::Action::kResume) continue;
-      const auto byte = static_cast<uint8_t>(edge.key);
-      if (only || edge.key != Edge::range(byte, byte)) return count;
-      only = byte;
+      if (edge.action >= Edge::Action::kResume || !would_take(edge.low())) continue;
+      if (only.value_or(edge.low()) != edge.low() || edge.low() != edge.high()) return count;
+      only = edge.low();
     }
     if (!only || !step(*only)) break;
     bytes[count] = static_cast<char>(*only);
@@ -57,38 +101,18 @@ size_t Matcher::take_forced(std::span<char> bytes) {
   return count;
 }
 
-Lookahead Matcher::lookahead() const {
-  Lookahead ahead;
-  for (size_t byte = 0; byte < ahead.may_start.size(); ++byte) {
-    ahead.may_start[byte] = would_take(static_cast<uint8_t>(byte));
-  }
-  return ahead;
-}
-
 bool Matcher::mask(const Vocabulary& vocabulary, std::span<const Token> end_tokens,
                    std::span<float> logits) const {
-  // Outside a string, most tokens fail at their first byte.
-  std::array<bool, 256> may_start{};
-  for (size_t byte = 0; byte < may_start.size(); ++byte) {
-    may_start[byte] = Matcher(*this).step(static_cast<uint8_t>(byte));
-  }
-  const auto is_allowed = [&](Token token) {
-    if (std::find(end_tokens.begin(), end_tokens.end(), token) != end_tokens.end()) {
-      return is_complete();
+  const auto passes = [&](Token token) {
+    for (const Token end : end_tokens) {
+      if (token == end) return is_complete();
     }
-    const std::string_view bytes = vocabulary.spelling(token);
-    return !bytes.empty() && may_start[static_cast<uint8_t>(bytes[0])] &&
-           Matcher(*this).advance(bytes) && !vocabulary.printed(token).empty();
+    return Matcher(*this).advance(vocabulary.spelling(token)) && !vocabulary.printed(token).empty();
   };
-  bool any = false;
-  for (Token token = 0; token < logits.size(); ++token) {
-    if (is_allowed(token)) {
-      any = true;
-    } else {
-      logits[token] = -std::numeric_limits<float>::infinity();
-    }
-  }
-  return any;
+  const auto call = [](const void* user, Token token) {
+    return (*static_cast<decltype(passes)*>(user))(token);
+  };
+  return mask_tokens(vocabulary, end_tokens, lookahead(), {call, &passes}, logits);
 }
 
 }  // namespace thimble::core

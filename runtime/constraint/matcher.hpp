@@ -29,7 +29,8 @@ class Matcher {
     return is_complete() && table_.first_edge(state_) == table_.first_edge(state_ + 1);
   }
 
-  [[nodiscard]] bool would_take(uint8_t byte) const { return Matcher(*this).step(byte); }
+  [[nodiscard]] uint32_t state() const { return state_; }
+  [[nodiscard]] bool would_take(uint8_t byte) const;
   [[nodiscard]] Lookahead lookahead() const;
 
   // Lowers the logit of each token that cannot come next to minus infinity. False if none can.
@@ -37,13 +38,28 @@ class Matcher {
                           std::span<float> logits) const;
 
  private:
+  class Survey;
+
+  // An edge that moves, and the marks that it sets.
+  struct Move {
+    Edge edge;
+    uint32_t marks = 0;
+  };
+
+  // The move that a byte makes from a state, with the registers as they are. False if it has none.
+  bool find(uint32_t state, uint8_t byte, Move& move) const;
+  [[nodiscard]] bool holds(const Edge& condition) const;
   bool step(uint8_t byte);
   bool close(uint32_t label);
 
   GrammarTable table_;
   uint32_t state_ = 0;
   uint32_t depth_ = 0;
-  std::array<uint32_t, kGrammarDepth> stack_{};
+  uint32_t characters_ = 0;
+  std::array<uint32_t, kGrammarDepth> openers_{};
+  // By depth, which runs from 0 to kGrammarDepth.
+  std::array<uint32_t, kGrammarDepth + 1> marks_{};
+  std::array<uint16_t, kGrammarDepth + 1> commas_{};
 };
 
 }  // namespace thimble::core

@@ -3,7 +3,8 @@
 namespace thimble::core {
 
 Status GrammarTable::check(std::span<const uint32_t> words) {
-  if (words.size() < kGrammarHeaderWords || words[0] != kGrammarMagic) {
+  if (words.size() < kGrammarHeaderWords ||
+      (words[0] != kGrammarMagic && words[0] != kFirstGrammarMagic)) {
     return {THIMBLE_WRONG_FILE, "the grammar is not a table that this version of Thimble reads"};
   }
   const uint32_t states = words[1];
@@ -18,8 +19,10 @@ Status GrammarTable::check(std::span<const uint32_t> words) {
   }
   for (uint32_t index = 0; index < edges; ++index) {
     const Edge edge = table.edge(index);
-    sound &= edge.action <= Edge::Action::kResume &&
-             (edge.action == Edge::Action::kClose || edge.target < states);
+    const bool leads_to_state =
+        edge.action <= Edge::Action::kResume && edge.action != Edge::Action::kClose;
+    sound &= edge.action <= Edge::Action::kMark && edge.counting <= Edge::Counting::kComma &&
+             (!leads_to_state || edge.target < states);
   }
   return sound ? Status{} : damaged("the grammar refers to a state or an edge that it lacks");
 }

@@ -25,7 +25,7 @@ namespace thimble::core {
 
 class Session {
  public:
-  static constexpr size_t kPlannedBytes = 4864;
+  static constexpr size_t kPlannedBytes = 5056;
 
   Session(Engine& engine, const Chain& chain) : engine_(&engine), chain_(chain) {}
 

@@ -1,8 +1,10 @@
-// The input is a JSON Schema. It is refused, or its table is sound and yields only JSON.
+// The input is a JSON Schema. It is refused, or its table is sound and yields only JSON. As
+// the parameters of a tool that is not strict, it is never refused.
 #include <boost/json/parse.hpp>
 
 #include "tests/fuzz/fuzz.hpp"
 #include "tests/schema/walk.hpp"
+#include "tests/support/models.hpp"
 #include "tools/schema/schema.hpp"
 
 namespace thimble::testing {
@@ -10,27 +12,32 @@ namespace {
 
 namespace json = boost::json;
 
+void walk_through(const tools::GrammarWords& words, size_t seed) {
+  require(core::GrammarTable::check(words).ok());
+  const Walker walker(words);
+  core::Random random(seed);
+  for (int i = 0; i < 3; ++i) {
+    const Walk made = walker.walk(random, 120);
+    require(made.end != Walk::End::kDeadEnd);
+    if (made.end != Walk::End::kComplete) continue;
+    boost::system::error_code error;
+    json::parse(made.text, error);
+    require(!error);
+  }
+}
+
 void exercise(std::string_view input) {
   boost::system::error_code error;
   const json::value schema = json::parse(input, error);
   if (error) return;
+  walk_through(tools::compile_arguments({&schema, "parameters"}, false), input.size());
   tools::GrammarWords words;
   try {
     words = tools::compile_schema({&schema, "schema"});
   } catch (const tools::Failure&) {
     return;
   }
-  require(core::GrammarTable::check(words).ok());
-  core::Random random(input.size());
-  for (int i = 0; i < 3; ++i) {
-    const Walk made = walk(words, random, 120);
-    // Only at the limit of nesting can two alternatives leave no way on.
-    require(made.end != Walk::End::kDeadEnd ||
-            std::ranges::count(made.text, '[') + std::ranges::count(made.text, '{') > 8);
-    if (made.end != Walk::End::kComplete) continue;
-    json::parse(made.text, error);
-    require(!error);
-  }
+  walk_through(words, input.size());
 }
 
 }  // namespace

@@ -138,9 +138,10 @@ TEST_CASE("no walk through a grammar meets a dead end, and each that ends is JSO
   for (const auto& [name, schema] : cases().root().members()) {
     const GrammarWords words = tools::compile_schema(schema);
     REQUIRE(core::GrammarTable::check(words).ok());
+    const Walker walker(words);
     int complete = 0;
     for (int i = 0; i < 40 * test_scale(); ++i) {
-      const Walk made = walk(words, random, 400);
+      const Walk made = walker.walk(random, 400);
       CHECK_MESSAGE(made.end != Walk::End::kDeadEnd, made.text);
       if (made.end != Walk::End::kComplete) continue;
       ++complete;
@@ -152,19 +153,29 @@ TEST_CASE("no walk through a grammar meets a dead end, and each that ends is JSO
 
 TEST_CASE("what is wrong or is not supported is refused by name" * doctest::skip(is_quick_run())) {
   for (const auto& [schema, named] : std::initializer_list<std::array<std::string_view, 2>>{
-           {R"({"properties": {"a": {"pattern": "x"}}})",
-            R"(properties.a has the keyword "pattern")"},
-           {R"({"items": {"format": "date"}})", R"("format")"},
-           {R"({"oneOf": [{}]})", R"("oneOf")"},
-           {R"({"properties": {}, "additionalProperties": {"not": {}}})", R"("not")"},
-           {R"({"allOf": [{}, {}]})", "allOf is supported only"},
-           {R"({"enum": ["a"], "maxLength": 0})", R"("maxLength" beside "enum")"},
-           {R"({"anyOf": [{}], "type": "null"})", R"("type" beside "anyOf")"},
-           {R"({"items": {"$id": "other"}})", R"("$id")"},
-           {R"({"items": [{}]})", "items must be a schema"},
+           {R"({"properties": {"a": {"pattern": "(x)\\1"}}})",
+            "properties.a.pattern has a back-reference"},
+           {R"({"pattern": "\\bx"})", "pattern has a word boundary"},
+           {R"({"pattern": "(?i)x"})", "pattern has a flag"},
+           {R"({"pattern": "x(?=y)z"})", "pattern has a lookahead"},
+           {R"({"pattern": "[z-a]"})", "pattern has a range that is out of order"},
+           {R"({"pattern": "(x"})", "pattern lacks a )"},
+           {R"({"pattern": "a.{30}$"})", "pattern is too large"},
+           {R"({"pattern": "^((a{999}){999}){999}$"})", "pattern is too large"},
+           {R"({"items": {"contains": {}}})", "items.contains is not supported"},
+           {R"({"items": {"type": "string"}, "uniqueItems": true})",
+            "uniqueItems is supported only"},
+           {R"({"minProperties": 2})", "minProperties needs more than one key"},
+           {R"({"multipleOf": 1234567})", "multipleOf is not supported above"},
+           {R"({"multipleOf": 0})", "multipleOf must be above 0"},
+           {R"({"oneOf": [{"type": "string"}, {"type": "string"}]})", "oneOf leaves no value"},
+           {R"({"items": {"allOf": [{"multipleOf": 997}, {"multipleOf": 991}]}})",
+            "items is where the schema becomes too large"},
+           {R"({"items": 3})", "items must be a schema"},
+           {R"({"const": 1e999})", "const has a number that is too large"},
            {R"({"type": "text"})", "type is not one of"},
            {R"({"minLength": -1})", "minLength must be a whole number"},
-           {R"({"exclusiveMinimum": true})", "exclusiveMinimum must be a number"},
+           {R"({"exclusiveMinimum": "1"})", "exclusiveMinimum must be a number"},
            {R"({"required": "a"})", "required must be a list"},
            {R"({"$ref": "other.json"})", "$ref must point into this schema"},
            {R"({"$ref": "#/$defs/a"})", "#/$defs/a, which is not there"},
@@ -173,11 +184,83 @@ TEST_CASE("what is wrong or is not supported is refused by name" * doctest::skip
            {R"({"minLength": 3, "maxLength": 2})", "no value satisfies"},
            {R"({"type": "integer", "minimum": 0.1, "maximum": 0.9})", "no value satisfies"},
            {R"({"properties": {"a": {"$ref": "#"}}, "required": ["a"]})", "no value satisfies"},
-           {R"({"maxItems": 4000000000})", "too large to compile"}}) {
+           {R"({"type": "integer", "minimum": 1, "maximum": 6, "multipleOf": 7})",
+            "no value satisfies"},
+           {R"({"pattern": "^(ab)+$", "minLength": 5, "maxLength": 5})", "no value satisfies"},
+           {R"({"items": {"enum": [1, 1.0]}, "uniqueItems": true, "minItems": 2})",
+            "no value satisfies"}}) {
     const std::string refusal = refusal_of(schema);
     CHECK_MESSAGE(refusal.find(named) != std::string::npos, refusal);
   }
-  CHECK(refusal_of(R"({"maxLength": 4096})") == "it compiled");
+}
+
+TEST_CASE("a count makes a table no larger, and is exact") {
+  const auto limited_to = [](size_t count) {
+    return compile(join(R"({"minItems": )", count, R"(, "maxItems": )", count,
+                        R"(, "items": {"type": ["number", "string"], "minLength": )", count,
+                        R"(, "pattern": "^[a-zé]{1,)", count, R"(}$"}})"));
+  };
+  const GrammarWords words = limited_to(1536);
+  CHECK(words.size() == limited_to(20).size());
+  const auto list = [](size_t items, size_t letters) {
+    std::string text = "[\"é" + std::string(letters - 1, 'a') + '"';
+    for (size_t i = 1; i < items; ++i) text += ", 1";
+    return text + ']';
+  };
+  CHECK(matches(words, list(1536, 1536)));
+  for (const size_t wrong : {1535U, 1537U}) {
+    CHECK_FALSE(matches(words, list(wrong, 1536)));
+    CHECK_FALSE(matches(words, list(1536, wrong)));
+  }
+}
+
+TEST_CASE("a product of alternatives is refused by name, and a lenient tool keeps the rest") {
+  std::string choices;
+  for (int i = 0; i < 30; ++i) {
+    choices += join(i == 0 ? "" : ",", R"({"anyOf": [{"required": ["a)", i,
+                    R"("]}, {"required": ["b)", i, R"("]}]})");
+  }
+  const std::string schema =
+      join(R"({"properties": {"n": {"maximum": 5}, "many": {"allOf": [)", choices, "]}}}");
+  CHECK(refusal_of(schema).find("anyOf makes more than") != std::string::npos);
+  const GrammarWords words =
+      tools::compile_arguments(tools::JsonDocument(schema, "").root(), false);
+  CHECK(matches(words, R"({"n": 5})"));
+  CHECK_FALSE(matches(words, R"({"n": 6})"));
+}
+
+TEST_CASE("at the limit of nesting, keys in any order and alternatives leave a way on") {
+  const tools::JsonDocument schema(R"({"properties": {
+      "next": {"$ref": "#"}, "name": {"const": 1},
+      "nest": {"anyOf": [
+        {"properties": {"a": {"items": {"const": 1}}}, "required": ["a"]},
+        {"properties": {"a": {"items": {"const": 2}}, "b": {"const": [[1]]}}, "required": ["a", "b"]}]}}})",
+                                   "");
+  const GrammarWords words = tools::compile_arguments(schema.root(), true);
+  const auto takes = [&](uint32_t levels_left, std::string_view text) {
+    core::Matcher matcher{core::GrammarTable(words)};
+    for (uint32_t i = levels_left; i < core::kGrammarDepth; ++i)
+      REQUIRE(matcher.advance(R"({"next":)"));
+    return matcher.advance(text);
+  };
+  CHECK(takes(1, R"({"name": 1})"));
+  CHECK_FALSE(takes(1, R"({"ne)"));
+  CHECK_FALSE(takes(1, R"({"name": 1,)"));
+  CHECK(takes(3, R"({"nest": {"a": [1]}, "name": 1})"));
+  CHECK_FALSE(takes(3, R"({"nest": {"a": [2)"));
+  CHECK(takes(4, R"({"nest": {"a": [2], "b": [[1]]}})"));
+}
+
+TEST_CASE("forced text follows the keys that are left") {
+  const tools::JsonDocument schema(R"({"properties": {"colour": {}, "count": {}}})", "");
+  const GrammarWords words = tools::compile_arguments(schema.root(), true);
+  for (const auto& [before, forced] :
+       {std::pair{R"({")", "co"}, {R"({"count": 1, ")", R"(colour":)"}}) {
+    core::Matcher matcher{core::GrammarTable(words)};
+    REQUIRE(matcher.advance(before));
+    std::array<char, 16> bytes{};
+    CHECK(std::string_view(bytes.data(), matcher.take_forced(bytes)) == forced);
+  }
 }
 
 }  // namespace thimble::testing

@@ -77,7 +77,7 @@ def test_run_takes_a_schema_as_text_or_as_a_file(model, tmp_path):
     assert "cut short" in thimble(*ask, text, "-n", 2)[1]
     assert thimble(*ask[:-1], "--choice", "oui, ça", "--choice", "non")[0] in ("oui, ça\n", "non\n")
 
-    assert '"multipleOf"' in failure(*ask, '{"items": {"multipleOf": 2}}')
+    assert "items.contains" in failure(*ask, '{"items": {"contains": {}}}')
     assert "not valid JSON" in failure(*ask, '{"type"')
     assert "missing.json" in failure(*ask, tmp_path / "missing.json")
     assert "--choice" in failure(*ask, "{}", "--choice", "a", status=2)
@@ -99,3 +99,17 @@ def test_a_c_program_runs_the_table_that_grammar_writes(model, tmp_path):
     assert "identifier" in failure(
         "grammar", "--choice", "a", "--name", "1", "-o", tmp_path / "x", status=2
     )
+
+
+def test_grammar_compiles_the_arguments_of_a_tool(tmp_path):
+    def table(schema, *flags):
+        thimble("grammar", "--json-schema", json.dumps(schema), *flags, "-o", tmp_path / "g.h")
+        return (tmp_path / "g.h").read_text()
+
+    ticket = SCHEMAS["ticket"]
+    assert table(ticket, "--arguments") != table(ticket)
+    odd = {**ticket, "unevaluatedProperties": False}
+    assert table(odd, "--arguments", "--lenient") == table(ticket, "--arguments")
+    ask = ("grammar", "--json-schema", json.dumps(odd), "-o", tmp_path / "g.h")
+    assert "unevaluatedProperties" in failure(*ask, "--arguments")
+    assert "--arguments" in failure(*ask, "--lenient", status=2)

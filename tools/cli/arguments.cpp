@@ -144,6 +144,15 @@ class CommandLine {
     CLI::App& grammar = plain_command("grammar", "Compile a constraint to a C header, for firmware",
                                       grammar_command);
     add_constraint(grammar, flags_);
+    auto* arguments =
+        grammar
+            .add_flag("--arguments", flags_.grammar.is_for_arguments,
+                      "The schema is a tool's parameters: an object, with its keys in any order")
+            ->needs("--json-schema");
+    grammar
+        .add_flag("--lenient", flags_.grammar.is_lenient,
+                  "Pass over what cannot be enforced in them")
+        ->needs(arguments);
     add_output(grammar, flags_, "The header to write");
     grammar.add_option("--name", flags_.grammar.name, "The array's name; default grammar");
   }

@@ -65,6 +65,8 @@ struct GrammarFlags {
   std::optional<std::string> json_schema;  // the schema itself, or its file
   std::vector<std::string> choices;
   std::string name = "grammar";
+  bool is_for_arguments = false;
+  bool is_lenient = false;
 };
 
 struct DocumentFlags {

@@ -41,8 +41,10 @@ GrammarWords read_grammar(const GrammarFlags& flags) {
   const std::string& given = *flags.json_schema;
   const size_t first = given.find_first_not_of(" \t\r\n");
   const bool is_inline = first == std::string::npos || given[first] == '{';
-  return compile_schema(
-      (is_inline ? JsonDocument(given, "--json-schema") : JsonDocument::read(given)).root());
+  const JsonDocument schema =
+      is_inline ? JsonDocument(given, "--json-schema") : JsonDocument::read(given);
+  return flags.is_for_arguments ? compile_arguments(schema.root(), !flags.is_lenient)
+                                : compile_schema(schema.root());
 }
 
 void grammar_command(const Flags& flags) {

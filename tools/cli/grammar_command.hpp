@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tools/cli/flags.hpp"
-#include "tools/schema/automaton.hpp"
+#include "tools/schema/schema.hpp"
 
 namespace thimble::tools {
 

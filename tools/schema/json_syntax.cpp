@@ -1,188 +1,220 @@
 #include "tools/schema/json_syntax.hpp"
 
-#include <algorithm>
 #include <array>
-#include <charconv>
-#include <cmath>
-#include <map>
-#include <string>
+#include <boost/json/serialize.hpp>
+#include <functional>
 #include <tuple>
+
+#include "runtime/base/utf8.hpp"
 
 namespace thimble::tools {
 namespace {
 
 using Node = Automaton::Node;
+using Counting = Automaton::Counting;
 
-constexpr int kMaxIndent = 12;
-constexpr size_t kWholeDigits = 15;  // so that an integer is exact as a double
-constexpr size_t kFractionDigits = 15;
+constexpr uint32_t kMaxIndent = 12;
 
-Node add_range(Automaton& a, uint8_t low, uint8_t high, Node next) {
-  const Node before = a.node();
-  a.bytes(before, low, high, next);
-  return before;
-}
-
-Node add_hex_digit(Automaton& a, Node next) {
-  const Node before = add_range(a, '0', '9', next);
-  a.bytes(before, 'A', 'F', next);
-  a.bytes(before, 'a', 'f', next);
-  return before;
-}
-
-Node add_escape(Automaton& a, Node next) {
-  const Node two_digits = add_hex_digit(a, add_hex_digit(a, next));
-  const Node three_digits = add_hex_digit(a, two_digits);
-  const Node four_digits = add_range(a, '0', '9', three_digits);
-  a.any_of(four_digits, "ABCEFabcef", three_digits);
-  a.any_of(four_digits, "Dd", add_range(a, '0', '7', two_digits));
-  const Node escape = a.text("u", four_digits);
-  a.any_of(escape, R"("\/bfnrt)", next);
-  return escape;
-}
-
-void add_character(Automaton& a, Node from, Node to) {
-  a.bytes(from, ' ', '"' - 1, to);
-  a.bytes(from, '"' + 1, '\\' - 1, to);
-  a.bytes(from, '\\' + 1, 0x7F, to);
-  a.any_of(from, "\\", add_escape(a, to));
-  const Node one_more = add_range(a, 0x80, 0xBF, to);
-  const Node two_more = add_range(a, 0x80, 0xBF, one_more);
-  a.bytes(from, 0xC2, 0xDF, one_more);
-  a.bytes(from, 0xE0, 0xE0, add_range(a, 0xA0, 0xBF, one_more));
-  a.bytes(from, 0xE1, 0xEC, two_more);
-  a.bytes(from, 0xED, 0xED, add_range(a, 0x80, 0x9F, one_more));
-  a.bytes(from, 0xEE, 0xEF, two_more);
-  a.bytes(from, 0xF0, 0xF0, add_range(a, 0x90, 0xBF, two_more));
-  a.bytes(from, 0xF1, 0xF3, add_range(a, 0x80, 0xBF, two_more));
-  a.bytes(from, 0xF4, 0xF4, add_range(a, 0x80, 0x8F, two_more));
-}
-
-// `value` is at least 0. The result has `width` digits with no point, and is rounded inwards. It is
-// empty if a lower bound is too large to be written.
-std::string digits_of(double value, size_t width, bool is_lower_bound) {
-  if (value >= 1e15) return is_lower_bound ? std::string() : std::string(width, '9');
-  std::array<char, 400> buffer{};  // the least double has 324 decimals
-  std::to_chars(buffer.data(), &buffer.back(), std::abs(value), std::chars_format::fixed);
-  std::string digits = buffer.data();
-  const size_t point = std::min(digits.find('.'), digits.size());
-  digits.erase(point, 1).insert(0, kWholeDigits - point, '0');
-  const bool is_cut = digits.find_first_not_of('0', width) != std::string::npos;
-  digits.resize(width, '0');
-  if (!is_cut || !is_lower_bound) return digits;
-  const size_t last = digits.find_last_not_of('9');
-  if (last == std::string::npos) return {};
-  ++digits[last];
-  return digits.replace(last + 1, width, width - last - 1, '0');
-}
-
-// Unsigned decimals between two bounds, compared digit by digit. A bound is "tight" while the
-// digits so far equal its own.
-class Magnitudes {
+// Spells the characters of a string: as UTF-8, and as escapes.
+class CharacterWriter {
  public:
-  Magnitudes(Automaton& automaton, double least, double most, bool whole, Node next)
-      : a_(automaton),
-        width_(kWholeDigits + (whole ? 0 : kFractionDigits)),
-        low_(digits_of(least, width_, true)),
-        high_(digits_of(most, width_, false)),
-        next_(next) {}
+  explicit CharacterWriter(Automaton& automaton) : a_(automaton) {}
 
-  Node build() {
-    const Node start = a_.node();
-    if (low_.empty()) return start;
-    for (size_t at = 0; at < kWholeDigits && at <= low_.find_first_not_of('0'); ++at) {
-      const char least = at + 1 < kWholeDigits ? '1' : '0';
-      add_digits(start, at, true, at <= high_.find_first_not_of('0'), least);
+  // The terms apply to a character's first byte. `escapes_ascii` allows \u0041 for an A.
+  void write(Node from, std::span<const Language::Step> steps, const Automaton::Terms& terms,
+             bool escapes_ascii, Node to) {
+    from_ = from;
+    terms_ = terms;
+    to_ = to;
+    escape_ = hex_escape_ = kUnmade;
+    for (const Language::Step& step : steps) {
+      const auto within = [&](uint32_t low, uint32_t high, const auto& add) {
+        if (step.low <= high && step.high >= low)
+          add(std::max(low, step.low), std::min(high, step.high));
+      };
+      const auto raw = [&](uint32_t low, uint32_t high) { add_utf8(low, high); };
+      const auto hex = [&](uint32_t low, uint32_t high) { add_hex(low, high); };
+      for (const auto& [low, high] : kRaw) within(low, high, raw);
+      for (const auto& [character, letter] : kShortEscapes) {
+        if (step.low <= character && character <= step.high) a_.byte(escape(), letter, to);
+      }
+      within(0, escapes_ascii ? 0xFFFF : 0x1F, hex);
+      if (!escapes_ascii) within(0x7F, 0xFFFF, hex);
     }
-    return start;
   }
 
  private:
-  void add_digits(Node from, size_t at, bool low_tight, bool high_tight, char least = '0') {
-    const char most = high_tight ? high_[at] : '9';
-    for (char digit = low_tight ? std::max(low_[at], least) : least; digit <= most; ++digit) {
-      a_.any_of(from, {&digit, 1},
-                rest(at + 1, low_tight && digit == low_[at], high_tight && digit == high_[at]));
+  static constexpr Node kUnmade = Automaton::kEnd;
+  // The characters of a range take equally many bytes.
+  static constexpr std::pair<uint32_t, uint32_t> kRaw[] = {
+      {' ', '"' - 1}, {'"' + 1, '\\' - 1}, {'\\' + 1, 0x7F},
+      {0x80, 0x7FF},  {0x800, 0xFFFF},     {0x10000, kLastCharacter}};
+  static constexpr std::pair<uint32_t, char> kShortEscapes[] = {
+      {'"', '"'},  {'\\', '\\'}, {'/', '/'},  {'\b', 'b'},
+      {'\f', 'f'}, {'\n', 'n'},  {'\r', 'r'}, {'\t', 't'}};
+
+  // A character is a number, whose digits are hexadecimal or are the bytes of UTF-8.
+  enum DigitBits : uint32_t { kHexBits = 4, kUtf8Bits = 6 };
+
+  Node escape() {
+    if (escape_ == kUnmade) a_.byte(from_, '\\', escape_ = a_.node(), terms_);
+    return escape_;
+  }
+
+  void add_hex(uint32_t low, uint32_t high) {
+    if (hex_escape_ == kUnmade) {
+      hex_escape_ = a_.node();
+      a_.byte(escape(), 'u', hex_escape_);
+    }
+    add_digits(hex_escape_, low, high, kHexBits, 3);
+  }
+
+  void add_utf8(uint32_t low, uint32_t high) {
+    constexpr std::array<uint32_t, 4> kLeads = {0, 0xC0, 0xE0, 0xF0};
+    const auto following = static_cast<uint32_t>(core::utf8_size(low) - 1);
+    split(low, high, kUtf8Bits, following, [&](uint32_t first, uint32_t last, Node rest) {
+      add_bytes(from_, kLeads[following] + first, kLeads[following] + last, rest, terms_);
+    });
+  }
+
+  void add_bytes(Node from, uint32_t low, uint32_t high, Node to,
+                 const Automaton::Terms& terms = {}) {
+    if (low <= high)
+      a_.bytes(from, static_cast<uint8_t>(low), static_cast<uint8_t>(high), to, terms);
+  }
+
+  void add_digits(Node from, uint32_t low, uint32_t high, DigitBits bits, uint32_t following) {
+    split(low, high, bits, following, [&](uint32_t first, uint32_t last, Node rest) {
+      if (bits == kUtf8Bits) return add_bytes(from, 0x80 + first, 0x80 + last, rest);
+      add_bytes(from, '0' + first, '0' + std::min(last, 9U), rest);
+      for (const uint32_t zero : {'A' - 10U, 'a' - 10U}) {
+        add_bytes(from, zero + std::max(first, 10U), zero + last, rest);
+      }
+    });
+  }
+
+  // Calls `add` for each range of first digits after which the `following` digits are alike.
+  void split(uint32_t low, uint32_t high, DigitBits bits, uint32_t following,
+             const std::function<void(uint32_t, uint32_t, Node)>& add) {
+    const uint32_t shift = bits * following;
+    const uint32_t full = (1U << shift) - 1;
+    while (low <= high) {
+      const bool has_full_block = (low & full) == 0 && high - low >= full;
+      const uint32_t end = has_full_block ? ((high + 1) & ~full) - 1 : std::min(high, low | full);
+      add(low >> shift, end >> shift, ending(low & full, end & full, bits, following));
+      low = end + 1;
     }
   }
 
-  Node rest(size_t at, bool low_tight, bool high_tight) {
-    low_tight &= low_.find_first_not_of('0', at) != std::string::npos;
-    high_tight &= high_.find_first_not_of('9', at) != std::string::npos;
-    const auto [known, is_new] = rests_.try_emplace({at, low_tight, high_tight});
-    if (!is_new) return known->second;
-    const Node node = known->second = a_.node();
-    if (at >= kWholeDigits && !low_tight) a_.link(node, next_);
-    if (at == width_) return node;
-    Node digits = node;
-    if (at == kWholeDigits) {
-      digits = a_.node();
-      a_.any_of(node, ".", digits);
-    }
-    add_digits(digits, at, low_tight, high_tight);
-    return node;
+  Node ending(uint32_t low, uint32_t high, DigitBits bits, uint32_t digits) {
+    if (digits == 0) return to_;
+    const auto [known, is_new] = endings_.try_emplace({low, high, bits, digits, to_});
+    if (is_new) add_digits(known->second = a_.node(), low, high, bits, digits - 1);
+    return known->second;
   }
 
   Automaton& a_;
-  size_t width_;
-  std::string low_;
-  std::string high_;
-  Node next_;
-  std::map<std::tuple<size_t, bool, bool>, Node> rests_;
+  Node from_ = kUnmade;
+  Node to_ = kUnmade;
+  Automaton::Terms terms_;
+  Node escape_ = kUnmade;
+  Node hex_escape_ = kUnmade;
+  std::map<std::tuple<uint32_t, uint32_t, DigitBits, uint32_t, Node>, Node> endings_;
 };
 
-Node add_optional_exponent(Automaton& a, Node next) {
-  const Node digits = add_range(a, '0', '9', a.either(next, add_range(a, '0', '9', next)));
-  const Node sign = a.node();
-  a.link(sign, digits);
-  a.any_of(sign, "+-", digits);
-  const Node start = a.node();
-  a.link(start, next);
-  a.any_of(start, "Ee", sign);
-  return start;
+std::vector<Node> node_for_each_state(Automaton& a, const Language& language) {
+  std::vector<Node> nodes(language.states.size());
+  for (Node& node : nodes) node = a.node();
+  return nodes;
 }
 
 }  // namespace
 
 Node add_gap(Automaton& a, Node next) {
-  Node indent = next;
-  for (int i = 0; i < kMaxIndent; ++i) {
-    indent = a.text(" ", indent);
-    a.link(indent, next);
-  }
-  const Node start = a.text("\n", indent);
-  a.any_of(start, " ", next);
+  const Node indent = a.node();
+  a.byte(indent, ' ', indent, {{.characters = {0, kMaxIndent - 1}}, Counting::kCharacter});
+  a.link(indent, next);
+  const Node start = a.node();
+  a.byte(start, '\n', indent, {.counting = Counting::kRestartCharacters});
+  a.byte(start, ' ', next);
   a.link(start, next);
   return start;
 }
 
-Node add_string(Automaton& a, CountRange length, Node next) {
-  const uint32_t counted = length.most.value_or(length.least);
-  Node rest = a.node();
-  if (counted >= length.least) a.any_of(rest, "\"", next);
-  if (!length.most) add_character(a, rest, rest);
-  for (uint32_t count = counted; count-- > 0;) {
-    const Node before = a.node();
-    add_character(a, before, rest);
-    if (count >= length.least) a.any_of(before, "\"", next);
-    rest = before;
-  }
-  return a.text("\"", rest);
+Node add_comma(Automaton& a, Node next) {
+  const Node start = a.node();
+  a.byte(start, ',', add_gap(a, next), {.counting = Counting::kComma});
+  return start;
 }
 
-Node add_number(Automaton& a, NumberRange range, Node next) {
-  if (!range.whole && std::isinf(range.least) && std::isinf(range.most)) {
-    next = add_optional_exponent(a, next);
-  }
+Node add_colon(Automaton& a, Node next) {
+  const Node space = a.text(" ", next);
+  a.link(space, next);
+  return a.text(":", space);
+}
+
+std::string key_text(std::string_view name) { return json::serialize(json::string_view(name)); }
+
+Node add_key(Automaton& a, std::string_view name, Node next) {
+  return a.text(key_text(name), add_colon(a, next));
+}
+
+Node add_string(Automaton& a, const Language& language, CountRange length, Node next) {
   const Node start = a.node();
-  if (range.most >= 0) {
-    a.link(start, Magnitudes(a, std::max(range.least, 0.0), range.most, range.whole, next).build());
-  }
-  if (range.least < 0) {
-    const double above_zero = std::max(-range.most, std::numeric_limits<double>::min());
-    a.any_of(start, "-", Magnitudes(a, above_zero, -range.least, range.whole, next).build());
+  if (!has_text(language, length, a.budget())) return start;
+  const auto viable = viable_counts(language, length, a.budget());
+  const std::vector<Node> nodes = node_for_each_state(a, language);
+  a.byte(start, '"', nodes[0], {.counting = Counting::kRestartCharacters});
+  CharacterWriter characters(a);
+  for (size_t state = 0; state < nodes.size(); ++state) {
+    if (language.states[state].may_end) {
+      a.byte(nodes[state], '"', next, {{.characters = {.least = length.least}}});
+    }
+    std::map<uint32_t, std::vector<Language::Step>> steps_by_target;
+    for (const auto& step : language.states[state].steps) steps_by_target[step.to].push_back(step);
+    for (const auto& [to, steps] : steps_by_target) {
+      for (const CountRange& after : viable[to]) {
+        if (after.most == 0) continue;
+        const CountRange before{std::max(after.least, 1U) - 1,
+                                after.most - (after.is_bounded() ? 1 : 0)};
+        characters.write(nodes[state], steps, {{.characters = before}, Counting::kCharacter},
+                         &language == all_texts().get(), nodes[to]);
+      }
+    }
   }
   return start;
+}
+
+Node add_bare(Automaton& a, const Language& language, Node next) {
+  if (language.is_empty()) return a.node();
+  const std::vector<Node> nodes = node_for_each_state(a, language);
+  for (size_t state = 0; state < nodes.size(); ++state) {
+    if (language.states[state].may_end) a.link(nodes[state], next);
+    for (const auto& [low, high, to] : language.states[state].steps) {
+      a.bytes(nodes[state], static_cast<uint8_t>(low), static_cast<uint8_t>(high), nodes[to], {});
+    }
+  }
+  return nodes[0];
+}
+
+// A container's brackets are those of a rule here too, as it may share them with an alternative.
+Node add_constant(Automaton& a, const json::value& value, Node next) {
+  if (!value.is_structured()) return a.text(json_text(value), next);
+  const Node rule = a.node();
+  Node rest = a.close(value.is_object() ? '}' : ']', rule);
+  const size_t size = value.is_object() ? value.get_object().size() : value.get_array().size();
+  if (size > 0) rest = add_gap(a, rest);
+  for (size_t i = size; i-- > 0;) {
+    if (value.is_object()) {
+      const auto& member = value.get_object().begin()[i];
+      rest = add_key(a, member.key(), add_constant(a, member.value(), rest));
+    } else {
+      rest = add_constant(a, value.get_array()[i], rest);
+    }
+    rest = i > 0 ? add_comma(a, rest) : add_gap(a, rest);
+  }
+  a.link(rule, rest);
+  return a.open(value.is_object() ? '{' : '[', rule, next);
 }
 
 }  // namespace thimble::tools

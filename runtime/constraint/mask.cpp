@@ -1,6 +1,6 @@
 // A token has about ten nanoseconds, which one mispredicted branch would use up. So most tokens are
-// decided with no branch, by looking up their head and their length. A token's head is its first
-// byte, or its second if the first is a space.
+// decided with no branch, by looking up their head and their tail. A token's head is its first
+// byte, or its second if the first is a space. Its tail is the rest.
 #include "runtime/constraint/mask.hpp"
 
 #include <algorithm>
@@ -18,137 +18,160 @@ enum Verdict : uint8_t { kFails, kPasses, kUndecided };
 // The two cases of a letter are followed by the same two after a space.
 enum Head : uint8_t { kBarredHead, kOtherHead, kSmallHead, kCapitalHead, kHeads = 6 };
 
-// How many of the kWordTail bytes at `text` are small letters, before the first that is not.
-size_t count_small_letters(const uint8_t* text) {
-  static_assert(std::endian::native == std::endian::little);
+// A word's tail is known by its length. kWordTail is added to that of any other.
+constexpr size_t kTails = 2 * kWordTail;
+
+// It reads kWordTail bytes, whatever the size.
+inline size_t kind_of_tail(const uint8_t* tail, size_t size) {
+  static constexpr auto kTopBitsThenZeros = [] {
+    std::array<uint8_t, 2 * kWordTail> bytes{};
+    std::fill_n(bytes.begin(), kWordTail, 0x80);
+    return bytes;
+  }();
   constexpr size_t kEachByte = ~size_t{0} / 0xFF;
-  size_t count = 0;
+  const size_t length = std::min<size_t>(size, kWordTail - 1);
+  size_t others = size - length;
   for (size_t at = 0; at < kWordTail; at += sizeof(size_t)) {
     size_t bytes = 0;
-    std::memcpy(&bytes, text + at, sizeof bytes);
-    // Each sum sets a byte's top bit. Only a byte beyond ASCII carries, and it ends the run anyway.
+    size_t within = 0;
+    std::memcpy(&bytes, tail + at, sizeof bytes);
+    std::memcpy(&within, &kTopBitsThenZeros[kWordTail - length + at], sizeof within);
+    // Each sum sets a byte's top bit. Only a byte beyond ASCII carries, and only to later bytes.
+    static_assert(std::endian::native == std::endian::little);
     const size_t from_a = bytes + kEachByte * (0x80 - 'a');
     const size_t after_z = bytes + kEachByte * (0x7F - 'z');
-    const size_t others = (~from_a | after_z | bytes) & kEachByte * 0x80;
-    const size_t all_before = size_t{0} - (count == at ? 1U : 0U);
-    count += static_cast<size_t>(std::countr_zero(others)) / 8 & all_before;
+    others |= (~from_a | after_z | bytes) & within;
   }
-  return count;
+  return length + static_cast<size_t>(others != 0) * kWordTail;
+}
+
+inline void apply(Verdict verdict, float& logit) {
+  constexpr auto kNever = std::bit_cast<uint32_t>(-std::numeric_limits<float>::infinity());
+  const uint32_t kept = 0U - verdict;
+  logit = std::bit_cast<float>(((std::bit_cast<uint32_t>(logit) ^ kNever) & kept) ^ kNever);
 }
 
 class Masker {
  public:
   Masker(const Vocabulary& vocabulary, const Lookahead& ahead, TokenTest test)
       : vocabulary_(vocabulary), ahead_(ahead), test_(test) {
-    bool are_words_plain = ahead.is_plain_ascii[' '];
     for (size_t byte = 0; byte < 256; ++byte) {
       const bool is_letter = (byte | 0x20U) - 'a' < 26;
       const uint8_t letter_head = byte >= 'a' ? kSmallHead : kCapitalHead;
-      if (is_letter) are_words_plain &= ahead.is_plain_ascii[byte];
       if (ahead.may_start[byte]) heads_[0][byte] = is_letter ? letter_head : uint8_t{kOtherHead};
       if (ahead.may_start[' ']) {
         heads_[1][byte] = static_cast<uint8_t>(is_letter ? letter_head + 2 : kOtherHead);
       }
+      if (is_letter || byte == ' ') are_words_plain_ &= ahead.is_plain_ascii[byte];
     }
-    for (size_t head = kOtherHead; head < kHeads; ++head) {
-      for (size_t tail = 0; tail <= kWordTail; ++tail) {
-        const bool fits = tail + (head > kCapitalHead ? 2 : 1) <= ahead.plain_room;
-        const bool is_plain_word = is_word(head, tail) && are_words_plain && fits;
-        verdicts_[head][tail] = is_plain_word ? kPasses : kUndecided;
-      }
-    }
+    std::memset(verdicts_, kUndecided, sizeof verdicts_);
+    std::memset(verdicts_[kBarredHead], kFails, kTails);
   }
 
-  // For a token that prints its spelling, and is no end token.
-  Verdict decide(Token token) {
-    const size_t start = vocabulary_.starts[token];
-    const size_t size = vocabulary_.starts[token + 1] - start;
-    if (size == 0 || start + 2 + kWordTail > vocabulary_.bytes.size()) return try_out(token);
-    const uint8_t* text = vocabulary_.bytes.data() + start;
-    const size_t space = static_cast<size_t>(text[0] == ' ') & static_cast<size_t>(size > 1);
-    uint8_t& head = heads_[space][text[space]];
-    const size_t rest = size - space - 1;
-    // It is kWordTail unless all of the rest are small letters.
-    const size_t is_mixed = rest > count_small_letters(text + space + 1) ? 1 : 0;
-    const size_t tail = std::min<size_t>(rest | is_mixed * kWordTail, kWordTail);
-    Verdict& known = verdicts_[head][tail];
-    if (known != kUndecided) [[likely]] {
-      return known;
+  // Masks tokens that print their spelling, are not end tokens, and lie far enough from the end of
+  // the vocabulary's bytes. Returns whether any passes.
+  [[gnu::noinline]] bool mask_ordinary(Token first, Token end, float* logits) {
+    const uint8_t* const bytes = vocabulary_.bytes.data();
+    const uint32_t* const starts = vocabulary_.starts.data();
+    uint32_t any = 0;
+    for (size_t token = first; token < end; ++token) {
+      const uint8_t* text = bytes + starts[token];
+      const size_t size = starts[token + 1] - starts[token];
+      const size_t space = static_cast<size_t>(text[0] == ' ') & static_cast<size_t>(size > 1);
+      uint8_t& head = heads_[space][text[space]];
+      const size_t tail = kind_of_tail(text + space + 1, size - space - 1);
+      Verdict verdict = verdicts_[head][tail];
+      if (verdict == kUndecided || size == 0) [[unlikely]] {
+        verdict = decide(static_cast<Token>(token), head, tail);
+      }
+      any |= verdict;
+      apply(verdict, logits[token]);
     }
-    const Verdict verdict = try_out(token);
-    if (ahead_.are_letters_alike && ahead_.plain_room > 0 && is_word(head, tail)) known = verdict;
-    // Vocabularies have their short tokens early, so this spares trying the longer ones.
-    if (rest == 0 && verdict == kFails) head = kBarredHead;
-    return verdict;
+    return any != 0;
   }
 
  private:
-  static bool is_word(size_t head, size_t tail) { return head >= kSmallHead && tail < kWordTail; }
-
   [[nodiscard]] bool is_plain(std::string_view text) const {
     uint32_t characters = 0;
     for (size_t at = 0; at < text.size(); ++characters) {
-      const auto byte = static_cast<uint8_t>(text[at]);
-      if (!(byte < 0x80 ? ahead_.is_plain_ascii[byte] : ahead_.is_plain_beyond_ascii)) return false;
-      if (byte < 0x80) {
-        ++at;
-        continue;
-      }
       const Utf8Char next = read_utf8(text, at);
-      if (next.kind != Utf8Char::Kind::kWhole) return false;
+      const bool is_plain = next.code_point < 0x80 ? ahead_.is_plain_ascii[next.code_point]
+                                                   : ahead_.is_plain_beyond_ascii;
+      if (!is_plain || next.kind != Utf8Char::Kind::kWhole) return false;
       at += next.size;
     }
-    return characters <= ahead_.plain_room;
+    return characters > 0 && characters <= ahead_.plain_room;
   }
 
-  [[nodiscard]] Verdict try_out(Token token) const {
+  [[nodiscard]] Verdict try_out(Token token, std::string_view text) const {
+    return is_plain(text) || test_.passes(test_.user, token) ? kPasses : kFails;
+  }
+
+  // Also notes what a word says of later words. Vocabularies have their short ones early.
+  [[gnu::noinline]] Verdict decide(Token token, uint8_t& head, size_t tail) {
     const std::string_view text = vocabulary_.spelling(token);
-    if (!text.empty() && !ahead_.may_start[static_cast<uint8_t>(text[0])]) return kFails;
-    return (!text.empty() && is_plain(text)) || test_.passes(test_.user, token) ? kPasses : kFails;
+    if (head < kSmallHead || tail >= kWordTail) {
+      return try_out(token, text);
+    }
+    const size_t space = head > kCapitalHead ? 1 : 0;
+    uint32_t& barred_seconds = barred_seconds_[space][text[space] & 0x3F];
+    const uint32_t second = tail == 0 ? 0 : 1U << (text[space + 1] & 0x1F);
+    if ((barred_seconds & second) != 0) return kFails;
+    const bool is_plain_word = are_words_plain_ && text.size() <= ahead_.plain_room;
+    const Verdict verdict = try_out(token, text);
+    if (is_plain_word || (ahead_.are_letters_alike && ahead_.plain_room > 0)) {
+      verdicts_[head][tail] = verdict;
+    }
+    if (verdict == kFails && tail == 1) barred_seconds |= second;
+    if (verdict == kFails && tail == 0) head = kBarredHead;
+    return verdict;
   }
 
   const Vocabulary& vocabulary_;
   const Lookahead& ahead_;
   TokenTest test_;
-  uint8_t heads_[2][256] = {};                    // without a space before the byte, and with one
-  Verdict verdicts_[kHeads][kWordTail + 1] = {};  // by head, and by the small letters after it
+  bool are_words_plain_ = true;
+  // These two are for heads without a space, and with one.
+  uint8_t heads_[2][256] = {};
+  uint32_t barred_seconds_[2][64] = {};  // for each letter, a bit for each that cannot follow it
+  Verdict verdicts_[kHeads][kTails];
 };
 
-// The first control token or end token from `from` on. Only a TokenTest can decide those.
-Token next_special(const Vocabulary& vocabulary, std::span<const Token> end_tokens, Token from) {
-  if (!vocabulary.present()) return from;
+// The first token from `from` on that is not ordinary.
+Token next_special(const Vocabulary& vocabulary, std::span<const Token> end_tokens, Token from,
+                   Token limit) {
   const auto control = std::ranges::lower_bound(vocabulary.control, from);
-  Token next = control == vocabulary.control.end() ? kNoToken : *control;
+  Token next = control == vocabulary.control.end() ? limit : std::min(*control, limit);
   for (const Token end : end_tokens) {
     if (end >= from) next = std::min(next, end);
   }
-  return next;
+  return std::max(next, from);
 }
 
 }  // namespace
 
 bool mask_tokens(const Vocabulary& vocabulary, std::span<const Token> end_tokens,
                  const Lookahead& lookahead, TokenTest test, std::span<float> logits) {
-  constexpr auto kNever = std::bit_cast<uint32_t>(-std::numeric_limits<float>::infinity());
+  // Tokens before this one can be read past their end.
+  auto limit = static_cast<Token>(vocabulary.present() ? logits.size() : 0);
+  while (limit > 0 && vocabulary.bytes.size() - vocabulary.starts[limit - 1] < 2 + kWordTail)
+    --limit;
+
   Masker masker(vocabulary, lookahead, test);
-  Token special = next_special(vocabulary, end_tokens, 0);
-  uint32_t any = 0;
+  bool any = false;
   for (Token token = 0; token < logits.size(); ++token) {
-    uint32_t passes = 0;
-    if (token == special) [[unlikely]] {
-      const std::string_view text = vocabulary.printed(token);
-      bool may_pass = text.empty() || lookahead.may_start[static_cast<uint8_t>(text[0])];
-      for (const Token end : end_tokens) may_pass |= end == token;
-      passes = may_pass && test.passes(test.user, token) ? kPasses : kFails;
-      special = next_special(vocabulary, end_tokens, token + 1);
-    } else {
-      passes = masker.decide(token);
-    }
+    const Token special = next_special(vocabulary, end_tokens, token, limit);
+    any |= masker.mask_ordinary(token, special, logits.data());
+    token = special;
+    if (token == logits.size()) break;
+    const std::string_view text = vocabulary.printed(token);
+    bool may_pass = text.empty() || lookahead.may_start[static_cast<uint8_t>(text[0])];
+    for (const Token end : end_tokens) may_pass |= end == token;
+    const bool passes = may_pass && test.passes(test.user, token);
+    apply(passes ? kPasses : kFails, logits[token]);
     any |= passes;
-    const uint32_t kept = std::bit_cast<uint32_t>(logits[token]) & (0U - passes);
-    logits[token] = std::bit_cast<float>(kept | (kNever & (passes - 1)));
   }
-  return any != 0;
+  return any;
 }
 
 }  // namespace thimble::core

@@ -28,7 +28,7 @@ struct Lookahead {
 };
 
 // Decides the tokens that a Lookahead does not, which include all that print nothing, and the end
-// tokens. Of the others, one must fail if it starts with the text of another that does.
+// tokens. A token that starts with a word which fails is taken to fail too.
 struct TokenTest {
   bool (*passes)(const void* user, Token token);
   const void* user;

@@ -2,6 +2,7 @@
 // tools/dev/bench/grammar_probe.py describes the requests, a line of JSON each, and their answers.
 // The one argument, if there is any, is a packed model whose vocabulary is masked.
 #include <ctime>
+#include <fstream>
 #include <iostream>
 
 #include "runtime/base/utf8.hpp"
@@ -17,6 +18,16 @@ namespace json = boost::json;
 using tools::JsonView;
 
 double processor_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
+
+// Resident memory, on Linux. getrusage would count that of the parent process too.
+size_t peak_kib() {
+  std::ifstream status("/proc/self/status");
+  size_t kib = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> kib;
+  }
+  return kib;
+}
 
 // The time of the mask before each token of the text: the median of several.
 json::array time_masks(const tools::HostedModel& model, core::Matcher matcher,
@@ -83,16 +94,19 @@ json::object answer(const JsonView& request, const tools::HostedModel* model) {
 
 int main(int argc, char** argv) try {
   namespace tools = thimble::tools;
+  namespace testing = thimble::testing;
   const auto model = argc > 1 ? std::make_unique<tools::HostedModel>(argv[1]) : nullptr;
   for (std::string line; std::getline(std::cin, line);) {
     const tools::JsonDocument request(line, "request");
-    const double start = thimble::testing::processor_seconds();
+    const double start = testing::processor_seconds();
+    boost::json::object answer;
     try {
-      tools::print_json(thimble::testing::answer(request.root(), model.get()));
+      answer = testing::answer(request.root(), model.get());
     } catch (const tools::Failure& failure) {
-      tools::print_json(
-          {{"error", failure.what()}, {"seconds", thimble::testing::processor_seconds() - start}});
+      answer = {{"error", failure.what()}, {"seconds", testing::processor_seconds() - start}};
     }
+    answer["peak_kib"] = testing::peak_kib();
+    tools::print_json(answer);
   }
   return 0;
 } catch (const std::exception& error) {

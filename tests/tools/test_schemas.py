@@ -46,7 +46,7 @@ def check_sound(schema, values, answer):
 
 
 def check_exact(cases, form="reply", walks=10):
-    """The table accepts just the valid ones of the values, and is refused only if there are none."""
+    """The table accepts just the valid ones of the values, or is refused if there are none."""
     answers = try_all(cases, form, walks)
     for (schema, values), answer in zip(cases, answers, strict=True):
         validator = validator_for(schema)

@@ -13,8 +13,8 @@ using Step = Language::Step;
 constexpr uint32_t kNoState = 0xFFFFFFFF;
 constexpr uint32_t kBeforeSurrogates = 0xD7FF;
 constexpr uint32_t kAfterSurrogates = 0xE000;
-constexpr size_t kLanguageStateWork = 160;
-constexpr size_t kStepWork = 2 * sizeof(Step);
+constexpr size_t kLanguageStateWork = 320;
+constexpr size_t kStepWork = 4 * sizeof(Step);
 
 void append_step(std::vector<Step>& steps, const Step& step) {
   if (!steps.empty() && steps.back().to == step.to && steps.back().high + 1 == step.low) {
@@ -287,7 +287,7 @@ SharedLanguage LanguageDraft::finish(Node start) {
       const uint32_t to = sets.number({false, closure(std::move(targets), false, false)});
       append_step(made.steps, {cuts[cut], cuts[cut + 1] - 1, to});
     }
-    budget_.spend(kLanguageStateWork);
+    budget_.spend(kLanguageStateWork + sizeof(Node) * nodes.size());
     result.states.push_back(std::move(made));
   }
   return tidied(result, budget_);

@@ -154,7 +154,7 @@ Shape ShapeFinder::copy(const Shape& shape) {
 
 void ShapeFinder::append(Shapes& to, Shapes more) {
   for (Shape& shape : more) {
-    budget_.spend(shape.size_bytes() / 2);
+    budget_.spend(shape.size_bytes());
     to.push_back(std::move(shape));
   }
 }

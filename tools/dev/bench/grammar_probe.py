@@ -22,9 +22,9 @@ def probe(program: Path, requests: Iterable[dict[str, Any]], *model: Path) -> li
     A request has a `schema`, or its text. It may have a `form` (reply, or strict or lenient for a
     tool's arguments), a number of `walks` with a `seed` and `most_bytes`, and `texts` to match.
 
-    An answer has the `seconds` of processor time that compiling took, and either an `error` or:
-    the table's `bytes`, the complete `walks`, the `dead_ends`, whether each text is `accepted`, and
-    given a model the `mask_seconds` before each token of each text.
+    An answer has the `seconds` of processor time that compiling took, and the process's `peak_kib`
+    so far. It has either an `error` or: the table's `bytes`, the complete `walks`, the `dead_ends`,
+    whether each text is `accepted`, and given a model the `mask_seconds` before each of its tokens.
     """
     lines = []
     for request in requests:

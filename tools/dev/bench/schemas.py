@@ -11,7 +11,6 @@ import argparse
 import json
 import random
 import re
-import resource
 import statistics
 import subprocess
 from collections import Counter
@@ -41,6 +40,12 @@ def model_reply(model: Path, schema: Path, seed: int) -> str | None:
     return str(reply["text"]) if reply["stop_reason"] == "end" else None
 
 
+def cause_of(error: str) -> str:
+    """The message from its keyword on."""
+    found = re.search(r"[\w$:]+ (is|has|leaves|must|makes|needs) .*", error)
+    return found[0] if found else error
+
+
 def corpus(arguments: argparse.Namespace) -> None:
     paths = sorted(arguments.folder.rglob("*.json"))
     texts = {path: path.read_text(encoding="utf-8") for path in paths}
@@ -53,11 +58,8 @@ def corpus(arguments: argparse.Namespace) -> None:
     seconds = [answer["seconds"] for answer in answers.values()]
     print(f"{len(compiled)} of {len(paths)} compile: {len(compiled) / len(paths):.1%}")
     print(f"median {statistics.median(seconds) * 1000:.1f} ms, longest {max(seconds):.2f} s")
-    errors = (answer["error"] for answer in answers.values() if "error" in answer)
-    for cause, count in Counter(
-        re.sub(r"^.*[. ](?=\S+ (is|has|leaves|must|makes|needs) )", "", each[:-1].split(",")[0])
-        for each in errors
-    ).most_common(8):
+    causes = Counter(cause_of(each["error"]) for each in answers.values() if "error" in each)
+    for cause, count in causes.most_common(8):
         print(f"{count:6} {cause}")
 
     walks: Counter[str] = Counter()
@@ -97,18 +99,14 @@ def ordinary_tool(draw: random.Random) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": names[:2]}
 
 
-def peak_mib() -> float:
-    """Of the largest process that has been waited for."""
-    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-
-
 def tools(_: argparse.Namespace) -> None:
     draw = random.Random(1)
     requests = [{"schema": ordinary_tool(draw), "form": "strict"} for _ in range(128)]
     runs = [probe(PROBE, requests) for _ in range(5)]
     seconds = statistics.median(sum(answer["seconds"] for answer in run) for run in runs)
     tables = sum(answer["bytes"] for answer in runs[0]) / 2**20
-    print(f"{seconds:.3f} s, {tables:.1f} MiB of tables, and a process of {peak_mib():.1f} MiB")
+    peak = runs[0][-1]["peak_kib"] / 1024
+    print(f"{seconds:.3f} s, {tables:.1f} MiB of tables, and a process of {peak:.1f} MiB")
 
 
 def costly_schemas() -> dict[str, Any]:
@@ -151,10 +149,9 @@ def limits(_: argparse.Namespace) -> None:
         strict, lenient = probe(
             PROBE, [{"schema": schema, "form": form} for form in ("strict", "lenient")]
         )
+        times = f"{strict['seconds']:.2f} s, lenient {lenient['seconds']:.2f} s"
         outcome = strict.get("error", "compiles")[:70]
-        print(
-            f"{name:24} {strict['seconds']:.2f} s, lenient {lenient['seconds']:.2f} s, peak so far {peak_mib():.0f} MiB: {outcome}"
-        )
+        print(f"{name:24} {times}, {lenient['peak_kib'] / 1024:3.0f} MiB: {outcome}")
 
 
 def masks(arguments: argparse.Namespace) -> None:

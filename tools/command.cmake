@@ -28,6 +28,7 @@ add_executable(thimble_command
   cli/plan_report.cpp
   cli/prefix_cache.cpp
   cli/prefix_commands.cpp
+  cli/probabilities.cpp
   cli/respell.cpp
   cli/setup.cpp
   cli/text_commands.cpp)

@@ -176,6 +176,21 @@ TEST_CASE("a saved reply that is damaged, or is of another model or request, is 
   CHECK(status_of(std::span(shifted).subspan(1), request) == THIMBLE_OK);
 }
 
+// The fixture stands for what users have stored, and so is never made again.
+TEST_CASE("a reply that was saved in the format's first version is resumed") {
+  const HostedModel model(fixture_path("releases/0.1.0/llama.thimble"));
+  const HostedSession hosted(model, options_for(64));
+  const char* stop = "never";
+  Request request = greedy(6);
+  request.temperature = 0.5F;
+  request.stop = &stop;
+  request.stop_count = 1;
+  check(hosted.session.resume(tools::map_file(fixture_path("llama.reply")).bytes(), request));
+  CHECK(
+      std::ranges::equal(hosted.session.tokens(), std::vector<Token>{5, 6, 7, 239, 17, 460, 279}));
+  CHECK(finish(hosted.session).tokens.size() == 2);
+}
+
 TEST_CASE("the hash of a request covers its tools") {
   Tool tool = {"light", "Turns it on", "{}", nullptr, 0, false};
   Request request;

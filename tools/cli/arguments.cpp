@@ -113,6 +113,7 @@ class CommandLine {
       add_prompt(*each, flags_);
       add_sampling(*each, flags_);
       add_constraint(*each, flags_);
+      add_logprobs(*each, flags_);
       each->get_option("--thinking")->excludes("--json-schema")->excludes("--choice");
       GenerateFlags& f = flags_.generate;
       each->add_option("--stop", f.stop, "End a free answer at this text; may be repeated")

@@ -31,6 +31,12 @@ class CatchInterrupt {
 
 Path whole_path(const Path& path) { return weakly_canonical(absolute(path)); }
 
+std::vector<Bias> read_biases(const Flags& flags) {
+  std::vector<Bias> biases;
+  for (const std::string& text : flags.generate.logit_bias) biases.push_back(parse_bias(text));
+  return biases;
+}
+
 }  // namespace
 
 Request sampling_of(const GenerateFlags& flags, const HostedModel& model) {
@@ -44,6 +50,9 @@ Request sampling_of(const GenerateFlags& flags, const HostedModel& model) {
   request.min_p = f.min_p.value_or(request.min_p);
   request.repetition_penalty = f.repetition_penalty.value_or(request.repetition_penalty);
   request.repetition_window = f.repetition_window;
+  request.presence_penalty = f.presence_penalty;
+  request.frequency_penalty = f.frequency_penalty;
+  request.allow_loops = f.allow_loops;
   request.seed = f.seed ? *f.seed : random_seed();
   request.thinking = f.thinking;
   return request;
@@ -52,7 +61,9 @@ Request sampling_of(const GenerateFlags& flags, const HostedModel& model) {
 Conversation::Conversation(const Flags& flags)
     : flags_(flags),
       system_(read_system_prompt(flags.prompt)),
-      grammar_(read_grammar(flags.grammar)),
+      grammar_(flags.grammar.choices.empty() ? read_grammar(flags.grammar) : GrammarWords()),
+      choices_(flags.grammar.choices),
+      biases_(read_biases(flags)),
       setup_(flags.generate.prefix_cache.empty() ? flags.runtime : for_pinning(flags.runtime)),
       hosted_(setup_.session(setup_.options())),
       raw_(flags.prompt.raw) {
@@ -67,7 +78,7 @@ Conversation::Conversation(const Flags& flags)
   if (f.thinking == THIMBLE_THINKING_ON && (raw_ || !chat.thinks)) {
     warn("--thinking has no effect without the chat format of a reasoning model");
   }
-  if (f.thinking == THIMBLE_THINKING_OFF && !raw_ && grammar_.empty() &&
+  if (f.thinking == THIMBLE_THINKING_OFF && !raw_ && grammar_.empty() && choices_.empty() &&
       chat.thought_at_start[THIMBLE_THINKING_OFF] == core::Thought::kOpen) {
     warn("--no-thinking has no effect, since this model's chat format always opens a thought");
   }
@@ -90,6 +101,12 @@ void Conversation::prepare_request() {
   request_.control_tokens = flags_.prompt.control_tokens;
   request_.grammar = grammar_.empty() ? nullptr : grammar_.data();
   request_.grammar_words = grammar_.size();
+  choices_.add_to(request_);
+  request_.logit_bias = biases_.data();
+  request_.logit_bias_count = biases_.size();
+  request_.logprobs = f.logprobs || f.top_logprobs > 0;
+  request_.top_logprobs = f.top_logprobs;
+  if (request_.logprobs && !flags_.json) throw UsageError("logprobs are printed only with --json");
   request_.drop_old_turns = f.drop_old_turns;
   request_.reserve_tokens = THIMBLE_RESERVE_SHARE;
   if (f.logits_file.empty()) return;
@@ -139,12 +156,24 @@ Conversation::Reply Conversation::generate(bool prints) {
     progress.reset();
     if (reply.tokens.empty()) reply.first_token_seconds = reply.seconds;
     reply.tokens.push_back(step.token);
+    if (request_.logprobs) reply.logprobs.emplace_back(logprobs_of(setup_.model(), step));
     reply.text += text_of(step);
     if (prints) std::cout << text_of(step) << std::flush;
   }
   if (prints) std::cout << '\n' << std::flush;
   evaluated_tokens_ = step.position;
   return reply;
+}
+
+void Conversation::report_probabilities(const Reply& reply, json::object& fields) const {
+  if (request_.logprobs) {
+    fields["logprobs"] = reply.logprobs;
+    fields["reply_logprob"] = reply.last.reply_logprob;
+  }
+  // Ctrl-C may have come before they were all scored.
+  if (choices_.empty() || reply.last.stop == THIMBLE_STOP_NONE) return;
+  fields["choice_probabilities"] = choices_.by_choice();
+  if (!flags_.json) note(choices_.summary());
 }
 
 void Conversation::report(const Reply& reply, json::object fields) {
@@ -169,7 +198,11 @@ void Conversation::report(const Reply& reply, json::object fields) {
     warn(join("the context of ", hosted_.plan.context,
               " tokens is full, so the reply is cut short; raise --ctx"));
   }
-  if (!grammar_.empty() && last.stop != THIMBLE_STOP_END) {
+  if (last.stop == THIMBLE_STOP_LOOP) {
+    warn("the reply was stuck in a loop, so it was ended; --allow-loops lets it go on");
+  }
+  report_probabilities(reply, fields);
+  if ((!grammar_.empty() || !choices_.empty()) && last.stop != THIMBLE_STOP_END) {
     warn("the reply was cut short, so it may not match the schema or a choice");
   }
   if (!flags_.json) {

@@ -8,6 +8,7 @@
 #include "tools/cli/grammar_command.hpp"
 #include "tools/cli/npy_writer.hpp"
 #include "tools/cli/prefix_cache.hpp"
+#include "tools/cli/probabilities.hpp"
 #include "tools/cli/setup.hpp"
 
 namespace thimble::tools {
@@ -39,6 +40,7 @@ class Conversation {
   struct Reply {
     std::string text;
     std::vector<Token> tokens;
+    json::array logprobs;
     Step last;
     double first_token_seconds = 0;
     double seconds = 0;
@@ -47,11 +49,14 @@ class Conversation {
   void prepare_request();
   void start(const std::string& text);
   Reply generate(bool prints);
+  void report_probabilities(const Reply& reply, json::object& fields) const;
   void report(const Reply& reply, json::object fields);
 
   const Flags& flags_;
   std::optional<std::string> system_;
   GrammarWords grammar_;
+  ChoiceList choices_;
+  std::vector<Bias> biases_;
   Setup setup_;
   HostedSession hosted_;
   std::optional<PrefixCache> prefix_file_;

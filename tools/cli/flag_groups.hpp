@@ -143,6 +143,14 @@ inline void add_sampling(CLI::App& to, Flags& flags) {
       ->check(CLI::Range(0.0, 1e4));
   to.add_option("--repeat-window", f.repetition_window,
                 "Tokens that the penalty sees; default all");
+  const CLI::Range penalty(-2.0, 2.0);
+  to.add_option("--presence-penalty", f.presence_penalty,
+                "Lower the logit of each token that the reply has, by this much")
+      ->check(penalty);
+  to.add_option("--frequency-penalty", f.frequency_penalty,
+                "The same, for each time that the reply has it")
+      ->check(penalty);
+  to.add_flag("--allow-loops", f.allow_loops, "Do not end a reply that is stuck in a loop");
   to.add_option_function<std::string>(
         "--seed",
         [&f](const std::string& text) {
@@ -170,6 +178,18 @@ inline void add_constraint(CLI::App& to, Flags& flags) {
   to.add_option("--choice", f.choices, "The reply is exactly one of these; repeat it")
       ->allow_extra_args(false)
       ->excludes(schema);
+}
+
+inline void add_logprobs(CLI::App& to, Flags& flags) {
+  GenerateFlags& f = flags.generate;
+  to.add_option("--logit-bias", f.logit_bias,
+                "Add -100 to 100 to a token's logit, as 198=-5; may be repeated")
+      ->type_name("ID=BIAS")
+      ->allow_extra_args(false)
+      ->excludes("--choice");
+  to.add_flag("--logprobs", f.logprobs, "With --json, give each token's log-probability");
+  to.add_option("--top-logprobs", f.top_logprobs, "The same, with so many of the likeliest tokens")
+      ->check(CLI::Range(0U, THIMBLE_MAX_TOP_LOGPROBS, ""));
 }
 
 inline void add_encoders(CLI::App& to, Flags& flags) {

@@ -51,6 +51,12 @@ struct GenerateFlags {
   std::optional<float> min_p;
   std::optional<float> repetition_penalty;
   uint32_t repetition_window = 0;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  std::vector<std::string> logit_bias;
+  bool allow_loops = false;
+  bool logprobs = false;
+  uint32_t top_logprobs = 0;
   std::optional<uint64_t> seed;
   std::vector<std::string> stop;
   bool ignore_end = false;

@@ -18,7 +18,13 @@ set(portable_sources
   runtime/api/tokenize.cpp
   runtime/base/container.cpp
   runtime/base/file_changes.cpp
+  runtime/base/json.cpp
   runtime/base/status.cpp
+  runtime/chat/calls.cpp
+  runtime/chat/chat.cpp
+  runtime/chat/declarations.cpp
+  runtime/chat/prompt_writer.cpp
+  runtime/chat/value_writer.cpp
   runtime/constraint/choices.cpp
   runtime/constraint/lookahead.cpp
   runtime/constraint/mask.cpp
@@ -56,12 +62,17 @@ set(portable_sources
   runtime/model/named_formats.cpp
   runtime/model/shape.cpp
   runtime/model/stored_matrix.cpp
+  runtime/model/tool_format.cpp
   runtime/model/vocabulary.cpp
   runtime/prefix/attach.cpp
   runtime/prefix/flash_storage.cpp
   runtime/prefix/pinned_text.cpp
   runtime/prefix/prefix_file.cpp
   runtime/prefix/prefix_saver.cpp
+  runtime/reply/call_reader.cpp
+  runtime/reply/json_output.cpp
+  runtime/reply/reply_reader.cpp
+  runtime/reply/value_reader.cpp
   runtime/search/index.cpp
   runtime/search/searcher.cpp
   runtime/search/words.cpp
@@ -82,7 +93,6 @@ set(portable_sources
   runtime/session/settings.cpp
   runtime/session/step.cpp
   runtime/text/bpe.cpp
-  runtime/text/chat.cpp
   runtime/text/nfc.cpp
   runtime/text/reply_stream.cpp
   runtime/text/split.cpp

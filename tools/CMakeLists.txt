@@ -54,9 +54,15 @@ add_library(thimble_tools STATIC
   import/hf_tokenizer.cpp
   import/safetensors.cpp
   import/tokenizer_builder.cpp
+  import/tools_calls.cpp
+  import/tools_documented.cpp
+  import/tools_finder.cpp
+  import/tools_import.cpp
+  import/tools_probes.cpp
   import/unicode_tables.cpp
   jinja/filters.cpp
   jinja/lexer.cpp
+  jinja/printing.cpp
   jinja/render.cpp
   jinja/syntax.cpp
   jinja/value.cpp

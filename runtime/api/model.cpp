@@ -4,6 +4,7 @@
 
 #include "runtime/api/handles.hpp"
 #include "runtime/forward/device.hpp"
+#include "runtime/model/tool_format.hpp"
 
 using namespace thimble::core;  // NOLINT(google-build-using-namespace)
 
@@ -51,7 +52,7 @@ thimble_status thimble_model_describe(const thimble_model* model, thimble_model_
              opened->vocabulary.present(),
              opened->chat.present,
              opened->chat.rules().name,
-             "none",
+             ToolFormat(opened->chat).name(),
              opened->end_tokens.data(),
              opened->end_tokens.size()};
       return {};

@@ -94,18 +94,20 @@ inline bool has_prefix(std::string_view text, std::string_view prefix) {
   return text.size() >= prefix.size() && slice(text, 0, prefix.size()) == prefix;
 }
 
-// Without the white space at its ends, as Python and so Jinja define it.
+// As Python and so Jinja define it.
+constexpr bool is_white_space(uint32_t c) {
+  return (c >= 9 && c <= 13) || (c >= 0x1C && c <= 0x20) || c == 0x85 || c == 0xA0 || c == 0x1680 ||
+         (c >= 0x2000 && c <= 0x200A) || c == 0x2028 || c == 0x2029 || c == 0x202F || c == 0x205F ||
+         c == 0x3000;
+}
+
+// Without the white space at its ends.
 inline std::string_view trimmed(std::string_view text) {
-  const auto is_space = [](uint32_t c) {
-    return (c >= 9 && c <= 13) || (c >= 0x1C && c <= 0x20) || c == 0x85 || c == 0xA0 ||
-           c == 0x1680 || (c >= 0x2000 && c <= 0x200A) || c == 0x2028 || c == 0x2029 ||
-           c == 0x202F || c == 0x205F || c == 0x3000;
-  };
   size_t begin = text.size();
   size_t end = text.size();
   for (size_t at = 0; at < text.size();) {
     const Utf8Char next = read_utf8(text, at);
-    if (!is_space(next.code_point)) {
+    if (!is_white_space(next.code_point)) {
       begin = begin < at ? begin : at;
       end = at + next.size;
     }

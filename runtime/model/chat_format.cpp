@@ -5,6 +5,7 @@
 #include "runtime/base/utf8.hpp"
 #include "runtime/model/named_formats.hpp"
 #include "runtime/model/schema.hpp"
+#include "runtime/model/tool_format.hpp"
 
 namespace thimble::core {
 namespace {
@@ -12,19 +13,6 @@ namespace {
 static_assert(kTrimmedTexts == static_cast<size_t>(schema::TrimmedText::MAX) + 1);
 
 bool is_text(std::string_view text) { return valid_utf8_size(text) == text.size(); }
-
-size_t marker_number(char letter) { return static_cast<size_t>(letter - kFirstMarker); }
-
-// Whether it is UTF-8 and markers that exist.
-bool is_joint_text(std::string_view text, size_t markers) {
-  while (true) {
-    text.remove_prefix(valid_utf8_size(text));
-    if (text.empty()) return true;
-    if (text.size() < 2 || text[0] != kMarkerEscape) return false;
-    if (text[1] < kFirstMarker || marker_number(text[1]) >= markers) return false;
-    text.remove_prefix(2);
-  }
-}
 
 bool is_known(const schema::CustomChat& custom) {
   const auto is_known_trim = [](const schema::Trim* trim) {
@@ -64,8 +52,6 @@ bool is_sound(const ChatFormat& format, uint32_t tokens) {
          is_text(format.default_system);
 }
 
-bool has_mode(uint8_t modes, size_t thinking) { return ((uint32_t{modes} >> thinking) & 1U) != 0; }
-
 const schema::Joint* find_joint(const schema::CustomChat& custom, ChatPart from, ChatPart to,
                                 thimble_thinking thinking) {
   for (const schema::Joint* joint : *custom.joints()) {
@@ -78,6 +64,25 @@ const schema::Joint* find_joint(const schema::CustomChat& custom, ChatPart from,
 }
 
 }  // namespace
+
+bool is_joint_text(std::string_view text, size_t markers) {
+  while (true) {
+    text.remove_prefix(valid_utf8_size(text));
+    if (text.empty()) return true;
+    if (text.size() < 2 || text[0] != kMarkerEscape) return false;
+    if (text[1] < kFirstMarker || marker_number(text[1]) >= markers) return false;
+    text.remove_prefix(2);
+  }
+}
+
+Joint cut_joint(std::string_view text, std::string_view closing) {
+  const size_t cut = has_prefix(text, closing) ? closing.size() : 0;
+  Joint joint;
+  joint.add(slice(text, 0, cut));
+  joint.start_opening();
+  joint.add(slice(text, cut));
+  return joint;
+}
 
 ChatRules ChatFormat::rules() const {
   if (!present) return {};
@@ -106,17 +111,10 @@ ChatRules ChatFormat::rules() const {
 
 Joint ChatFormat::joint(ChatPart from, ChatPart to, const ChatSetting& setting) const {
   if (custom == nullptr) return named_joint(*this, from, to, setting);
-  Joint joint;
   const schema::Joint* whole = find_joint(*custom, from, to, setting.thinking);
-  if (whole == nullptr) return joint;
-  const std::string_view text = view_text(whole->text());
+  if (whole == nullptr) return {};
   const schema::Joint* ending = find_joint(*custom, from, ChatPart::End, setting.thinking);
-  const std::string_view closing = ending == nullptr ? "" : view_text(ending->text());
-  const size_t cut = has_prefix(text, closing) ? closing.size() : 0;
-  joint.add(slice(text, 0, cut));
-  joint.start_opening();
-  joint.add(slice(text, cut));
-  return joint;
+  return cut_joint(view_text(whole->text()), ending == nullptr ? "" : view_text(ending->text()));
 }
 
 Token ChatFormat::marker(char letter) const {
@@ -145,7 +143,8 @@ ChatFormat to_chat_format(const schema::Chat& stored) {
           .bos = stored.bos(),
           .default_system = view_text(stored.default_system()),
           .system_lead = view_text(stored.system_lead()),
-          .custom = stored.style() == ChatStyle::Custom ? stored.custom() : nullptr};
+          .custom = stored.style() == ChatStyle::Custom ? stored.custom() : nullptr,
+          .tools = stored.tools()};
 }
 
 Status read_chat_format(const schema::Model& model, ChatFormat& format) {
@@ -158,7 +157,7 @@ Status read_chat_format(const schema::Model& model, ChatFormat& format) {
   if (!is_sound(format, model.vocabulary())) {
     return damaged("the model's chat format contradicts itself or the tokenizer");
   }
-  return {};
+  return format.tools == nullptr ? Status{} : ToolFormat::check(*format.tools, model.vocabulary());
 }
 
 }  // namespace thimble::core

@@ -15,6 +15,7 @@
 namespace thimble::schema {
 struct Chat;
 struct CustomChat;
+struct Tools;
 enum class ChatPart : uint8_t;
 enum class ChatStyle : uint8_t;
 enum class PastThoughts : uint8_t;
@@ -109,6 +110,7 @@ struct ChatFormat {
   std::string_view default_system;
   std::string_view system_lead;
   const schema::CustomChat* custom = nullptr;
+  const schema::Tools* tools = nullptr;  // ToolFormat reads it
 
   [[nodiscard]] ChatRules rules() const;
   [[nodiscard]] Joint joint(ChatPart from, ChatPart to, const ChatSetting& setting) const;
@@ -120,6 +122,16 @@ struct ChatFormat {
   // Control tokens that a reply prints, since they mark its thoughts.
   [[nodiscard]] std::span<const Token> shown_tokens() const;
 };
+
+// Whether it is UTF-8 and markers, of which the format has so many.
+bool is_joint_text(std::string_view text, size_t markers);
+inline size_t marker_number(char letter) { return static_cast<size_t>(letter - kFirstMarker); }
+inline bool has_mode(uint8_t modes, size_t thinking) {
+  return ((uint32_t{modes} >> thinking) & 1U) != 0;
+}
+
+// Cuts a joint's text into its closing, which is what a prefix would have there, and its opening.
+Joint cut_joint(std::string_view text, std::string_view closing);
 
 // A view, with nothing checked.
 ChatFormat to_chat_format(const schema::Chat& stored);

@@ -14,14 +14,12 @@ constexpr std::string_view kTurnStart = "\377A";
 constexpr std::string_view kTurnEnd = "\377B";
 constexpr std::string_view kHeaderEnd = "\377C";
 constexpr std::string_view kBos = "\377D";
-constexpr std::string_view kTokenizeApart = "\377E";
 
 constexpr std::string_view kEmptyThought = "<think>\n\n</think>\n\n";
 
 struct NamedFormat {
   const char* name;
   bool trims = false;  // white space around a message
-  bool takes_tool_results = false;
   bool system_only_first = false;
   bool skips_empty_system = false;
   // Past thoughts are dropped if some are spared.
@@ -32,9 +30,8 @@ struct NamedFormat {
 
 // In the order of ChatStyle.
 constexpr std::array<NamedFormat, static_cast<size_t>(ChatStyle::Custom)> kNamedFormats = {{
-    {.name = "chatml", .takes_tool_results = true},
+    {.name = "chatml"},
     {.name = "chatml-thinking",
-     .takes_tool_results = true,
      .spared = SparedThoughts::AfterLastQuestion,
      .answer = kEmptyThought},
     {.name = "qwen3.5",
@@ -68,10 +65,10 @@ class NamedJoint {
       : format_(format), entry_(entry_of(format)), setting_(setting) {}
 
   Joint between(ChatPart from, ChatPart to) {
-    if (!takes(to)) return {};
+    if (!takes(from) || !takes(to)) return {};
     close(from, to);
     joint_.start_opening();
-    if (!is_gemma() || !is_first_system(from)) open(from, to);
+    if (!is_gemma() || !is_first_system(from)) open(to);
     return joint_;
   }
 
@@ -84,7 +81,7 @@ class NamedJoint {
   }
 
   [[nodiscard]] bool takes(ChatPart part) const {
-    if (part == ChatPart::Tool) return entry_.takes_tool_results;
+    if (part == ChatPart::Tool || part > ChatPart::End) return false;
     return part != ChatPart::LaterSystem || !entry_.system_only_first;
   }
 
@@ -125,29 +122,17 @@ class NamedJoint {
       joint_.add("");
     } else if (is_gemma() && is_first_system(from)) {
       joint_.add("\n\n");
-    } else if (from == ChatPart::Tool) {
-      // Results share a turn. Each is tokenized apart, where words are split anyway, so that the
-      // limit on a message's size is not one on them all.
-      for (const std::string_view piece : {{"\n"}, kTokenizeApart, {"</tool_response>"}})
-        joint_.add(piece);
-      if (to != ChatPart::Tool) close_turn();
     } else {
       close_turn();
     }
   }
 
-  void open(ChatPart from, ChatPart to) {
+  void open(ChatPart to) {
     if (to == ChatPart::End || is_skipped(to)) return;
     if (is_first_system(to)) {
       open_first_system();
     } else if (to == ChatPart::LaterSystem || to == ChatPart::User) {
       open_turn(to == ChatPart::User ? "user" : "system");
-    } else if (to == ChatPart::Tool && from == ChatPart::Tool) {
-      for (const std::string_view piece : {{"\n"}, kTokenizeApart, {"<tool_response>\n"}})
-        joint_.add(piece);
-    } else if (to == ChatPart::Tool) {
-      open_turn("user");
-      joint_.add("<tool_response>\n");
     } else {
       open_assistant();
       const bool thinks = thinks_in(format_, setting_.thinking);
@@ -193,8 +178,8 @@ Joint named_joint(const ChatFormat& format, ChatPart from, ChatPart to,
   return NamedJoint(format, setting).between(from, to);
 }
 
-std::array<Token, 5> named_markers(const ChatFormat& format) {
-  return {format.turn_start, format.turn_end, format.header_end, format.bos, kNoToken};
+std::array<Token, 4> named_markers(const ChatFormat& format) {
+  return {format.turn_start, format.turn_end, format.header_end, format.bos};
 }
 
 }  // namespace thimble::core

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "runtime/base/utf8.hpp"
+#include "runtime/chat/chat.hpp"
 #include "runtime/forward/device.hpp"
 #include "runtime/kv/pinning.hpp"
 #include "runtime/session/saved_reply.hpp"
-#include "runtime/text/chat.hpp"
 
 namespace thimble::core {
 

@@ -2,10 +2,19 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "runtime/base/utf8.hpp"
 
 namespace thimble::core {
+namespace {
+
+ReplyStream::Piece stopped(ReplyStream::Piece piece) {
+  piece.stopped = true;
+  return piece;
+}
+
+}  // namespace
 
 Status ReplyStream::check(std::span<const char* const> stops) {
   if (stops.size() > kMaxStops) {
@@ -26,7 +35,9 @@ Status ReplyStream::check(std::span<const char* const> stops) {
 void ReplyStream::start(std::span<const char* const> stops, Thought thought,
                         ThoughtMarkers markers) {
   markers_ = markers;
-  thought_ = stops.empty() ? Thought::kNone : thought;
+  thought_ = thought;
+  may_open_ = thought != Thought::kNone;
+  has_thought_ = false;
   stop_count_ = raw_size_ = text_size_ = given_ = 0;
   for (const std::string_view text : stops) {
     const size_t at = stop_starts_[stop_count_];
@@ -64,30 +75,50 @@ void ReplyStream::drop_given() {
   given_ = 0;
 }
 
-ReplyStream::Piece ReplyStream::give(size_t size) {
-  given_ = static_cast<uint16_t>(size);
-  return {{text_.data(), size}, false};
+ReplyStream::Piece ReplyStream::give(Piece before_answer, size_t end) {
+  given_ = static_cast<uint16_t>(end);
+  const std::string_view text(text_.data(), end);
+  return {text, before_answer.thought, slice(text, before_answer.text.size())};
 }
 
-size_t ReplyStream::pass_thought(std::string_view text, bool last) {
-  if (thought_ == Thought::kPossible) {
-    if (!last && text.size() < markers_.start.size() && has_prefix(markers_.start, text)) return 0;
-    thought_ = has_prefix(text, markers_.start) ? Thought::kOpen : Thought::kNone;
-  }
+// A model may write the marker even if the prompt has opened the thought.
+size_t ReplyStream::pass_thought_start(std::string_view text) {
   size_t at = 0;
-  for (; thought_ == Thought::kOpen && at < text.size(); ++at) {
-    if (has_prefix(slice(text, at), markers_.end)) {
-      thought_ = Thought::kClosed;
-      at += markers_.end.size();
-      break;
+  if (std::exchange(may_open_, false) && has_prefix(text, markers_.start)) {
+    thought_ = Thought::kOpen;
+    at = markers_.start.size();
+  }
+  if (thought_ == Thought::kPossible) thought_ = Thought::kNone;
+  while (thought_ == Thought::kOpen && !has_thought_ && at < text.size() && text[at] == '\n') ++at;
+  return at;
+}
+
+ReplyStream::Piece ReplyStream::pass_thought(std::string_view text, bool last) {
+  constexpr size_t kMostLineBreaks = 8;  // that are held back, as the thought may end after them
+  const bool is_unclear = text.size() < markers_.start.size() && has_prefix(markers_.start, text);
+  if (may_open_ && is_unclear && !last) return {slice(text, 0, 0)};
+  size_t at = pass_thought_start(text);
+  std::string_view thought;
+  if (thought_ == Thought::kOpen) {
+    const size_t start = at;
+    while (at < text.size() && !has_prefix(slice(text, at), markers_.end) &&
+           (last || !has_prefix(markers_.end, slice(text, at)))) {
+      ++at;
     }
-    if (!last && has_prefix(markers_.end, slice(text, at))) return at;
+    size_t end = at;
+    while (end > start && at - end < kMostLineBreaks && text[end - 1] == '\n') --end;
+    thought = slice(text, start, end);
+    has_thought_ |= !thought.empty();
+    if (!has_prefix(slice(text, at), markers_.end))
+      return {slice(text, 0, last ? at : end), thought};
+    thought_ = Thought::kClosed;
+    at += markers_.end.size();
   }
   if (thought_ == Thought::kClosed) {
     while (at < text.size() && text[at] == '\n') ++at;
     if (at < text.size()) thought_ = Thought::kNone;
   }
-  return at;
+  return {slice(text, 0, at), thought};
 }
 
 ReplyStream::Piece ReplyStream::push(std::string_view bytes, bool last) {
@@ -95,16 +126,16 @@ ReplyStream::Piece ReplyStream::push(std::string_view bytes, bool last) {
   append_whole(bytes, last);
 
   const std::string_view text(text_.data(), text_size_);
-  const size_t answer = pass_thought(text, last);
-  if (thought_ != Thought::kNone) return give(answer);
+  const Piece before = pass_thought(text, last);
+  if (thought_ != Thought::kNone) return give(before, before.text.size());
   size_t safe = text.size();
-  for (size_t at = answer; at < text.size(); ++at) {
+  for (size_t at = before.text.size(); at < text.size(); ++at) {
     for (size_t i = 0; i < stop_count_; ++i) {
-      if (has_prefix(slice(text, at), stop(i))) return {slice(text, 0, at), true};
+      if (has_prefix(slice(text, at), stop(i))) return stopped(give(before, at));
       if (!last && has_prefix(stop(i), slice(text, at))) safe = std::min(safe, at);
     }
   }
-  return give(safe);
+  return give(before, safe);
 }
 
 ReplyStream::Piece ReplyStream::push_control(std::string_view spelling, bool last) {
@@ -114,7 +145,9 @@ ReplyStream::Piece ReplyStream::push_control(std::string_view spelling, bool las
     const size_t before = stop(i).find(spelling);
     if (before > held.size()) continue;
     const size_t at = held.size() - before;
-    if (has_prefix(stop(i), slice(held, at))) return {slice(held, 0, at), true};
+    if (has_prefix(stop(i), slice(held, at))) {
+      return stopped(give(pass_thought(slice(held, 0, at), true), at));
+    }
   }
   return push({}, last);
 }

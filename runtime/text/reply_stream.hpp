@@ -1,6 +1,7 @@
 // Turns the bytes of generated tokens into pieces of whole UTF-8, and ends them at a stop string.
 // The stream holds back an unfinished character, and text that may yet turn out to be a stop
 // string. Stop strings are looked for in the answer, and not in a thought that comes before it.
+// Each piece says which of its text is the thought, and which the answer.
 #pragma once
 
 #include <array>
@@ -22,8 +23,9 @@ class ReplyStream {
              ThoughtMarkers markers = {});
 
   struct Piece {
-    std::string_view text;  // valid until the next call
-    bool stopped;
+    std::string_view text;             // valid until the next call
+    std::string_view thought, answer;  // within it
+    bool stopped = false;
   };
   // `bytes` has at most kMaxTokenBytes. With `last`, nothing is held back.
   Piece push(std::string_view bytes, bool last);
@@ -33,9 +35,11 @@ class ReplyStream {
 
  private:
   void drop_given();
-  Piece give(size_t size);
-  // Returns how much of the text surely comes before the answer.
-  size_t pass_thought(std::string_view text, bool last);
+  // Returns as much of the text as surely comes before the answer.
+  Piece pass_thought(std::string_view text, bool last);
+  size_t pass_thought_start(std::string_view text);
+  // Adds the answer to that, up to `end`.
+  Piece give(Piece before_answer, size_t end);
   void append_whole(std::string_view bytes, bool last);
   [[nodiscard]] std::string_view stop(size_t index) const;
 
@@ -43,6 +47,8 @@ class ReplyStream {
   std::array<uint16_t, kMaxStops + 1> stop_starts_{};
   uint16_t stop_count_ = 0;
   Thought thought_ = Thought::kNone;
+  bool may_open_ = false;     // the reply may yet start with a thought's marker
+  bool has_thought_ = false;  // any of its text has been given
   ThoughtMarkers markers_;
 
   std::array<char, kMaxTokenBytes + 3> raw_{};

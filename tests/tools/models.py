@@ -10,6 +10,7 @@ from command import FIXTURES, thimble
 # What publishers' special tokens look like.
 MARKER = re.compile(
     r"<\|\w+\|?>|<\w+\|>|<｜[^｜]+｜>|<(?:start|end)_\w+>|\[/?[A-Z_]{4,}\]|<sep>|<SPECIAL_\d+>"
+    r'|<escape>|<\|"\|>'
 )
 
 

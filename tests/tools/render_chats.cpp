@@ -15,10 +15,20 @@ constexpr uint32_t kContext = 8192;
 boost::json::value prompt_of(const Session& session, const tools::JsonView& chat) {
   std::vector<Message> messages;
   for (const tools::JsonView& each : chat["messages"].items()) {
-    const size_t role = std::string_view("suat").find(each["role"].string()[0]);
+    const size_t role = std::string_view("suatc").find(each["role"].string()[0]);
     messages.push_back(message(static_cast<thimble_role>(role), each["content"].string()));
   }
+  std::vector<thimble_tool> tools;
+  for (const tools::JsonView& each : chat["tools"].items()) {
+    // The document's strings end with a NUL.
+    const auto text = [&](const char* key) {
+      return each[key].present() ? each[key].string().data() : nullptr;
+    };
+    tools.push_back({text("name"), text("description"), text("parameters")});
+  }
   Request request;
+  request.tools = tools.data();
+  request.tool_count = tools.size();
   if (chat["thinking"].present())
     request.thinking = chat["thinking"].flag(true) ? THIMBLE_THINKING_ON : THIMBLE_THINKING_OFF;
   request.no_reply = chat["no_reply"].flag(false);

@@ -65,6 +65,9 @@ def compiled(source):
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
     environment.globals["raise_exception"] = refuse
+    environment.filters["tojson"] = lambda value, ensure_ascii=False, **layout: json.dumps(
+        value, ensure_ascii=ensure_ascii, **layout
+    )
     if "strftime_now is defined" not in source:
         environment.globals["strftime_now"] = time.strftime
     source = re.sub(r"(\{%-?\s*)generation\b", r"\1if true", source)

@@ -24,6 +24,7 @@ std::vector<std::span<Token>> token_lists(schema::ModelT& model) {
     }
     if (chat->custom)
       lists.insert(lists.end(), {chat->custom->markers, chat->custom->shown_tokens});
+    if (chat->tools) lists.emplace_back(chat->tools->markers);
   }
   return lists;
 }

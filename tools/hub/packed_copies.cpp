@@ -13,7 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it when the same source should be packed again, as after a fix to an importer.
-constexpr int kPackRevision = 4;
+constexpr int kPackRevision = 5;
 
 // NAME-SOURCE
 std::string stem_for(const std::string& model, const std::optional<Fit>& fit) {

@@ -17,30 +17,6 @@ bool is_usual(const schema::JointT& joint) {
 
 }  // namespace
 
-void add_tool_results(schema::CustomChatT& format) {
-  if (format.markers.size() == core::kMaxMarkers) return;
-  const std::string apart = {core::kMarkerEscape,
-                             static_cast<char>(core::kFirstMarker + std::ssize(format.markers))};
-  format.markers.push_back(core::kNoToken);
-  const std::string opening = "<tool_response>\n";
-  const std::string closing = join('\n', apart, "</tool_response>");
-  format.own_bytes += static_cast<uint32_t>(opening.size());
-  std::vector<schema::JointT> others;
-  others.reserve(format.joints.size());
-  for (const auto& joint : format.joints) others.push_back(*joint);
-  const auto add = [&](ChatPart from, ChatPart to, uint8_t modes, std::string text) {
-    format.joints.push_back(std::make_unique<schema::JointT>(
-        schema::JointT{.from = from, .to = to, .modes = modes, .text = std::move(text)}));
-  };
-  for (const schema::JointT& joint : others) {
-    if (joint.to == ChatPart::User)
-      add(joint.from, ChatPart::Tool, joint.modes, joint.text + opening);
-    if (joint.from == ChatPart::User)
-      add(ChatPart::Tool, joint.to, joint.modes, closing + joint.text);
-  }
-  add(ChatPart::Tool, ChatPart::Tool, kAllModes, join(closing, '\n', apart, opening));
-}
-
 bool refuse_order_of(const ProbeChat& chat, schema::CustomChatT& format) {
   // What a part is like, for this purpose. A joint to or from any such part goes.
   const auto kind_of = [](ChatPart part) {

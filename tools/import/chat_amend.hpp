@@ -5,9 +5,6 @@
 
 namespace thimble::tools {
 
-// Lets a format that has ChatML's turns take tool results, in a user's turn as ChatML does.
-void add_tool_results(schema::CustomChatT& format);
-
 // Has the format refuse this chat, by taking away the joints that only a chat in an unusual order
 // needs: one whose turns do not alternate, or with a late system message. False if it needs none.
 bool refuse_order_of(const ProbeChat& chat, schema::CustomChatT& format);

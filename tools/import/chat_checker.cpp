@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/text/chat.hpp"
+#include "runtime/chat/chat.hpp"
 
 namespace thimble::tools {
 namespace {
@@ -61,16 +61,27 @@ std::vector<Probe> probes_to_run(core::ThoughtMarkers markers) {
 bool has_all_in_order(const ProbeChat& chat, std::string_view text) {
   size_t at = 0;
   return std::ranges::all_of(chat.messages, [&](const ProbeMessage& message) {
-    at = text.find(message.text, at);
+    if (message.role <= THIMBLE_ROLE_ASSISTANT) at = text.find(message.text, at);
     return at != std::string_view::npos;
   });
 }
 
 }  // namespace
 
+std::string shown(std::string_view text) {
+  std::string line;
+  for (const char c : text.substr(0, 240))
+    line += c == '\n' || c == '\r' ? join('\\', c == '\n' ? 'n' : 'r') : std::string(1, c);
+  return '"' + line + (text.size() > 240 ? "...\"" : "\"");
+}
+
 std::vector<Probe> run_probes(TemplateRunner& runner) {
+  return run_each(runner, probes_to_run(runner.thought_markers()));
+}
+
+std::vector<Probe> run_each(TemplateRunner& runner, std::vector<Probe> probes) {
   std::vector<Probe> taken;
-  for (Probe& probe : probes_to_run(runner.thought_markers())) {
+  for (Probe& probe : probes) {
     for (const thimble_thinking mode : runner.modes()) {
       probe.chat.thinking = mode;
       const std::optional<std::string> text = runner.run(probe.chat);
@@ -117,14 +128,19 @@ Differences FormatChecker::compare(const schema::ChatT& format,
 bool FormatChecker::agrees(const core::ChatFormat& format, const Probe& probe) const {
   std::vector<Message> messages;
   messages.reserve(probe.chat.messages.size());
-  for (const auto& [role, text] : probe.chat.messages) messages.push_back(message(role, text));
+  for (const ProbeMessage& each : probe.chat.messages)
+    messages.push_back(message(each.role, each.text));
+  std::vector<thimble_tool> tools;
+  tools.reserve(probe.chat.tools.size());
+  for (const ProbeTool& tool : probe.chat.tools)
+    tools.push_back({tool.name.c_str(), tool.description.c_str(), tool.parameters.c_str()});
   // A tokenizer may put a space before each stretch of text.
   std::vector<Token> theirs(2 * probe.text.size());
   std::vector<Token> ours(theirs.size());
   core::TokenSink their_sink{theirs};
   core::TokenSink our_sink{ours};
   core::ChatOutline outline;
-  const core::ChatOptions options{.thinking = probe.chat.thinking};
+  const core::ChatOptions options{.thinking = probe.chat.thinking, .tools = tools};
   if (!core::render_chat(format, tokenizer_, messages, options, our_sink, outline).ok())
     return probe.aspect == Aspect::kOrder && (format.custom != nullptr || probe.is_rare);
   return tokenizer_.encode(probe.text, true, their_sink).ok() &&

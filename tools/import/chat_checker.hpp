@@ -26,6 +26,11 @@ struct Probe {
 
 // Those of the probe chats that the template takes.
 std::vector<Probe> run_probes(TemplateRunner& runner);
+// The same for these probes, in each thinking mode.
+std::vector<Probe> run_each(TemplateRunner& runner, std::vector<Probe> probes);
+
+// The start of what a template has printed, on one line.
+std::string shown(std::string_view text);
 
 // For each aspect, the first probe on which the two differ, or null.
 using Differences = std::array<const Probe*, kAspects>;

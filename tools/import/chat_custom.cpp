@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "runtime/base/utf8.hpp"
-#include "runtime/text/chat.hpp"
+#include "runtime/chat/chat.hpp"
 #include "tools/import/chat_markers.hpp"
 
 namespace thimble::tools {
@@ -92,23 +92,12 @@ class FormatFinder {
     return runner_.run(chat);
   }
 
-  // The trim that turns a word with white space around it into what the template prints for it.
-  // `message` makes a message of that word.
+  // `message` makes a message of a word.
   template <typename MakeMessage>
   void find_trim(TrimmedText kind, std::string_view roles, size_t index, MakeMessage message) {
-    const std::string word = probe_word(roles.size());
-    const std::string padded = join("\n \n", word, "\n \n");
-    const std::string plain = run_with(roles, index, message(word)).value_or("");
-    const std::optional<std::string> printed = run_with(roles, index, message(padded));
-    const size_t at = plain.find(word);
-    if (at == kAbsent) return;
-    for (const Space start : schema::EnumValuesSpace()) {
-      for (const Space end : schema::EnumValuesSpace()) {
-        const std::string_view kept = core::trimmed(padded, {start, end});
-        if (printed == std::string(plain).replace(at, word.size(), kept))
-          format_->trims[static_cast<size_t>(kind)] = {start, end};
-      }
-    }
+    format_->trims[static_cast<size_t>(kind)] =
+        trim_of(probe_word(roles.size()),
+                [&](const std::string& word) { return run_with(roles, index, message(word)); });
   }
 
   void find_trim(TrimmedText kind, std::string_view roles, size_t index) {
@@ -256,12 +245,6 @@ class FormatFinder {
     }
   }
 
-  // As Joint.modes, for one of the runner's modes.
-  [[nodiscard]] uint8_t bits_of(thimble_thinking mode) const {
-    return static_cast<uint8_t>(runner_.modes().size() == 1 ? kAllModes
-                                                            : 1U << static_cast<uint32_t>(mode));
-  }
-
   // SmolLM3's words, which its system prompt takes in place of a setting.
   void find_switch_words() {
     constexpr std::string_view kThink = "/think";
@@ -289,8 +272,9 @@ class FormatFinder {
       const std::string& reply = *joint(ChatPart::User, ChatPart::Reply, mode);
       const bool is_closed = reply.find(markers_.escaped(thought_.end)) != kAbsent;
       const bool is_open = !is_closed && reply.find(markers_.escaped(thought_.start)) != kAbsent;
-      if (is_open) format_->open_thought_modes |= bits_of(mode);
-      if (!is_closed || !format_->think_word.empty()) format_->may_think_modes |= bits_of(mode);
+      if (is_open) format_->open_thought_modes |= runner_.bits_of(mode);
+      if (!is_closed || !format_->think_word.empty())
+        format_->may_think_modes |= runner_.bits_of(mode);
     }
     format_->thinks =
         format_->open_thought_modes != 0 || runner_.run(probe_chat("U", THIMBLE_THINKING_ON)) !=
@@ -334,7 +318,7 @@ class FormatFinder {
 
   std::unique_ptr<schema::ChatT> finish() {
     for (const auto& [key, text] : joints_)
-      store(std::get<0>(key), std::get<1>(key), text).modes |= bits_of(std::get<2>(key));
+      store(std::get<0>(key), std::get<1>(key), text).modes |= runner_.bits_of(std::get<2>(key));
     format_->own_bytes = own_bytes();
     format_->markers = markers_.tokens();
 
@@ -359,6 +343,22 @@ class FormatFinder {
 };
 
 }  // namespace
+
+schema::Trim trim_of(const std::string& word, const PrintWith& print) {
+  const std::string padded = join("\n \n", word, "\n \n");
+  const std::string plain = print(word).value_or("");
+  const std::optional<std::string> printed = print(padded);
+  const size_t at = plain.find(word);
+  schema::Trim found;
+  if (at == kAbsent) return found;
+  for (const Space start : schema::EnumValuesSpace()) {
+    for (const Space end : schema::EnumValuesSpace()) {
+      const std::string_view kept = core::trimmed(padded, {start, end});
+      if (printed == std::string(plain).replace(at, word.size(), kept)) found = {start, end};
+    }
+  }
+  return found;
+}
 
 std::unique_ptr<schema::ChatT> work_out_format(TemplateRunner& runner,
                                                const schema::TokenizerT& tokenizer) {

@@ -69,17 +69,22 @@ void protect_turn_markers(TemplateRunner& runner, schema::TokenizerT& tokenizer)
   const std::string whole = runner.run(probe_chat("UAU")).value_or("");
   const size_t begin = std::min(whole.find(probe_word(0)), whole.size());
   const std::string turns = whole.substr(begin, whole.find(probe_word(2), begin) - begin);
-  const std::string thought = join(runner.thought_markers().start, runner.thought_markers().end);
-  const auto is_turn_marker = [&](Token token) {
+  protect_markers(turns, runner.thought_markers(), tokenizer);
+}
+
+void protect_markers(std::string_view text, core::ThoughtMarkers left_out,
+                     schema::TokenizerT& tokenizer) {
+  const std::string thought = join(left_out.start, left_out.end);
+  const auto is_marker = [&](Token token) {
     const std::string_view spelling = spelling_in(tokenizer, token);
     const bool is_bracketed = (spelling.starts_with('<') && spelling.ends_with('>')) ||
                               (spelling.starts_with('[') && spelling.ends_with(']'));
-    return is_bracketed && turns.find(spelling) != std::string::npos &&
+    return is_bracketed && text.find(spelling) != std::string::npos &&
            thought.find(spelling) == std::string::npos &&
            std::ranges::count(tokenizer.merge_results, token) == 0;
   };
   for (Token token = 0; token + 1 < tokenizer.starts.size(); ++token) {
-    const bool is_new = is_turn_marker(token) &&
+    const bool is_new = is_marker(token) &&
                         control_token(tokenizer, spelling_in(tokenizer, token)) == core::kNoToken;
     if (is_new) tokenizer.control.push_back(token);
   }

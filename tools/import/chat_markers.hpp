@@ -40,5 +40,8 @@ std::vector<std::string_view> stretches_of(std::string_view joint);
 // Some GGUF files have them as normal tokens, which no merge makes. This makes control tokens of
 // both.
 void protect_turn_markers(TemplateRunner& runner, schema::TokenizerT& tokenizer);
+// The same for the bracketed tokens in any text, but for those of a thought.
+void protect_markers(std::string_view text, core::ThoughtMarkers left_out,
+                     schema::TokenizerT& tokenizer);
 
 }  // namespace thimble::tools

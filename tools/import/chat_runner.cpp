@@ -4,6 +4,8 @@
 #include <cstdlib>
 
 #include "runtime/base/utf8.hpp"
+#include "tools/import/chat_custom.hpp"
+#include "tools/util/json.hpp"
 
 namespace thimble::tools {
 namespace {
@@ -32,7 +34,66 @@ std::tm day_of_packing() {
   return day;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): the probes' own values are shallow
+Value to_value(const json::value& given) {
+  if (given.is_string()) return Value::of_text(std::string(given.get_string()));
+  if (given.is_bool()) return Value::of_bool(given.get_bool());
+  if (given.is_number()) return Value::of_number(given.to_number<int64_t>());
+  if (given.is_null()) return Value::none();
+  std::vector<Value> items;
+  if (given.is_array()) {
+    for (const json::value& item : given.get_array()) items.push_back(to_value(item));
+    return Value::of_list(std::move(items));
+  }
+  for (const auto& member : given.get_object()) {
+    items.insert(items.end(), {Value::of_text(member.key()), to_value(member.value())});
+  }
+  return Value::of_dict(std::move(items));
+}
+
+json::value parsed(std::string_view text) { return *JsonDocument(text, "a probe").root().get(); }
+
+// Calls join the assistant's message, and results get the id and name of their calls.
+json::array openai_messages(const std::vector<ProbeMessage>& given) {
+  constexpr std::array kRoles = {"system", "user", "assistant", "tool", "assistant"};
+  json::array messages;
+  json::array calls;
+  size_t answered = 0;
+  for (const auto& [role, text, thought] : given) {
+    const bool is_call = role == THIMBLE_ROLE_CALL;
+    if (!is_call || messages.empty() || messages.back().at("role") != "assistant") {
+      messages.emplace_back(json::object{{"role", kRoles.at(static_cast<size_t>(role))},
+                                         {"content", is_call ? "" : text}});
+    }
+    json::object& message = messages.back().as_object();
+    if (!thought.empty()) message["reasoning_content"] = thought;
+    if (is_call) {
+      if (!message.contains("tool_calls")) answered = calls.size();
+      calls.emplace_back(json::object{{"id", join("call0000", calls.size())},
+                                      {"type", "function"},
+                                      {"function", parsed(text)}});
+      message["tool_calls"] = json::array(calls.begin() + answered, calls.end());
+    } else if (role == THIMBLE_ROLE_TOOL && !calls.empty()) {
+      const json::value& call = calls[std::min(answered++, calls.size() - 1)];
+      message["tool_call_id"] = call.at("id");
+      message["name"] = call.at("function").at("name");
+    }
+  }
+  return messages;
+}
+
 }  // namespace
+
+ProbeMessage probe_call(std::string_view name, std::string_view arguments) {
+  return {THIMBLE_ROLE_CALL, join(R"({"name": ")", name, R"(", "arguments": )", arguments, '}')};
+}
+
+Value tool_value(const ProbeTool& tool) {
+  const json::object function = {{"name", tool.name},
+                                 {"description", tool.description},
+                                 {"parameters", parsed(tool.parameters)}};
+  return to_value(json::object{{"type", "function"}, {"function", function}});
+}
 
 std::string probe_word(size_t number) { return join("Qz", number, "Vx"); }
 
@@ -66,16 +127,13 @@ TemplateRunner::TemplateRunner(const ChatTemplate& given, const std::string& sou
 }
 
 std::string TemplateRunner::run_or_fail(const ProbeChat& chat) {
-  constexpr std::array kRoles = {"system", "user", "assistant"};
-  std::vector<Value> messages;
-  messages.reserve(chat.messages.size());
-  for (const auto& [role, text] : chat.messages) {
-    messages.push_back(Value::of_dict({Value::of_text("role"),
-                                       Value::of_text(kRoles.at(static_cast<size_t>(role))),
-                                       Value::of_text("content"), Value::of_text(text)}));
-  }
   jinja::Variables variables = variables_;
-  variables["messages"] = Value::of_list(std::move(messages));
+  variables["messages"] = to_value(openai_messages(chat.messages));
+  if (!chat.tools.empty()) {
+    std::vector<Value> tools(chat.tools.size());
+    std::ranges::transform(chat.tools, tools.begin(), tool_value);
+    variables["tools"] = Value::of_list(std::move(tools));
+  }
   variables["add_generation_prompt"] = Value::of_bool(chat.gets_reply);
   if (chat.thinking != THIMBLE_THINKING_DEFAULT)
     variables["enable_thinking"] = Value::of_bool(chat.thinking == THIMBLE_THINKING_ON);
@@ -96,6 +154,10 @@ std::optional<std::string> TemplateRunner::run(const ProbeChat& chat) {
 
 std::span<const thimble_thinking> TemplateRunner::modes() const {
   return std::span(kModes).first(mentions("enable_thinking") ? kModes.size() : 1);
+}
+
+uint8_t TemplateRunner::bits_of(thimble_thinking mode) const {
+  return static_cast<uint8_t>(modes().size() == 1 ? kAllModes : 1U << static_cast<uint32_t>(mode));
 }
 
 core::ThoughtMarkers TemplateRunner::thought_markers() const {

@@ -1,4 +1,4 @@
-// Runs a model's chat template on chats of plain text, as transformers would.
+// Runs a model's chat template on probe chats, as transformers would.
 #pragma once
 
 #include <optional>
@@ -14,16 +14,26 @@ namespace thimble::tools {
 struct ProbeMessage {
   thimble_role role;
   std::string text;
+  std::string thought;  // of a reply; the template is given it apart, as `reasoning_content`
+};
+
+struct ProbeTool {
+  std::string name, description, parameters;
 };
 
 struct ProbeChat {
   std::vector<ProbeMessage> messages;
   thimble_thinking thinking = THIMBLE_THINKING_DEFAULT;
   bool gets_reply = true;
+  std::vector<ProbeTool> tools;
 };
 
 // A message for each letter of `roles`, which are S, U and A. Their texts are probe_word(0) and on.
 ProbeChat probe_chat(std::string_view roles, thimble_thinking thinking = THIMBLE_THINKING_DEFAULT);
+// `arguments` is JSON.
+ProbeMessage probe_call(std::string_view name, std::string_view arguments);
+// As OpenAI's API has it, and so as a template is given it.
+jinja::Value tool_value(const ProbeTool& tool);
 // A word that no template has of its own.
 std::string probe_word(size_t number);
 
@@ -39,6 +49,8 @@ class TemplateRunner {
 
   // Those that the template tells apart.
   [[nodiscard]] std::span<const thimble_thinking> modes() const;
+  // As Joint.modes, for one of those.
+  [[nodiscard]] uint8_t bits_of(thimble_thinking mode) const;
   // What it puts around a thought, or looks for there. Empty if it knows of no thoughts.
   [[nodiscard]] core::ThoughtMarkers thought_markers() const;
   [[nodiscard]] bool mentions(std::string_view text) const;

@@ -8,6 +8,7 @@
 #include "tools/import/chat_custom.hpp"
 #include "tools/import/chat_markers.hpp"
 #include "tools/import/chat_named.hpp"
+#include "tools/import/tools_import.hpp"
 
 namespace thimble::tools {
 namespace {
@@ -33,13 +34,6 @@ struct CheckedFormat {
   }
 };
 
-std::string shown(std::string_view text) {
-  std::string line;
-  for (const char c : text.substr(0, 240))
-    line += c == '\n' || c == '\r' ? join('\\', c == '\n' ? 'n' : 'r') : std::string(1, c);
-  return '"' + line + (text.size() > 240 ? "...\"" : "\"");
-}
-
 void tell_of_differences(const CheckedFormat& taken, const jinja::SharedState& shared) {
   for (const auto& [aspect, subject] : kTolerated) {
     if (taken.differs_in(aspect) != nullptr)
@@ -51,10 +45,14 @@ void tell_of_differences(const CheckedFormat& taken, const jinja::SharedState& s
   }
 }
 
+bool has_chatml_turns(const schema::ChatT& format) {
+  return format.style <= core::ChatStyle::ChatMlThinking;
+}
+
 // Whether the template is ChatML but for chats in an unusual order, or has ChatML's turns and the
 // tags of its tools.
 bool has_tools_of_chatml(const CheckedFormat& named, const TemplateRunner& runner) {
-  if (!named.format || named.format->style > core::ChatStyle::ChatMlThinking) return false;
+  if (!named.format || !has_chatml_turns(*named.format)) return false;
   if (named.differs_in(Aspect::kTurns) != nullptr) return false;
   const auto is_alike = [&](const auto& tolerated) { return !named.differs_in(tolerated.first); };
   return std::ranges::all_of(kTolerated, is_alike) ||
@@ -91,14 +89,30 @@ std::unique_ptr<schema::ChatT> format_of_template(const ChatTemplate& given,
       fail("it does more than put fixed text between the messages, as in ",
            shown((turns != nullptr ? turns : custom.differs_in(Aspect::kOrder))->text));
     }
-    if (chatml_system) {
-      add_tool_results(*custom.format->custom);
-      custom.format->default_system = *chatml_system;
-    }
+    if (chatml_system) custom.format->default_system = *chatml_system;
     if (custom.likeness() > best.likeness()) best = std::move(custom);
   }
   tell_of_differences(best, runner.shared());
+  const bool is_chatml =
+      best.format->custom ? chatml_system.has_value() : has_chatml_turns(*best.format);
+  // Its own runner, so that the chat's probes have not used up the work that a template may take.
+  TemplateRunner for_tools(given, given.source.value_or(""));
+  import_tools(for_tools, is_chatml, tokenizer, *best.format);
   return std::move(best.format);
+}
+
+// A format that is chosen by name has the template's tools if they fit its turns.
+std::unique_ptr<schema::ChatT> named_format(core::ChatStyle style, const ChatTemplate& given,
+                                            schema::TokenizerT& tokenizer) {
+  std::unique_ptr<schema::ChatT> chat = take_named_format(style, tokenizer, given);
+  std::optional<TemplateRunner> runner;
+  try {
+    if (given.source) runner.emplace(given, *given.source);
+  } catch (const Failure&) {
+    return chat;  // take_named_format has warned of it
+  }
+  if (runner) import_tools(*runner, has_chatml_turns(*chat), tokenizer, *chat);
+  return chat;
 }
 
 }  // namespace
@@ -116,7 +130,7 @@ std::unique_ptr<schema::ChatT> import_chat_format(const ChatTemplate& given,
   std::string names;
   for (const core::ChatStyle style : named_styles()) {
     names += join(names.empty() ? "" : ", ", name_of(style));
-    if (name_of(style) == choice) return take_named_format(style, tokenizer, given);
+    if (name_of(style) == choice) return named_format(style, given, tokenizer);
   }
   try {
     return format_of_template(given, tokenizer);
@@ -130,9 +144,15 @@ std::unique_ptr<schema::ChatT> import_chat_format(const ChatTemplate& given,
 std::string own_text(const schema::ChatT* chat) {
   std::string text = chat == nullptr ? "" : chat->default_system;
   text += "\nsystem\nuser\nassistant\nmodel\n";
-  if (chat == nullptr || !chat->custom) return text;
-  for (const auto& joint : chat->custom->joints) {
-    for (const std::string_view stretch : stretches_of(joint->text)) text += join(stretch, '\n');
+  const auto add = [&](std::string_view joint) {
+    for (const std::string_view stretch : stretches_of(joint)) text += join(stretch, '\n');
+  };
+  if (chat != nullptr && chat->custom) {
+    for (const auto& joint : chat->custom->joints) add(joint->text);
+  }
+  if (chat != nullptr && chat->tools) {
+    for (const auto& joint : chat->tools->joints) add(joint->text);
+    for (const std::string& each : chat->tools->texts) add(each);
   }
   return text;
 }

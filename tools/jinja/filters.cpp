@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "runtime/base/utf8.hpp"
+#include "tools/jinja/printing.hpp"
 #include "tools/util/failure.hpp"
 
 namespace thimble::tools::jinja {
@@ -129,6 +130,32 @@ Value selection(std::string_view name, const Value& list, Arguments given) {
   return Value::of_list(std::move(kept));
 }
 
+// Its pairs, by their keys in lower case.
+Value sorted_pairs(const Value& dictionary) {
+  std::vector<std::pair<std::string, Value>> keyed;
+  for (const Value& key : dictionary.items())
+    keyed.emplace_back(change_case("lower", key.text()).text(),
+                       Value::of_list({key, dictionary.at(key)}));
+  std::ranges::stable_sort(keyed, {}, &std::pair<std::string, Value>::first);
+  std::vector<Value> pairs(keyed.size());
+  std::ranges::transform(keyed, pairs.begin(), &std::pair<std::string, Value>::second);
+  return Value::of_list(std::move(pairs));
+}
+
+Value as_json(const Value& subject, Arguments given) {
+  const std::vector<Value> bound =
+      bind_arguments("tojson", given, {"ensure_ascii", "indent", "separators", "sort_keys"});
+  if (bound[0].is_true() || bound[3].is_true()) fail("it has `tojson` escape or sort");
+  JsonLayout layout;
+  if (bound[1].is_true())
+    layout = {static_cast<size_t>(std::clamp<int64_t>(bound[1].number(), 0, 16)), ","};
+  if (bound[2].is_true()) {
+    layout.comma = bound[2].at(Value::of_number(0)).text();
+    layout.colon = bound[2].at(Value::of_number(1)).text();
+  }
+  return Value::of_text(to_json(subject, layout));
+}
+
 std::optional<Value> apply_to_items(std::string_view name, const Value& subject, Arguments given) {
   if (is_one_of(name, {"select", "reject", "selectattr", "rejectattr"}))
     return selection(name, subject, given);
@@ -139,7 +166,22 @@ std::optional<Value> apply_to_items(std::string_view name, const Value& subject,
     for (Value& item : items) item = item.at(given[0].value);
     return Value::of_list(std::move(items));
   }
+  if (name == "map" && given.size() == 1) {
+    std::vector<Value> items = subject.items();
+    for (Value& item : items) {
+      const std::optional<Value> changed = apply_to_text(given[0].value.text(), item, {});
+      if (!changed) return std::nullopt;
+      item = *changed;
+    }
+    return Value::of_list(std::move(items));
+  }
   if (!given.empty()) return std::nullopt;
+  if (name == "dictsort") return sorted_pairs(subject);
+  if ((name == "min" || name == "max") && subject.size() > 0) {
+    const std::vector<Value> items = subject.items();
+    return name == "min" ? std::ranges::min(items, {}, &Value::number)
+                         : std::ranges::max(items, {}, &Value::number);
+  }
   if (name == "length" || name == "count") return Value::of_number(subject.size());
   if (name == "list" || name == "keys") return Value::of_list(subject.items());
   if (name == "reverse") return subject.slice({}, {}, Value::of_number(-1));
@@ -177,6 +219,7 @@ Value apply_filter(std::string_view name, const Value& subject, Arguments argume
     if (subject.contains(bound[0])) return subject.at(bound[0]);
     return arguments.size() > 1 ? bound[1] : Value::none();
   }
+  if (name == "tojson") return as_json(subject, arguments);
   if (name == "int" && arguments.empty()) return Value::of_number(subject.number());
   if (std::optional<Value> result = apply_to_text(name, subject, arguments)) return *result;
   if (std::optional<Value> result = apply_to_items(name, subject, arguments)) return *result;
@@ -204,6 +247,7 @@ bool passes(std::string_view test, const Value& subject, Arguments arguments) {
   if (test == "string") return kind == ValueKind::kString;
   if (test == "mapping") return kind == ValueKind::kDict;
   if (test == "boolean") return kind == ValueKind::kBool;
+  if (test == "float") return false;  // no value is one
   if (test == "integer") return kind == ValueKind::kNumber;
   if (test == "number") return kind == ValueKind::kNumber || kind == ValueKind::kBool;
   fail("it uses `is ", test, '`');

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "runtime/base/utf8.hpp"
+#include "tools/jinja/printing.hpp"
 #include "tools/util/failure.hpp"
 
 namespace thimble::tools::jinja {
@@ -106,6 +107,7 @@ std::string Value::printed() const {
   if (kind_ == Kind::kUndefined) return "";
   if (kind_ == Kind::kNone) return "None";
   if (kind_ == Kind::kBool) return number_ != 0 ? "True" : "False";
+  if (items_) return to_python(*this);
   return kind_ == Kind::kNumber ? std::to_string(number_) : text();
 }
 

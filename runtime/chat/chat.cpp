@@ -1,15 +1,15 @@
-#include "runtime/text/chat.hpp"
+#include "runtime/chat/chat.hpp"
 
 #include <algorithm>
-#include <utility>
 
 #include "runtime/base/utf8.hpp"
+#include "runtime/chat/calls.hpp"
+#include "runtime/chat/declarations.hpp"
 #include "runtime/model/schema.hpp"
 
 namespace thimble::core {
 namespace {
 
-using Messages = std::span<const thimble_message>;
 using schema::PastThoughts;
 using schema::SparedThoughts;
 using schema::TrimmedText;
@@ -34,74 +34,21 @@ bool ends_with_word(std::string_view text, std::string_view word) {
 
 bool is_too_long(const Status& status) { return status.code == THIMBLE_INPUT_TOO_LONG; }
 
-Status no_question() { return invalid("a chat with this model needs a user's message"); }
-
-// Why a format has no joint between these parts.
-Status refusal(ChatPart from, ChatPart to) {
-  switch (to) {
-    case ChatPart::Tool:
-      return {THIMBLE_UNSUPPORTED, "tool results are not supported in this model's chat format"};
-    case ChatPart::System:
-    case ChatPart::EmptySystem: return invalid("this model's chat format takes no system message");
-    case ChatPart::LaterSystem:
-      return invalid("this model's chat format takes a system message only as the first");
-    default: break;
-  }
-  if (from <= ChatPart::EmptySystem && to >= ChatPart::Reply) return no_question();
-  return invalid("this model's chat format takes a user's message and the assistant's in turn");
+// Those at the start that have this role.
+Messages leading(Messages messages, thimble_role role) {
+  size_t count = 0;
+  while (count < messages.size() && messages[count].role == role) ++count;
+  return messages.first(count);
 }
 
-// Writes joints and messages in turn. All the text between two markers is tokenized as one.
-class PromptWriter {
- public:
-  PromptWriter(const ChatFormat& format, const ChatSetting& setting, const Tokenizer& tokenizer,
-               TokenSink& sink)
-      : format_(format), setting_(setting), passage_(tokenizer), sink_(sink) {}
-
-  // Writes the joint that leads to `part`. `closed_at`, if given, gets the number of tokens that
-  // the prompt would have if it ended with the part before.
-  Status begin(ChatPart part, uint32_t* closed_at = nullptr) {
-    const Joint joint = format_.joint(part_, part, setting_);
-    if (!joint.exists()) return refusal(part_, part);
-    part_ = part;
-    THIMBLE_TRY(add_own(joint.closing()));
-    if (closed_at != nullptr) {
-      TokenSink counter{{}, sink_.count};
-      THIMBLE_TRY(passage_.encode(counter));
-      *closed_at = static_cast<uint32_t>(counter.count);
-    }
-    return add_own(joint.opening());
+Status check_message(const thimble_message& message) {
+  if (message.role < THIMBLE_ROLE_SYSTEM || message.role > THIMBLE_ROLE_CALL) {
+    return invalid("a message's role is not system, user, assistant, call or tool");
   }
-
-  Status add(std::string_view text) { return passage_.add_input(text); }
-
-  Status flush() {
-    THIMBLE_TRY(passage_.encode(sink_));
-    passage_.clear();
-    return {};
-  }
-
- private:
-  Status add_own(std::span<const std::string_view> pieces) {
-    for (std::string_view piece : pieces) {
-      for (size_t at = 0; (at = piece.find(kMarkerEscape)) != kNowhere;) {
-        THIMBLE_TRY(passage_.add_own(slice(piece, 0, at)));
-        THIMBLE_TRY(flush());
-        if (const Token marker = format_.marker(piece[at + 1]); marker != kNoToken)
-          sink_.add(marker);
-        piece.remove_prefix(at + 2);
-      }
-      THIMBLE_TRY(passage_.add_own(piece));
-    }
-    return {};
-  }
-
-  const ChatFormat& format_;
-  const ChatSetting setting_;
-  Passage passage_;
-  TokenSink& sink_;
-  ChatPart part_ = ChatPart::Start;
-};
+  if (message.text == nullptr && message.size > 0) return invalid("a message's text is null");
+  PastCall call;
+  return message.role == THIMBLE_ROLE_CALL ? PastCall::read(message, call) : Status{};
+}
 
 // One chat, which can be written with or without its oldest turns.
 class ChatRenderer {
@@ -118,10 +65,11 @@ class ChatRenderer {
       begun_ = text_of(messages.back());
       messages = messages.first(messages.size() - 1);
     }
-    size_t count = 0;
-    while (count < messages.size() && messages[count].role == THIMBLE_ROLE_SYSTEM) ++count;
-    system_ = messages.first(count);
-    turns_ = messages.subspan(count);
+    system_ = leading(messages, THIMBLE_ROLE_SYSTEM);
+    turns_ = messages.subspan(system_.size());
+    for (size_t turn = 0; turn < turns_.size(); ++turn) {
+      if (turns_[turn].role == THIMBLE_ROLE_USER) last_question_ = turn;
+    }
     const std::string_view prompt = system_.empty() ? "" : text_of(system_[0]);
     if (find_word(prompt, rules_.think_word) != kNowhere) thinking_ = THIMBLE_THINKING_ON;
     if (find_word(prompt, rules_.no_think_word) != kNowhere) thinking_ = THIMBLE_THINKING_OFF;
@@ -135,7 +83,6 @@ class ChatRenderer {
     }
     if (options_.reply && rules_.needs_question && next_question(0) == turns_.size())
       return no_question();
-    outline.thought = thought_at_start();
     const Status whole = write(0, SIZE_MAX, sink, outline);
     // A format with no markers has all its messages in one text, which fewer turns may fit in.
     if (options_.context == 0 || (!whole.ok() && !is_too_long(whole))) return whole;
@@ -172,31 +119,32 @@ class ChatRenderer {
     return found == messages.rend() ? &messages.back() : &*found;
   }
 
-  [[nodiscard]] Thought usual_thought() const {
-    return rules_.thought_at_start[static_cast<size_t>(thinking_)];
+  // How a reply that has not been begun would start, after all that has been written.
+  [[nodiscard]] Thought usual_thought(const PromptWriter& writer) const {
+    const Thought usual = rules_.thought_at_start[static_cast<size_t>(thinking_)];
+    const schema::ToolJoint* joint = writer.tool_joint_to(ChatPart::Reply);
+    if (joint == nullptr) return usual;
+    return joint->opens_thought() ? Thought::kOpen : std::min(usual, Thought::kPossible);
   }
 
-  [[nodiscard]] bool skips_thought() const {
-    return options_.answers_at_once && usual_thought() == Thought::kOpen;
-  }
-
-  [[nodiscard]] ChatPart last_part() const {
-    if (!options_.reply) return ChatPart::End;
-    if (begun_.empty()) return skips_thought() ? ChatPart::BegunAnswer : ChatPart::Reply;
-    const bool has_thought = starts_with_word(begun_, rules_.thought_markers.start) ||
-                             find_word(begun_, rules_.thought_markers.end) != kNowhere;
-    return has_thought ? ChatPart::BegunThought : ChatPart::BegunAnswer;
-  }
-
-  [[nodiscard]] Thought thought_at_start() const {
-    if (begun_.empty()) return skips_thought() ? Thought::kNone : usual_thought();
-    const bool is_open = starts_with_word(begun_, rules_.thought_markers.start) &&
-                         find_word(begun_, rules_.thought_markers.end) == kNowhere;
-    return is_open ? Thought::kOpen : Thought::kNone;
+  // Returns how the reply stands towards a thought.
+  Thought write_last_part(PromptWriter& writer) const {
+    if (begun_.empty()) {
+      const Thought usual = usual_thought(writer);
+      const bool skips_thought = options_.answers_at_once && usual == Thought::kOpen;
+      const ChatPart reply = skips_thought ? ChatPart::BegunAnswer : ChatPart::Reply;
+      writer.begin(options_.reply ? reply : ChatPart::End);
+      return skips_thought ? Thought::kNone : usual;
+    }
+    const bool has_start = starts_with_word(begun_, rules_.thought_markers.start);
+    const bool has_end = find_word(begun_, rules_.thought_markers.end) != kNowhere;
+    writer.begin(has_start || has_end ? ChatPart::BegunThought : ChatPart::BegunAnswer);
+    writer.add(begun_);
+    return has_start && !has_end ? Thought::kOpen : Thought::kNone;
   }
 
   // The words that switch thinking are left out, and what remains is trimmed.
-  Status write_system_prompt(std::string_view text, PromptWriter& writer) const {
+  void write_system_prompt(std::string_view text, PromptWriter& writer) const {
     const std::array words = {rules_.no_think_word, rules_.think_word};
     text = trim(TrimmedText::System, text);
     for (const std::string_view word : words) {
@@ -204,78 +152,119 @@ class ChatRenderer {
       if (ends_with_word(text, word))
         text = trim(TrimmedText::System, slice(text, 0, text.size() - word.size()));
     }
-    THIMBLE_TRY(writer.begin(text.empty() ? ChatPart::EmptySystem : ChatPart::System));
+    // With no joint of its own, an empty system prompt before the tools is as good as none.
+    const bool is_left_out = text.empty() && !options_.tools.empty() &&
+                             writer.tool_joint_to(ChatPart::EmptySystem) == nullptr;
+    if (is_left_out) return;
+    writer.begin(text.empty() ? ChatPart::EmptySystem : ChatPart::System);
     size_t written = 0;
     for (size_t at = 0; at < text.size() && !rules_.think_word.empty(); ++at) {
       for (const std::string_view word : words) {
         if (at < written || !starts_with_word(slice(text, at), word)) continue;
-        THIMBLE_TRY(writer.add(slice(text, written, at)));
+        writer.add(slice(text, written, at));
         written = at + word.size();
       }
     }
-    return writer.add(slice(text, written));
+    writer.add(slice(text, written));
   }
 
-  Status write_past_reply(const thimble_message& message, PromptWriter& writer,
-                          uint32_t* closed_at) const {
-    std::string_view text = trim(TrimmedText::Reply, text_of(message));
-    if (text.empty() && rules_.refuses_empty_replies) {
-      return invalid("this model's chat format takes no empty message from the assistant");
-    }
+  // The system messages and the tools.
+  void write_head(PromptWriter& writer) const {
+    const bool declares = !options_.tools.empty();
+    const bool declares_first = declares && writer.tools().rules().declares_first();
+    if (declares) writer.set_place(JointPlace::BesideTools);
+    if (declares_first) write_declarations(options_.tools, writer);
+    if (!system_.empty()) write_system_prompt(text_of(system_[0]), writer);
+    if (declares && !declares_first) write_declarations(options_.tools, writer);
+    for (size_t i = 1; i < system_.size(); ++i) write_plain_message(system_[i], writer);
+  }
+
+  void write_plain_message(const thimble_message& message, PromptWriter& writer) const {
+    const bool is_user = message.role == THIMBLE_ROLE_USER;
+    writer.begin(is_user ? ChatPart::User : ChatPart::LaterSystem);
+    writer.add(trim(is_user ? TrimmedText::User : TrimmedText::LaterSystem, text_of(message)));
+  }
+
+  // Writes a past reply's thought, if it has a part of its own, and returns the rest of the reply.
+  std::string_view write_thought(const thimble_message& message, PromptWriter& writer) const {
+    const std::string_view text = trim(TrimmedText::Reply, text_of(message));
     const auto [start, end] = rules_.thought_markers;
-    const bool is_spared = &message >= first_spared_;
-    const size_t thought_end = is_spared ? kNowhere : find_word(text, end);
-    if (thought_end != kNowhere) {
-      if (rules_.past_thoughts == PastThoughts::Rewritten) {
-        std::string_view thought = slice(text, 0, thought_end);
-        if (const size_t at = thought.rfind(start); at != kNowhere)
-          thought.remove_prefix(at + start.size());
-        THIMBLE_TRY(writer.begin(ChatPart::Thought, std::exchange(closed_at, nullptr)));
-        THIMBLE_TRY(writer.add(trim(TrimmedText::Thought, thought)));
-      }
-      text = trim(TrimmedText::Answer, slice(text, text.rfind(end) + end.size()));
-    } else if (!is_spared && rules_.drops_unfinished_thoughts) {
-      text =
-          trim(TrimmedText::Reply, slice(text, 0, std::min(text.size(), find_word(text, start))));
+    const bool is_laid_out = writer.tool_joint_to(ChatPart::Thought) != nullptr;
+    if (&message >= first_spared_ && !is_laid_out) return text;
+    const size_t thought_end = find_word(text, end);
+    if (thought_end == kNowhere) {
+      if (!rules_.drops_unfinished_thoughts) return text;
+      return trim(TrimmedText::Reply,
+                  slice(text, 0, std::min(text.size(), find_word(text, start))));
     }
-    THIMBLE_TRY(writer.begin(ChatPart::Assistant, closed_at));
-    return writer.add(text);
+    if (is_laid_out || rules_.past_thoughts == PastThoughts::Rewritten) {
+      std::string_view thought = slice(text, 0, thought_end);
+      if (const size_t at = thought.rfind(start); at != kNowhere)
+        thought.remove_prefix(at + start.size());
+      writer.begin(ChatPart::Thought);
+      writer.add(trim(TrimmedText::Thought, is_laid_out ? trimmed(thought) : thought));
+    }
+    const std::string_view answer = slice(text, text.rfind(end) + end.size());
+    return trim(TrimmedText::Answer,
+                is_laid_out ? trimmed(answer, {schema::Space::LineBreaks}) : answer);
   }
 
-  // Any message but a system message that is the first.
-  Status write_message(const thimble_message& message, PromptWriter& writer,
-                       uint32_t* closed_at) const {
-    const std::string_view text = text_of(message);
-    switch (message.role) {
-      case THIMBLE_ROLE_ASSISTANT: return write_past_reply(message, writer, closed_at);
-      case THIMBLE_ROLE_SYSTEM:
-        THIMBLE_TRY(writer.begin(ChatPart::LaterSystem, closed_at));
-        return writer.add(trim(TrimmedText::LaterSystem, text));
-      case THIMBLE_ROLE_USER:
-        THIMBLE_TRY(writer.begin(ChatPart::User, closed_at));
-        return writer.add(trim(TrimmedText::User, text));
-      default: THIMBLE_TRY(writer.begin(ChatPart::Tool, closed_at)); return writer.add(text);
+  void write_past_reply(const thimble_message& message, bool has_calls,
+                        PromptWriter& writer) const {
+    if (has_calls && writer.tools().rules().has_only_calls()) return;
+    const bool is_empty = trim(TrimmedText::Reply, text_of(message)).empty();
+    if (is_empty && !has_calls && rules_.refuses_empty_replies) {
+      return writer.fail(
+          invalid("this model's chat format takes no empty message from the assistant"));
     }
+    std::string_view text = write_thought(message, writer);
+    if (has_calls) {
+      const schema::Trim& ends = writer.tools().rules().text_before_calls();
+      text = trimmed(text, {ends.start(), ends.end()});
+      if (text.empty()) return;
+    }
+    writer.begin(ChatPart::Assistant);
+    writer.add(text);
+  }
+
+  // Writes a message, or a reply with its calls and their results. Returns how many messages it
+  // was.
+  size_t write_turn(Messages turns, PromptWriter& writer) const {
+    const thimble_message& first = turns[0];
+    if (first.role == THIMBLE_ROLE_USER || first.role == THIMBLE_ROLE_SYSTEM) {
+      write_plain_message(first, writer);
+      return 1;
+    }
+    const size_t said = first.role == THIMBLE_ROLE_ASSISTANT ? 1 : 0;
+    const Messages calls = leading(turns.subspan(said), THIMBLE_ROLE_CALL);
+    const Messages results = leading(turns.subspan(said + calls.size()), THIMBLE_ROLE_TOOL);
+    if (!calls.empty() && &first > &turns_[last_question_])
+      writer.set_place(JointPlace::AfterQuestion);
+    if (said > 0) write_past_reply(first, !calls.empty(), writer);
+    if (!calls.empty()) write_calls(calls, writer);
+    for (size_t i = 0; i < results.size(); ++i) {
+      write_result(text_of(results[i]), i < calls.size() ? &calls[i] : nullptr, writer);
+    }
+    return said + calls.size() + results.size();
   }
 
   // Leaves out the turns before `first_turn`, and gives up once there are more than `most_tokens`.
   Status write(size_t first_turn, size_t most_tokens, TokenSink& sink, ChatOutline& outline) const {
-    const Messages turns = turns_.subspan(first_turn);
-    const bool assistant_speaks_first = !turns.empty() && turns[0].role == THIMBLE_ROLE_ASSISTANT;
+    Messages turns = turns_.subspan(first_turn);
+    const bool has_turns = !turns.empty();
+    const bool assistant_speaks_first = has_turns && turns[0].role == THIMBLE_ROLE_ASSISTANT;
     PromptWriter writer(format_, {thinking_, assistant_speaks_first}, tokenizer_, sink);
-    for (const thimble_message& message : system_) {
-      THIMBLE_TRY(&message == system_.data() ? write_system_prompt(text_of(message), writer)
-                                             : write_message(message, writer, nullptr));
-    }
-    for (const thimble_message& message : turns) {
+    write_head(writer);
+    writer.note_next_closing(outline.system_end);
+    while (!turns.empty() && writer.ok()) {
       if (sink.count > most_tokens) return {};
-      uint32_t* closed_at = &message == turns.data() ? &outline.system_end : nullptr;
-      THIMBLE_TRY(write_message(message, writer, closed_at));
+      turns = turns.subspan(write_turn(turns, writer));
+      writer.set_place(JointPlace::Anywhere);
     }
-    THIMBLE_TRY(writer.begin(last_part(), &outline.messages_end));
-    if (turns.empty()) outline.system_end = outline.messages_end;
-    THIMBLE_TRY(writer.add(begun_));
-    return writer.flush();
+    writer.note_next_closing(outline.messages_end);
+    outline.thought = write_last_part(writer);
+    if (!has_turns) outline.system_end = outline.messages_end;
+    return writer.finish();
   }
 
   // The most tokens that the prompt may have. A reserve that the system prompt leaves no room for
@@ -294,9 +283,7 @@ class ChatRenderer {
   // Whole turns go, so that what is kept starts with a user's message: the first from which the
   // prompt fits, or else the last. It is found by bisection.
   Status find_first_turn(size_t budget, size_t& first_turn) const {
-    for (size_t turn = 0; turn < turns_.size(); ++turn) {
-      if (turns_[turn].role == THIMBLE_ROLE_USER) first_turn = turn;
-    }
+    first_turn = last_question_;
     size_t low = 1;
     size_t high = first_turn;
     while (low < high) {
@@ -322,9 +309,10 @@ class ChatRenderer {
   const ChatOptions& options_;
   thimble_thinking thinking_;
   const thimble_message* first_spared_;
-  Messages system_;         // the system messages that the chat starts with
-  Messages turns_;          // the others
-  std::string_view begun_;  // of the reply, by a last message that is the assistant's
+  Messages system_;           // the system messages that the chat starts with
+  Messages turns_;            // the others
+  size_t last_question_ = 0;  // of those
+  std::string_view begun_;    // of the reply, by a last message that is the assistant's
 };
 
 }  // namespace
@@ -351,12 +339,19 @@ Status render_chat(const ChatFormat& format, const Tokenizer& tokenizer, Message
     return {THIMBLE_UNSUPPORTED, "the model has no chat format, so it takes only raw text"};
   }
   if (messages.empty()) return invalid("a chat needs at least one message");
+  outline.has_tools = !options.tools.empty();
   for (const thimble_message& message : messages) {
-    if (message.role < THIMBLE_ROLE_SYSTEM || message.role > THIMBLE_ROLE_TOOL) {
-      return invalid("a message's role is not system, user, assistant or tool");
-    }
-    if (message.text == nullptr && message.size > 0) return invalid("a message's text is null");
+    THIMBLE_TRY(check_message(message));
+    outline.has_tools |= message.role >= THIMBLE_ROLE_TOOL;
   }
+  if (outline.has_tools && !ToolFormat(format).present()) {
+    return {THIMBLE_UNSUPPORTED, "tools are not supported in this model's chat format"};
+  }
+  THIMBLE_TRY(check_tools(options.tools));
+  if (options.reply && messages.back().role == THIMBLE_ROLE_CALL) {
+    return invalid("the chat ends with a call, which needs a message with its result");
+  }
+  outline.ends_with_result = messages.back().role == THIMBLE_ROLE_TOOL;
   return ChatRenderer(format, tokenizer, messages, options).render(sink, outline);
 }
 

@@ -51,7 +51,10 @@ Value to_value(const json::value& given) {
   return Value::of_dict(std::move(items));
 }
 
-json::value parsed(std::string_view text) { return *JsonDocument(text, "a probe").root().get(); }
+// A plain copy would keep the document's memory, and outlive it.
+json::value parsed(std::string_view text) {
+  return json::value(*JsonDocument(text, "a probe").root().get(), json::storage_ptr());
+}
 
 // Calls join the assistant's message, and results get the id and name of their calls.
 json::array openai_messages(const std::vector<ProbeMessage>& given) {

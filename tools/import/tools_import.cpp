@@ -12,6 +12,11 @@ namespace {
 
 using core::ToolText;
 
+constexpr std::array<std::pair<Aspect, const char*>, 3> kToleratedBesideTools = {
+    {{Aspect::kOrder, "text beside a call, or a call with no result"},
+     {Aspect::kTrimming, "unusual schemas, or white space around a result"},
+     {Aspect::kEmptySystem, "an empty system message"}}};
+
 // The tags in a text, such as <tool_call>.
 std::vector<std::string> tags_in(std::string_view text) {
   std::vector<std::string> tags;
@@ -129,10 +134,9 @@ bool take_from_template(TemplateRunner& runner, schema::TokenizerT& tokenizer,
     fail("it does more than put fixed text around tools, calls and results, as in ",
          shown(probe->text.substr(probe->text.size() - std::min<size_t>(probe->text.size(), 240))));
   }
-  if (std::ranges::count(differences, nullptr) < std::ssize(differences)) {
-    warn(
-        "chats with tools differ from the model's template for unusual schemas, white space or "
-        "thoughts");
+  for (const auto& [aspect, subject] : kToleratedBesideTools) {
+    if (differences.at(static_cast<size_t>(aspect)) != nullptr)
+      warn(join("chats with tools differ from the model's template in how they treat ", subject));
   }
   return true;
 }

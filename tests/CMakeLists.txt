@@ -96,6 +96,7 @@ thimble_test(search
   runtime/quotes_test.cpp)
 target_link_libraries(search_tests PRIVATE thimble_index)
 
+add_subdirectory(calls)
 add_subdirectory(documents)
 add_subdirectory(hosted)
 add_subdirectory(schema)

@@ -61,6 +61,7 @@ def scripted(folder, pieces, template=None):
 
     Its layers add nothing, so each token alone decides the next. After a prompt that ends with one
     of the pieces, it goes on from there. The markers of a `template` become special tokens.
+    A piece that comes again needs a frequency penalty, which moves it on to its next follower.
     """
     copy_fixture(folder, "qwen3")
     config = json.loads((folder / "config.json").read_text())
@@ -81,12 +82,15 @@ def scripted(folder, pieces, template=None):
     script = [ids[piece] for piece in (*pieces, "<|im_end|>")]
     channels = np.eye(config["hidden_size"])
     embedding = np.tile(channels[0], (size, 1))
-    embedding[script[:-1]] = channels[1 : len(script)]
+    spoken = list(dict.fromkeys(script[:-1]))
+    spare = len(spoken) + 1
+    embedding[spoken] = channels[1:spare]
     # Calibration needs tokens that differ.
-    spare = len(script)
     embedding[:, spare:] = np.random.default_rng(0).normal(0, 0.1, embedding[:, spare:].shape)
     head = np.zeros_like(embedding)
-    head[script] = 20 * channels[: len(script)]
+    for before, token in zip([None, *script[:-1]], script, strict=True):
+        channel = 0 if before is None else 1 + spoken.index(before)
+        head[token, channel] = head[token, channel] or 20 - 0.05 * np.count_nonzero(head[:, channel])
     tensors = read_tensors(folder)
     for name, (entry, _) in tensors.items():
         if name.endswith(("o_proj.weight", "down_proj.weight")):
@@ -95,4 +99,4 @@ def scripted(folder, pieces, template=None):
     tensors["model.embed_tokens.weight"] = tensor(embedding)
     tensors["lm_head.weight"] = tensor(head)
     write_tensors(folder, tensors)
-    return pack(folder)
+    return pack(folder, "--weights", "f16")

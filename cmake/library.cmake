@@ -78,7 +78,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL Generic)
   set_source_files_properties(backends/backend.cpp PROPERTIES COMPILE_DEFINITIONS THIMBLE_BARE_METAL)
   # These run once for a model, a request or a step, where flash is worth more than their speed.
   set(cold_sources ${portable_sources})
-  list(FILTER cold_sources INCLUDE REGEX "^runtime/(constraint/|model/|text/chat|session/)")
+  list(FILTER cold_sources INCLUDE REGEX "^runtime/(base/json|chat/|constraint/|model/|reply/|session/)")
   list(FILTER cold_sources EXCLUDE REGEX "^runtime/session/sampler")
   if(THIMBLE_OPTIMISATION STREQUAL -O3)
     set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -Os)

@@ -10,6 +10,7 @@ set(portable_sources
   backends/scalar/encode.cpp
   backends/scalar/multiply.cpp
   backends/scalar/recurrent.cpp
+  runtime/api/calls.cpp
   runtime/api/encoder.cpp
   runtime/api/model.cpp
   runtime/api/prefix.cpp
@@ -73,6 +74,7 @@ set(portable_sources
   runtime/reply/json_output.cpp
   runtime/reply/reply_reader.cpp
   runtime/reply/value_reader.cpp
+  runtime/reply/whole_call.cpp
   runtime/search/index.cpp
   runtime/search/searcher.cpp
   runtime/search/words.cpp

@@ -181,6 +181,8 @@ thimble_mutant(fails_without_descendants reuse_objects runtime/kv/block_cache.cp
 
 add_executable(answer examples/answer.c)
 target_link_libraries(answer PRIVATE thimble::thimble)
+add_executable(call examples/call.c)
+target_link_libraries(call PRIVATE thimble_hosted_static)
 add_executable(search examples/search.c)
 target_link_libraries(search PRIVATE thimble::thimble)
 add_executable(real_model_tests runtime/real_model_test.cpp)

@@ -347,11 +347,9 @@ Status render_chat(const ChatFormat& format, const Tokenizer& tokenizer, Message
   if (outline.has_tools && !ToolFormat(format).present()) {
     return {THIMBLE_UNSUPPORTED, "tools are not supported in this model's chat format"};
   }
-  THIMBLE_TRY(check_tools(options.tools));
   if (options.reply && messages.back().role == THIMBLE_ROLE_CALL) {
     return invalid("the chat ends with a call, which needs a message with its result");
   }
-  outline.ends_with_result = messages.back().role == THIMBLE_ROLE_TOOL;
   return ChatRenderer(format, tokenizer, messages, options).render(sink, outline);
 }
 

@@ -21,7 +21,7 @@ struct ChatOptions {
   size_t max_tokens = 0;
   // The reply is the answer alone, even if the format would open a thought.
   bool answers_at_once = false;
-  std::span<const thimble_tool> tools;
+  std::span<const thimble_tool> tools;  // that have passed check_tools
 };
 
 struct ChatOutline {
@@ -33,7 +33,6 @@ struct ChatOutline {
   uint32_t messages_end = 0;
   Thought thought = Thought::kNone;  // at the start of the reply
   bool has_tools = false;            // the chat declares some, or has calls or results
-  bool ends_with_result = false;
 };
 
 // `sink` must be empty.

@@ -39,6 +39,8 @@ class CallReader {
   [[nodiscard]] uint32_t ended_count() const { return ended_; }
   [[nodiscard]] uint32_t tool() const { return tool_; }
 
+  [[nodiscard]] const std::optional<Matcher>& grammar() const { return out_.grammar; }
+
   [[nodiscard]] bool may_end() const;
   // Nothing more can follow. With no call, the model has said that no tool fits.
   [[nodiscard]] bool is_finished() const { return state_ == State::kFinished; }

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "runtime/base/utf8.hpp"
+#include "runtime/chat/declarations.hpp"
 #include "runtime/model/schema.hpp"
 
 namespace thimble::core {
@@ -37,11 +38,40 @@ bool read_symbols(const Vocabulary& vocabulary, const ToolFormat& format, Token 
   });
 }
 
+Status check_table(const uint32_t* words, size_t count) {
+  if (words == nullptr) return count == 0 ? Status{} : invalid("the grammar is null");
+  return GrammarTable::check({words, count});
+}
+
 }  // namespace
+
+Status ReplyRules::check(const Model& model, const thimble_request& request) {
+  if (request.tools == nullptr && request.tool_count > 0) return invalid("the tools are null");
+  const std::span tools(request.tools, request.tool_count);
+  if (request.ignore_end && (request.grammar != nullptr || !tools.empty())) {
+    return invalid("a reply with a grammar or tools cannot ignore the end token");
+  }
+  if (request.grammar != nullptr && !model.vocabulary.present()) {
+    return {THIMBLE_UNSUPPORTED, "the model has no tokenizer, so it cannot follow a grammar"};
+  }
+  THIMBLE_TRY(check_tools(tools));
+  if (request.must_call && std::ranges::all_of(tools, &thimble_tool::is_disabled)) {
+    return invalid("must_call needs a tool that is not disabled");
+  }
+  for (const thimble_tool& tool : tools) {
+    THIMBLE_TRY(check_table(tool.grammar, tool.grammar_words));
+    if (tool.grammar == nullptr) continue;
+    if (!Matcher(GrammarTable({tool.grammar, tool.grammar_words})).would_take('{')) {
+      return invalid("a tool's grammar is not that of an object");
+    }
+  }
+  return check_table(request.grammar, request.grammar_words);
+}
 
 ReplyRules::ReplyRules(const Model& model, const thimble_request& request, const ReplyStart& begun)
     : start(begun), thought_markers(model.chat.rules().thought_markers) {
   if (request.grammar != nullptr) answer = GrammarTable({request.grammar, request.grammar_words});
+  start.has_tools = start.has_tools && !request.ignore_end && ToolFormat(model.chat).present();
   if (!start.has_tools) return;
   calls = {ToolFormat(model.chat),
            {request.tools, request.tool_count},
@@ -215,6 +245,11 @@ void ReplyReader::release(bool is_cut_short) {
 bool ReplyReader::is_in_grammar() const {
   return phase_ == Phase::kAnswer && grammar_ && held_size_ == 0 &&
          (has_text_ || (!may_think_ && !may_call_));
+}
+
+const Matcher* ReplyReader::grammar() const {
+  const std::optional<Matcher>& current = phase_ == Phase::kCalls ? calls_.grammar() : grammar_;
+  return current && phase_ != Phase::kThought ? &*current : nullptr;
 }
 
 bool ReplyReader::is_finished() const {

@@ -28,6 +28,9 @@ struct ReplyRules {
   ReplyRules() = default;
   ReplyRules(const Model& model, const thimble_request& request, const ReplyStart& start);
 
+  // Checks a request's tables, and what it asks of its tools.
+  static Status check(const Model& model, const thimble_request& request);
+
   // Whether the reply needs a reader at all.
   [[nodiscard]] bool has_any() const { return answer.has_value() || start.has_tools; }
 
@@ -49,6 +52,8 @@ class ReplyReader {
   // `rules` outlive it.
   explicit ReplyReader(const ReplyRules& rules);
 
+  // Starts the output of a token that is not read, since it ends the reply.
+  void begin_token(Buffers buffers);
   // False if the token may not come next, and the reader is then of no more use.
   [[nodiscard]] bool read(const Vocabulary& vocabulary, Token token, Buffers buffers = {});
   // Adds what is held back to the last token's text, at the reply's end. If a limit has cut the
@@ -56,6 +61,9 @@ class ReplyReader {
   void release(bool is_cut_short);
   [[nodiscard]] size_t text_size() const { return text_.size; }
   [[nodiscard]] const CallReader& calls() const { return calls_; }
+
+  // That of the answer or of the call that is being read, if it has one.
+  [[nodiscard]] const Matcher* grammar() const;
 
   // Lowers the logit of each token that cannot come next to minus infinity. False if none can.
   [[nodiscard]] bool mask(const Model& model, std::span<float> logits) const;
@@ -78,7 +86,6 @@ class ReplyReader {
   [[nodiscard]] bool may_end() const;
   [[nodiscard]] Lookahead lookahead() const;
 
-  void begin_token(Buffers buffers);
   bool read_symbol(Symbol symbol);
   bool read_thought(Symbol symbol);
   bool read_answer(Symbol symbol);

@@ -42,10 +42,11 @@ EarlierMatch find_earlier_match(std::span<const Token> text) {
   return best;
 }
 
-// The first token of the text that the grammar forces, as the tokenizer would cut it.
-Guess guess_forced(const Vocabulary& vocabulary, const Tokenizer& tokenizer, Matcher grammar) {
+// The first token of the text that the reply is held to, as the tokenizer would cut it.
+Guess guess_forced(const Vocabulary& vocabulary, const Tokenizer& tokenizer,
+                   const ReplyReader& reader) {
   std::array<char, 32> bytes;
-  std::string_view forced(bytes.data(), grammar.take_forced(bytes));
+  std::string_view forced = reader.forced(bytes);
   forced = slice(forced, 0, valid_utf8_size(forced));
   Token first = kNoToken;
   TokenSink sink{.tokens = {&first, 1}, .continues_text = true};
@@ -60,7 +61,7 @@ Guess guess_forced(const Vocabulary& vocabulary, const Tokenizer& tokenizer, Mat
 }  // namespace
 
 uint32_t Drafter::draft(const Model& model, const Tokenizer& tokenizer,
-                        std::optional<Matcher> grammar, std::span<Token> text,
+                        std::optional<ReplyReader> reader, std::span<Token> text,
                         uint32_t length) const {
   const Vocabulary& vocabulary = model.vocabulary;
   uint32_t end = length;
@@ -68,16 +69,16 @@ uint32_t Drafter::draft(const Model& model, const Tokenizer& tokenizer,
     Guess guess;
     if (const EarlierMatch match = find_earlier_match(text.first(end)); match.length > 0) {
       guess = {match.next, chances_[match.kind()]};
-      if (grammar && !Matcher(*grammar).advance(vocabulary.printed(guess.token))) guess = {};
+      if (reader && !ReplyReader(*reader).read(vocabulary, guess.token)) guess = {};
     }
-    if (grammar) {
-      const Guess forced = guess_forced(vocabulary, tokenizer, *grammar);
+    if (reader) {
+      const Guess forced = guess_forced(vocabulary, tokenizer, *reader);
       if (forced.chance > guess.chance) guess = forced;
     }
     chance = chance * guess.chance / kCertain;
     // A reply's last token is never evaluated.
     if (chance < kLeastChance || std::ranges::count(model.end_tokens, guess.token) > 0) break;
-    if (grammar && (!grammar->advance(vocabulary.printed(guess.token)) || grammar->is_finished())) {
+    if (reader && (!reader->read(vocabulary, guess.token) || reader->is_finished())) {
       break;
     }
     text[end] = guess.token;

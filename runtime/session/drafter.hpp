@@ -1,9 +1,9 @@
 // Guesses a reply's next tokens with no second model, so that one pass can check several.
 //
 // A guess is either what followed the longest earlier match of the text's end, or the start of text
-// that a grammar forces. A wrong guess costs a row of a pass and changes nothing else. The drafter
-// scores its guess for every token of the reply, whether or not it was drafted, so it learns what
-// guesses are worth without spending rows on them.
+// that a grammar or a call's syntax forces. A wrong guess costs a row of a pass and changes nothing
+// else. The drafter scores its guess for every token of the reply, whether or not it was drafted,
+// so it learns what guesses are worth without spending rows on them.
 //
 // Rejected: a draft model, which at these sizes costs more on a CPU than it saves.
 #pragma once
@@ -12,8 +12,8 @@
 #include <optional>
 #include <span>
 
-#include "runtime/constraint/matcher.hpp"
 #include "runtime/model/model.hpp"
+#include "runtime/reply/reply_reader.hpp"
 #include "runtime/text/tokenizer.hpp"
 
 namespace thimble::core {
@@ -25,7 +25,7 @@ class Drafter {
   // `text` has `length` tokens, and then room for the longest draft that is wanted. This fills as
   // much of the room as is likely to pay, and returns how many tokens that is. It uses the
   // tokenizer's scratch memory.
-  uint32_t draft(const Model& model, const Tokenizer& tokenizer, std::optional<Matcher> grammar,
+  uint32_t draft(const Model& model, const Tokenizer& tokenizer, std::optional<ReplyReader> reader,
                  std::span<Token> text, uint32_t length) const;
 
   // `next` has been drawn after `text`.

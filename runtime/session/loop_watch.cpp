@@ -146,7 +146,7 @@ bool LoopWatch::is_worn_out(const Vocabulary& vocabulary, std::span<const Token>
 }
 
 bool LoopWatch::is_stuck(const Vocabulary& vocabulary, std::span<const Token> text,
-                         const std::optional<Matcher>& grammar) {
+                         const Matcher* grammar) {
   const TokenKind kind = kind_of_token(vocabulary, text.back());
   const bool starts_number =
       kind == TokenKind::kNumber && (text.size() == prompt_tokens_ + size_t{1} ||
@@ -169,7 +169,7 @@ bool LoopWatch::is_stuck(const Vocabulary& vocabulary, std::span<const Token> te
   stale_tokens_ += 1U + unjudged_tokens_;
   unjudged_tokens_ = 0;
   if (stale_tokens_ < kStuckTokens) return false;
-  return !grammar || (could_close(*grammar) && ++needless_tokens_ >= kStuckTokens / 2);
+  return grammar == nullptr || (could_close(*grammar) && ++needless_tokens_ >= kStuckTokens / 2);
 }
 
 }  // namespace thimble::core

@@ -8,7 +8,6 @@
 // reply that goes round the same few lines in any order.
 #pragma once
 
-#include <optional>
 #include <span>
 
 #include "runtime/constraint/matcher.hpp"
@@ -22,9 +21,8 @@ class LoopWatch {
   LoopWatch(const Vocabulary& vocabulary, std::span<const Token> prompt);
 
   // Call it once for each token of the reply. `text` is the prompt and the reply, up to and with
-  // that token, and `grammar` is as it was before the token.
-  bool is_stuck(const Vocabulary& vocabulary, std::span<const Token> text,
-                const std::optional<Matcher>& grammar);
+  // that token, and `grammar`, which may be null, is as it was before the token.
+  bool is_stuck(const Vocabulary& vocabulary, std::span<const Token> text, const Matcher* grammar);
 
  private:
   [[nodiscard]] bool is_worn_out(const Vocabulary& vocabulary, std::span<const Token> text,

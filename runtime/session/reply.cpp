@@ -11,17 +11,6 @@ Sampling sampling_of(const thimble_request& r) {
   return {r.temperature, r.top_k, r.top_p, r.min_p, r.repetition_penalty};
 }
 
-Status check_grammar(const Model& model, const thimble_request& request) {
-  if (request.grammar == nullptr) {
-    return request.grammar_words == 0 ? Status{} : invalid("the grammar is null");
-  }
-  if (request.ignore_end) return invalid("a reply with a grammar cannot ignore the end token");
-  if (!model.vocabulary.present()) {
-    return {THIMBLE_UNSUPPORTED, "the model has no tokenizer, so it cannot follow a grammar"};
-  }
-  return GrammarTable::check({request.grammar, request.grammar_words});
-}
-
 Status check_offsets(const Model& model, const thimble_request& request) {
   const auto within = [](float value, float most) { return std::fabs(value) <= most; };
   if (!within(request.presence_penalty, 2) || !within(request.frequency_penalty, 2)) {
@@ -53,12 +42,12 @@ Status Reply::check(const Model& model, const thimble_request& request) {
             request.top_logprobs, THIMBLE_MAX_TOP_LOGPROBS};
   }
   THIMBLE_TRY(check_offsets(model, request));
-  THIMBLE_TRY(check_grammar(model, request));
+  THIMBLE_TRY(ReplyRules::check(model, request));
   THIMBLE_TRY(ReplyStream::check({request.stop, request.stop_count}));
   return Sampler::check(sampling_of(request));
 }
 
-void Reply::start(const thimble_request& request, Thought thought, ThoughtMarkers markers) {
+void Reply::start(const Model& model, const thimble_request& request, const ReplyStart& begun) {
   sampling_ = sampling_of(request);
   offsets_ = {{request.logit_bias, static_cast<size_t>(request.logit_bias_count)},
               flush_tiny(request.presence_penalty),
@@ -67,18 +56,20 @@ void Reply::start(const thimble_request& request, Thought thought, ThoughtMarker
   will_resume_ = request.will_resume != 0;
   ignores_end_ = request.ignore_end;
   drops_space_ = false;
-  cursor_ = {Random(request.seed)};
-  if (request.grammar != nullptr) {
-    cursor_.grammar = Matcher(GrammarTable({request.grammar, request.grammar_words}));
-  }
+  rules_ = ReplyRules(model, request, begun);
+  cursor_.random = Random(request.seed);
+  cursor_.tokens = 0;
+  cursor_.reader.reset();
+  if (rules_.has_any()) cursor_.reader.emplace(rules_);
   // A stop string would leave a value that does not match its grammar, or half a choice.
-  const bool is_constrained = cursor_.grammar || request.choices != nullptr;
-  stream_.start({request.stop, is_constrained ? 0 : request.stop_count}, thought, markers);
+  const bool is_constrained = rules_.answer || request.choices != nullptr;
+  stream_.start({request.stop, is_constrained ? 0 : request.stop_count}, begun.thought,
+                rules_.thought_markers);
 }
 
 // A space that a grammar has asked for is no dummy.
 void Reply::open_turn(const Vocabulary& vocabulary) {
-  drops_space_ = vocabulary.dummy_space != DummySpace::kNone && !cursor_.grammar;
+  drops_space_ = vocabulary.dummy_space != DummySpace::kNone && !rules_.answer;
 }
 
 std::span<const Token> Reply::window_of(std::span<const Token> history) const {
@@ -88,11 +79,13 @@ std::span<const Token> Reply::window_of(std::span<const Token> history) const {
 
 Token Reply::choose(const Model& model, const Sampler& sampler, std::span<float> logits,
                     std::span<const Token> history, Cursor& cursor) const {
-  std::optional<Matcher>& grammar = cursor.grammar;
-  if (grammar && !grammar->mask(model.vocabulary, model.end_tokens, logits)) return kNoToken;
+  std::optional<ReplyReader>& reader = cursor.reader;
+  if (reader && !reader->mask(model, logits)) return kNoToken;
   sampler.add(offsets_, logits, history.last(cursor.tokens++));
   const Token token = sampler.sample(sampling_, logits, window_of(history), cursor.random);
-  if (grammar) std::ignore = grammar->advance(model.vocabulary.printed(token));
+  if (reader && std::ranges::count(model.end_tokens, token) == 0) {
+    std::ignore = reader->read(model.vocabulary, token);
+  }
   return token;
 }
 
@@ -106,23 +99,51 @@ Reply::Drawn Reply::take(const Model& model, Token token, thimble_stop limit,
                          std::optional<std::string_view> text) {
   ++cursor_.tokens;
   cursor_.random.next();  // the one number that a sample takes, if it takes any
-  std::optional<Matcher>& grammar = cursor_.grammar;
   const bool is_end_token =
       !text && !ignores_end_ && std::ranges::count(model.end_tokens, token) > 0;
   std::string_view bytes = is_end_token ? std::string_view() : model.vocabulary.printed(token);
   if (text) bytes = *text;
-  const bool ends_grammar = grammar && grammar->advance(bytes) && grammar->is_finished();
-  const thimble_stop stop = is_end_token || ends_grammar ? thimble_stop{THIMBLE_STOP_END} : limit;
+  Drawn drawn{.token = token, .stop = is_end_token ? thimble_stop{THIMBLE_STOP_END} : limit};
+  const bool is_control = bytes.empty() && !is_end_token && !text;
 
-  const bool is_last = stop != THIMBLE_STOP_NONE && !(will_resume_ && is_limit(stop));
-  const bool is_control = bytes.empty() && stop != THIMBLE_STOP_END;
+  std::array<char, kMaxTokenBytes> without_markup;
+  if (cursor_.reader) bytes = read(model, is_end_token, without_markup, drawn);
   if (!bytes.empty() && std::exchange(drops_space_, false) && bytes[0] == ' ') {
     bytes.remove_prefix(1);
   }
+  // No text follows a call.
+  const bool has_calls = cursor_.reader && cursor_.reader->calls().begun_count() > 0;
+  const bool is_last = has_calls || gives_all(drawn.stop);
   const ReplyStream::Piece piece =
-      is_control ? stream_.push_control(model.vocabulary.spelling(token), is_last)
-                 : stream_.push(bytes, is_last);
-  return {token, piece.text, piece.stopped ? thimble_stop{THIMBLE_STOP_STRING} : stop};
+      is_control && bytes.empty() && !has_calls
+          ? stream_.push_control(model.vocabulary.spelling(token), is_last)
+          : stream_.push(bytes, is_last);
+  drawn.text = piece.text;
+  drawn.thought = piece.thought;
+  drawn.answer = piece.answer;
+  if (has_calls && drawn.stop == THIMBLE_STOP_END) drawn.stop = THIMBLE_STOP_CALLS;
+  if (piece.stopped) drawn.stop = THIMBLE_STOP_STRING;
+  return drawn;
+}
+
+bool Reply::gives_all(thimble_stop stop) const {
+  return stop != THIMBLE_STOP_NONE && !(will_resume_ && is_limit(stop));
+}
+
+std::string_view Reply::read(const Model& model, bool is_end_token, std::span<char> text,
+                             Drawn& drawn) {
+  ReplyReader& reader = *cursor_.reader;
+  const ReplyReader::Buffers buffers{text.data(), arguments_.data()};
+  reader.begin_token(buffers);
+  // Only a saved reply that was made up can have a token that is refused.
+  if (!is_end_token && !reader.read(model.vocabulary, drawn.token, buffers)) {
+    drawn.stop = THIMBLE_STOP_END;
+    return {};
+  }
+  if (reader.is_finished()) drawn.stop = THIMBLE_STOP_END;
+  if (gives_all(drawn.stop)) reader.release(drawn.stop != THIMBLE_STOP_END);
+  drawn.arguments = {arguments_.data(), reader.calls().arguments_size()};
+  return {text.data(), reader.text_size()};
 }
 
 }  // namespace thimble::core

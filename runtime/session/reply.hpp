@@ -1,12 +1,12 @@
-// Turns rows of logits into a request's reply: masks what its grammar forbids, draws a token, and
-// decides whether the reply ends there.
+// Turns rows of logits into a request's reply: masks what its grammar or tools forbid, draws a
+// token, and decides whether the reply ends there.
 #pragma once
 
 #include <optional>
 #include <span>
 #include <string_view>
 
-#include "runtime/constraint/matcher.hpp"
+#include "runtime/reply/reply_reader.hpp"
 #include "runtime/session/sampler.hpp"
 #include "runtime/text/reply_stream.hpp"
 
@@ -21,7 +21,7 @@ class Reply {
  public:
   struct Drawn {
     Token token = 0;
-    std::string_view text;  // valid until the next token is taken
+    std::string_view text, thought, answer, arguments;  // valid until the next token is taken
     thimble_stop stop = THIMBLE_STOP_NONE;
   };
 
@@ -29,17 +29,18 @@ class Reply {
   // tokens can be chosen ahead of the reply.
   struct Cursor {
     Random random;
-    std::optional<Matcher> grammar;
-    uint32_t tokens = 0;  // of the reply
+    std::optional<ReplyReader> reader;  // if the reply has a grammar or tools
+    uint32_t tokens = 0;                // of the reply
   };
 
   // Checks all that a request says about its reply.
   static Status check(const Model& model, const thimble_request& request);
 
-  void start(const thimble_request& request, Thought thought, ThoughtMarkers markers);
+  void start(const Model& model, const thimble_request& request, const ReplyStart& begun);
   // Says, after `start`, that the reply is a text of its own and does not continue the prompt.
   void open_turn(const Vocabulary& vocabulary);
 
+  [[nodiscard]] const ReplyRules& rules() const { return rules_; }
   [[nodiscard]] const Cursor& cursor() const { return cursor_; }
 
   // The token that follows `history`, or kNoToken if the grammar allows none. It moves the cursor
@@ -57,6 +58,10 @@ class Reply {
              std::optional<std::string_view> text = {});
 
  private:
+  // Whether a reply that stops so gives out what it has held back.
+  [[nodiscard]] bool gives_all(thimble_stop stop) const;
+  // Has the reader take the drawn token, and returns its text, which lies in `text`.
+  std::string_view read(const Model& model, bool is_end_token, std::span<char> text, Drawn& drawn);
   [[nodiscard]] std::span<const Token> window_of(std::span<const Token> history) const;
 
   Sampling sampling_;
@@ -65,7 +70,9 @@ class Reply {
   bool ignores_end_ = false;
   bool will_resume_ = false;
   bool drops_space_ = false;  // at the start of the next token that prints anything
+  ReplyRules rules_;
   Cursor cursor_;
+  std::array<char, kMaxTokenBytes> arguments_{};
   ReplyStream stream_;
 };
 

@@ -31,10 +31,10 @@ struct SavedReply {
   uint32_t passes = 0;
   uint32_t choice = 0;
   thimble_stop stop = THIMBLE_STOP_NONE;
-  uint8_t thought = 0;  // these three are the reply's Opening
+  uint8_t thought = 0;  // these four are the reply's Opening
   uint8_t is_turn = 0;
   uint8_t after_space = 0;
-  uint8_t unused = 0;
+  uint8_t start_bits = 0;  // from the lowest: the flags of its ReplyStart
 
   // Fills in the first four fields. `size` is set even if `out` is too small.
   Status write(std::span<const Token> tokens, std::span<std::byte> out, size_t& size);

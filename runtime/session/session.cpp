@@ -22,6 +22,10 @@ Status Session::check(const thimble_request& request) const {
   return Reply::check(engine_->model(), request);
 }
 
+Status Session::check_without_chat(const thimble_request& request) const {
+  return request.tool_count == 0 ? check(request) : invalid("only a chat can have tools");
+}
+
 Status Session::check(std::span<const Token> tokens) const {
   const uint32_t vocabulary = engine_->model().shape.vocabulary;
   for (const Token token : tokens) {
@@ -68,7 +72,7 @@ Status Session::begin(const TokenSink& prompt, const thimble_request& request, O
   request_.allow_loops = request.allow_loops || request.ignore_end || !ballot_.is_empty();
   request_hash_ = request_hash(request);
   opening_ = opening;
-  reply_.start(request, opening.thought, model.chat.rules().thought_markers);
+  reply_.start(model, request, opening.start);
   if (opening.is_turn) reply_.open_turn(model.vocabulary);
   text_bytes_ = 0;
   delivered_ = {};
@@ -101,7 +105,7 @@ void Session::plan_checkpoints(uint32_t system_end, uint32_t messages_end) {
 }
 
 Status Session::start_tokens(std::span<const Token> tokens, const thimble_request& request) {
-  THIMBLE_TRY(check(request));
+  THIMBLE_TRY(check_without_chat(request));
   THIMBLE_TRY(check(tokens));
   THIMBLE_TRY(check_length(tokens.size()));
   TokenSink prompt = restart();
@@ -110,7 +114,7 @@ Status Session::start_tokens(std::span<const Token> tokens, const thimble_reques
 }
 
 Status Session::start_text(std::string_view text, const thimble_request& request) {
-  THIMBLE_TRY(check(request));
+  THIMBLE_TRY(check_without_chat(request));
   const Vocabulary& vocabulary = engine_->model().vocabulary;
   TokenSink prompt = restart();
   if (vocabulary.bos != kNoToken) {
@@ -121,34 +125,41 @@ Status Session::start_text(std::string_view text, const thimble_request& request
   }
   THIMBLE_TRY(engine_->tokenizer.encode(text, request.control_tokens, prompt));
   const bool after_space = request.choices != nullptr && settle_space(prompt, false);
-  return begin(prompt, request, {Thought::kNone, false, after_space});
+  return begin(prompt, request, {{}, false, after_space});
 }
 
 Status Session::start_chat(std::span<const thimble_message> messages,
                            const thimble_request& request) {
   THIMBLE_TRY(check(request));
   thimble_thinking thinking = request.thinking;
-  // A grammar leaves no room for a thought, unless the caller asks for one.
-  if (request.grammar != nullptr && thinking == THIMBLE_THINKING_DEFAULT) {
+  const bool has_choices = request.choices != nullptr;
+  const bool is_constrained = request.grammar != nullptr || request.tool_count > 0 || has_choices;
+  // A constrained reply has a thought only if the caller asks for one.
+  if (has_choices || (is_constrained && thinking == THIMBLE_THINKING_DEFAULT)) {
     thinking = THIMBLE_THINKING_OFF;
   }
-  const bool has_choices = request.choices != nullptr;
-  if (has_choices) thinking = THIMBLE_THINKING_OFF;
-  const bool is_constrained = request.grammar != nullptr || has_choices;
   const uint32_t context_to_fit = request.drop_old_turns ? chain_.context() : 0;
-  const ChatOptions options{!request.no_reply,  thinking,
-                            context_to_fit,     request.reserve_tokens,
-                            request.max_tokens, is_constrained && thinking != THIMBLE_THINKING_ON};
+  const ChatOptions options{!request.no_reply,
+                            thinking,
+                            context_to_fit,
+                            request.reserve_tokens,
+                            request.max_tokens,
+                            is_constrained && thinking != THIMBLE_THINKING_ON,
+                            {request.tools, request.tool_count}};
   TokenSink prompt = restart();
   ChatOutline outline;
   THIMBLE_TRY(
       render_chat(engine_->model().chat, engine_->tokenizer, messages, options, prompt, outline));
-  Opening opening{outline.thought, true, false};
-  if (has_choices) {
-    const bool is_begun =
-        messages.back().role == THIMBLE_ROLE_ASSISTANT && messages.back().size > 0;
-    opening = {Thought::kNone, false, settle_space(prompt, !is_begun)};
+  const thimble_message& last = messages.back();
+  const bool is_begun = last.role == THIMBLE_ROLE_ASSISTANT && last.size > 0;
+  Opening opening{
+      {outline.thought, outline.has_tools, last.role == THIMBLE_ROLE_TOOL, is_begun}, true, false};
+  // A grammar would not hold a thought that the model began unasked.
+  if (request.grammar != nullptr && thinking != THIMBLE_THINKING_ON &&
+      outline.thought == Thought::kPossible) {
+    opening.start.thought = Thought::kNone;
   }
+  if (has_choices) opening = {{}, false, settle_space(prompt, !is_begun)};
   THIMBLE_TRY(begin(prompt, request, opening));
   report_.dropped_messages = outline.dropped_messages;
   report_.dropped_tokens = outline.dropped_tokens;
@@ -157,7 +168,7 @@ Status Session::start_chat(std::span<const thimble_message> messages,
 }
 
 Status Session::append(std::span<const Token> tokens, const thimble_request& request) {
-  THIMBLE_TRY(check(request));
+  THIMBLE_TRY(check_without_chat(request));
   THIMBLE_TRY(check(tokens));
   THIMBLE_TRY(check_no_proposal());
   const size_t length = chain_.length() + tokens.size();

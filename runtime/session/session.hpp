@@ -25,7 +25,7 @@ namespace thimble::core {
 
 class Session {
  public:
-  static constexpr size_t kPlannedBytes = 5056;
+  static constexpr size_t kPlannedBytes = 7680;
 
   Session(Engine& engine, const Chain& chain) : engine_(&engine), chain_(chain) {}
 
@@ -43,6 +43,8 @@ class Session {
   Status start_text(std::string_view text, const thimble_request& request);
   Status start_chat(std::span<const thimble_message> messages, const thimble_request& request);
   Status append(std::span<const Token> tokens, const thimble_request& request);
+
+  Status read_call(uint32_t number, std::span<char> buffer, thimble_call& call) const;
 
   // `size` is set even if `out` is too small.
   Status save_reply(std::span<std::byte> out, size_t& size) const;
@@ -129,7 +131,7 @@ class Session {
 
   // How a reply joins its prompt. The tokens do not say, so a saved reply has to.
   struct Opening {
-    Thought thought;
+    ReplyStart start;
     bool is_turn;      // it is a text of its own, and does not continue the prompt
     bool after_space;  // as in Ballot
   };
@@ -141,6 +143,7 @@ class Session {
   };
 
   Status check(const thimble_request& request) const;
+  Status check_without_chat(const thimble_request& request) const;
   Status check(std::span<const Token> tokens) const;
   Status check_length(size_t tokens) const;
   Status check_no_proposal() const;
@@ -171,6 +174,8 @@ class Session {
   // Keeps what was evaluated before `end`, and drops the rest of the draft.
   void end_draft(uint32_t end);
   void report_token(const Given& given);
+  void report_parts(const Reply::Drawn& drawn, std::string_view text);
+  void report_calls();
   std::string_view deliver(const Reply::Drawn& drawn);
 
   Engine* engine_;

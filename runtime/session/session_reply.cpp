@@ -12,6 +12,7 @@
 
 #include "codecs/checksum.hpp"
 #include "runtime/base/utf8.hpp"
+#include "runtime/reply/whole_call.hpp"
 #include "runtime/session/logprobs.hpp"
 #include "runtime/session/session.hpp"
 
@@ -40,7 +41,7 @@ void Session::add_draft(uint32_t most_tokens, Run& run) {
   // The rest of a choice is in place already, and is a draft that cannot be wrong.
   const uint32_t drafted =
       ballot_.is_empty() ? drafter_.draft(engine_->model(), engine_->tokenizer,
-                                          reply_.cursor().grammar, chain_.with_room(room), length)
+                                          reply_.cursor().reader, chain_.with_room(room), length)
                          : std::min(room, ballot_.token_count() - report_.generated_tokens - 1);
   if (drafted == 0) return;
   if (needs_backup) {
@@ -101,7 +102,8 @@ bool Session::is_stuck_with(Token token) {
   if (reply_.cursor().tokens == 0) loop_watch_ = LoopWatch(vocabulary, chain_.tokens());
   const std::span<Token> text = chain_.with_room(1);
   text.back() = token;
-  return loop_watch_.is_stuck(vocabulary, text, reply_.cursor().grammar);
+  const std::optional<ReplyReader>& reader = reply_.cursor().reader;
+  return loop_watch_.is_stuck(vocabulary, text, reader ? reader->grammar() : nullptr);
 }
 
 void Session::give_chosen_token() {
@@ -151,6 +153,33 @@ std::string_view Session::deliver(const Reply::Drawn& drawn) {
   return slice(drawn.text, static_cast<size_t>(std::min<uint64_t>(ahead, drawn.text.size())));
 }
 
+// `text` is the end of the drawn text that has not been delivered before.
+void Session::report_parts(const Reply::Drawn& drawn, std::string_view text) {
+  const auto report_part = [&](std::string_view part, const char*& start, size_t& size) {
+    if (part.empty()) return;
+    start = std::clamp(text.data(), part.data(), part.data() + part.size());
+    size = part.size() - static_cast<size_t>(start - part.data());
+  };
+  report_part(drawn.thought, report_.thought, report_.thought_size);
+  report_part(drawn.answer, report_.answer, report_.answer_size);
+  if (!drawn.arguments.empty()) report_.arguments = drawn.arguments.data();
+  report_.arguments_size = drawn.arguments.size();
+  report_calls();
+}
+
+void Session::report_calls() {
+  const std::optional<ReplyReader>& reader = reply_.cursor().reader;
+  if (!reader) return;
+  report_.call_count = reader->calls().begun_count();
+  report_.tool = reader->calls().tool();
+}
+
+Status Session::read_call(uint32_t number, std::span<char> buffer, thimble_call& call) const {
+  if (!has_request()) return invalid("the session has no reply");
+  return read_whole_call(engine_->model().vocabulary, reply_.rules(),
+                         chain_.tokens().subspan(report_.prompt_tokens), number, buffer, call);
+}
+
 void Session::report_token(const Given& given) {
   evaluated_ = std::max(evaluated_, chain_.length());
   chain_.push(given.drawn.token);
@@ -158,6 +187,7 @@ void Session::report_token(const Given& given) {
   const std::string_view text = deliver(given.drawn);
   report_.text = text.data();
   report_.text_size = text.size();
+  report_parts(given.drawn, text);
   if (report_.generated_tokens > delivered_.tokens) {
     report_.has_token = true;
     report_.token = given.drawn.token;

@@ -12,6 +12,19 @@
 #include "runtime/session/session.hpp"
 
 namespace thimble::core {
+namespace {
+
+uint8_t bits_of(const ReplyStart& start) {
+  return static_cast<uint8_t>((start.has_tools ? 1 : 0) | (start.follows_result ? 2 : 0) |
+                              (start.continues_text ? 4 : 0));
+}
+
+ReplyStart start_of(const SavedReply& saved) {
+  const auto has = [&](uint32_t bit) { return (saved.start_bits & bit) != 0; };
+  return {static_cast<Thought>(saved.thought), has(1), has(2), has(4)};
+}
+
+}  // namespace
 
 Status Session::save_reply(std::span<std::byte> out, size_t& size) const {
   size = 0;
@@ -27,9 +40,10 @@ Status Session::save_reply(std::span<std::byte> out, size_t& size) const {
                    .passes = static_cast<uint32_t>(report_.passes),
                    .choice = ballot_.winner(),
                    .stop = report_.stop,
-                   .thought = static_cast<uint8_t>(opening_.thought),
+                   .thought = static_cast<uint8_t>(opening_.start.thought),
                    .is_turn = opening_.is_turn,
-                   .after_space = opening_.after_space};
+                   .after_space = opening_.after_space,
+                   .start_bits = bits_of(opening_.start)};
   const size_t count = ballot_.is_empty() ? chain_.length() : report_.prompt_tokens;
   return saved.write(chain_.tokens().first(count), out, size);
 }
@@ -62,9 +76,7 @@ Status Session::resume(std::span<const std::byte> data, const thimble_request& r
   for (size_t i = 0; i < saved.prompt_tokens; ++i) prompt.add(SavedReply::token(data, i));
   thimble_request seeded = request;
   seeded.seed = saved.seed;
-  THIMBLE_TRY(
-      begin(prompt, seeded,
-            {static_cast<Thought>(saved.thought), saved.is_turn != 0, saved.after_space != 0}));
+  THIMBLE_TRY(begin(prompt, seeded, {start_of(saved), saved.is_turn != 0, saved.after_space != 0}));
   delivered_ = {saved.text_bytes, saved.generated_tokens};
   ballot_.set_winner(saved.choice);
   if (is_choice) return {};
@@ -85,6 +97,7 @@ Status Session::resume(std::span<const std::byte> data, const thimble_request& r
   report_.logits_hash = saved.logits_hash;
   report_.reply_logprob = saved.reply_logprob;
   report_.passes = saved.passes;
+  report_calls();
   plan_reuse();
   if (is_over) finish(stop);
   return {};

@@ -8,8 +8,8 @@ namespace thimble::core {
 
 void Session::begin_step() {
   turn_ = {.has_begun = true};
-  report_.text = "";
-  report_.text_size = 0;
+  report_.text = report_.thought = report_.answer = report_.arguments = "";
+  report_.text_size = report_.thought_size = report_.answer_size = report_.arguments_size = 0;
   report_.has_token = false;
   report_.token = 0;
   report_.logprob = 0;

@@ -3,6 +3,7 @@
 
 #include <boost/json/parse.hpp>
 #include <cmath>
+#include <set>
 
 #include "runtime/reply/reply_reader.hpp"
 #include "tests/calls/tool_models.hpp"
@@ -11,7 +12,8 @@
 namespace thimble::testing {
 namespace {
 
-constexpr const char* kLightSchema = R"({"type": "object", "required": ["room", "level"], "properties": {
+constexpr const char* kLightSchema =
+    R"({"type": "object", "required": ["room", "level"], "properties": {
   "room": {"enum": ["hall", "it's \"mine\"", "a\nb", "7"]},
   "level": {"type": "integer", "minimum": 0, "maximum": 99},
   "note": {"type": ["string", "null"], "maxLength": 4},
@@ -21,15 +23,17 @@ constexpr const char* kLightSchema = R"({"type": "object", "required": ["room", 
 struct Light {
   std::vector<uint32_t> table =
       tools::compile_arguments(tools::JsonDocument(kLightSchema, "light").root(), true);
-  std::vector<thimble_tool> tools = {{"set_light", "Sets", kLightSchema, table.data(), table.size()},
-                                     {"set", "Takes nothing"},
-                                     {"set_any", "Has no table", kLightSchema}};
+  std::vector<thimble_tool> tools = {
+      {"set_light", "Sets", kLightSchema, table.data(), table.size()},
+      {"set", "Takes nothing"},
+      {"set_any", "Has no table", kLightSchema}};
   std::vector<Message> chat = {message(THIMBLE_ROLE_USER, "Hi")};
 
   // Tokens that close something are favoured, so that most calls end.
   [[nodiscard]] Request request(const HostedModel& model, uint64_t seed) {
     biases.clear();
-    for (const char* closer : {"\"", "'", "}", "]", ")", "\n</", "<", "/", ">", "<escape>", ":", "="}) {
+    for (const char* closer :
+         {"\"", "'", "}", "]", ")", "\n</", "<", "/", ">", "<escape>", ":", "="}) {
       for (const Token token : model.tokenize(closer, true)) biases.push_back({token, 3});
     }
     Request made = with_tools(tools);
@@ -59,7 +63,8 @@ Said run_to_end(const Session& session, const Request& request, Said said = {}) 
   return said;
 }
 
-TEST_CASE("in every format a sampled call is JSON that fits, streamed and whole, with drafts or none") {
+TEST_CASE(
+    "in every format a sampled call is JSON that fits, streamed and whole, with drafts or none") {
   Light light;
   Options undrafted = options_for(4096);
   undrafted.draft = THIMBLE_NO_DRAFT;
@@ -112,7 +117,8 @@ TEST_CASE("the mask lets through exactly the tokens that the reader takes") {
         REQUIRE(reader.mask(model, logits));
         for (Token token = 0; token < logits.size(); ++token) {
           if (token == model.end_tokens[0]) continue;
-          if (std::isfinite(logits[token]) != core::ReplyReader(reader).read(model.vocabulary, token)) {
+          if (std::isfinite(logits[token]) !=
+              core::ReplyReader(reader).read(model.vocabulary, token)) {
             FAIL("the mask is wrong about token ", token);
           }
         }
@@ -137,7 +143,8 @@ TEST_CASE("a reply with calls can be saved at any token and resumed") {
 
       check(first.session.start(light.chat, request));
       Said said;
-      for (Step step; said.tokens.size() < whole.tokens.size() * (seed + 1) / 5; said.add(step, request)) {
+      for (Step step; said.tokens.size() < whole.tokens.size() * (seed + 1) / 5;
+           said.add(step, request)) {
         check(first.session.step(step));
       }
       std::vector<std::byte> saved(32768);

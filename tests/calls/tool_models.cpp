@@ -12,20 +12,60 @@ namespace {
 
 using tools::Piece;
 
-constexpr std::array kMarkers = {
-    "<s>", "<|im_start|>", "<|im_end|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>",
-    "<|tool_call_start|>", "<|tool_call_end|>", "<|tool_list_start|>", "<|tool_list_end|>",
-    "<|tool_response_start|>", "<|tool_response_end|>", "<start_of_turn>", "<end_of_turn>"};
+constexpr std::array kMarkers = {"<s>",
+                                 "<|im_start|>",
+                                 "<|im_end|>",
+                                 "<|start_header_id|>",
+                                 "<|end_header_id|>",
+                                 "<|eot_id|>",
+                                 "<|tool_call_start|>",
+                                 "<|tool_call_end|>",
+                                 "<|tool_list_start|>",
+                                 "<|tool_list_end|>",
+                                 "<|tool_response_start|>",
+                                 "<|tool_response_end|>",
+                                 "<start_of_turn>",
+                                 "<end_of_turn>"};
 // A tokenizer may have these as plain tokens, and `pack` then makes Gemma's into markers.
-constexpr std::array kPieces = {
-    "<escape>", "<start_function_call>", "<end_function_call>", "<start_function_response>",
-    "<end_function_response>", "<start_function_declaration>", "<end_function_declaration>",
-    "</think>", "\"}", "\", \"", "\": ", "}}\n", "')", "', ", "]]", "><", ">\n", "\n</", "\n\n", "=\"",
-    "parameter", "room", "set", "_call>", "on", "ue", "one", "é", "[{", "9,", "\\n", " <", "{\"name"};
+constexpr std::array kPieces = {"<escape>",
+                                "<start_function_call>",
+                                "<end_function_call>",
+                                "<start_function_response>",
+                                "<end_function_response>",
+                                "<start_function_declaration>",
+                                "<end_function_declaration>",
+                                "</think>",
+                                "\"}",
+                                "\", \"",
+                                "\": ",
+                                "}}\n",
+                                "')",
+                                "', ",
+                                "]]",
+                                ">\"",
+                                ">\n",
+                                "\n</",
+                                "\n\n",
+                                "=\"",
+                                "parameter",
+                                "room",
+                                "set",
+                                "_call>",
+                                "on",
+                                "ue",
+                                "one",
+                                "é",
+                                "[{",
+                                "9,",
+                                "\\n",
+                                " t",
+                                "{\"name"};
 
 // How a byte-level tokenizer's file spells a byte.
 std::string spelt_byte(uint32_t byte) {
-  const auto prints = [](uint32_t code) { return (code > 32 && code < 127) || (code > 160 && code != 173); };
+  const auto prints = [](uint32_t code) {
+    return (code > 32 && code < 127) || (code > 160 && code != 173);
+  };
   uint32_t code = prints(byte) ? byte : 256;
   for (uint32_t lower = 0; lower < byte && code > 255; ++lower) code += prints(lower) ? 0U : 1U;
   std::string text(core::utf8_size(code), '\0');
@@ -34,10 +74,12 @@ std::string spelt_byte(uint32_t byte) {
 }
 
 std::string template_of(const std::string& format) {
-  if (format != "smollm2") return tools::read_bytes(fixture_path("tool_templates/" + format + ".jinja"));
+  if (format != "smollm2")
+    return tools::read_bytes(fixture_path("tool_templates/" + format + ".jinja"));
   std::string source = tools::read_bytes(fixture_path("templates/chatml.jinja"));
   const std::string_view own = "Be brief.";
-  return source.replace(source.find(own), own.size(), "You are a helpful AI assistant named SmolLM");
+  return source.replace(source.find(own), own.size(),
+                        "You are a helpful AI assistant named SmolLM");
 }
 
 std::unique_ptr<HostedModel> make_tool_model(const std::string& format) {
@@ -55,7 +97,8 @@ std::unique_ptr<HostedModel> make_tool_model(const std::string& format) {
   spec.shape.layers = 1;
   const auto draft = seeded_draft(spec);
   draft->model.tokenizer = tools::build_tokenizer(source, format);
-  draft->model.chat = tools::import_chat_format({template_of(format), "<s>"}, *draft->model.tokenizer, "auto");
+  draft->model.chat =
+      tools::import_chat_format({template_of(format), "<s>"}, *draft->model.tokenizer, "auto");
   draft->model.end_tokens.clear();
   draft->finish_end_tokens();
   return open_bytes(write_model(*draft));

@@ -36,6 +36,9 @@ struct Light {
          {"\"", "'", "}", "]", ")", "\n</", "<", "/", ">", "<escape>", ":", "="}) {
       for (const Token token : model.tokenize(closer, true)) biases.push_back({token, 3});
     }
+    // Otherwise the shortest name would nearly always be drawn.
+    tools[1].is_disabled = seed % 4 != 0;
+    tools[2].is_disabled = seed % 2 != 0;
     Request made = with_tools(tools);
     made.must_call = true;
     made.max_tokens = 160;

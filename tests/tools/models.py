@@ -90,7 +90,9 @@ def scripted(folder, pieces, template=None):
     head = np.zeros_like(embedding)
     for before, token in zip([None, *script[:-1]], script, strict=True):
         channel = 0 if before is None else 1 + spoken.index(before)
-        head[token, channel] = head[token, channel] or 20 - 0.05 * np.count_nonzero(head[:, channel])
+        # Of several followers the first is the likeliest, and the end waits for two penalties.
+        behind = (0.4 if token == script[-1] else 0.05) * np.count_nonzero(head[:, channel])
+        head[token, channel] = head[token, channel] or 20 - behind
     tensors = read_tensors(folder)
     for name, (entry, _) in tensors.items():
         if name.endswith(("o_proj.weight", "down_proj.weight")):

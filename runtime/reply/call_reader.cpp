@@ -301,6 +301,8 @@ Lookahead CallReader::plain_tokens() const {
     for (size_t at = 0; at <= matched_ && at < end.size(); ++at)
       exclude(static_cast<uint8_t>(end[at]));
   }
+  // A word that is held back is not like any other.
+  if (state_ == State::kUndecided || matched_ > 0) ahead.are_letters_alike = false;
   return ahead;
 }
 

@@ -10,6 +10,17 @@ target_link_libraries(generate PRIVATE thimble::thimble)
 add_executable(search_bits search_bits.c)
 target_link_libraries(search_bits PRIVATE thimble::thimble)
 
+if(TARGET thimble_command)
+  set(schema [[{"properties": {"room": {"enum": ["hall", "cellar"]}}, "required": ["room"]}]])
+  string(REPLACE "\"" "\\\"" quoted "${schema}")
+  file(CONFIGURE OUTPUT light_schema.h CONTENT "#define LIGHT_SCHEMA \"@quoted@\"\n" @ONLY)
+  add_custom_command(OUTPUT light.h DEPENDS thimble_command VERBATIM
+    COMMAND thimble_command grammar --arguments --json-schema ${schema} --name light -o light.h)
+  add_executable(call_bits call_bits.c light.h)
+  target_include_directories(call_bits SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(call_bits PRIVATE thimble::thimble)
+endif()
+
 add_executable(kernel_tests kernel_edges_test.cpp)
 add_test(NAME kernels COMMAND kernel_tests)
 if(TARGET test_main)

@@ -1,9 +1,10 @@
 /* Makes a tool call, gives its result back, and scores choices. What it prints is the same on any
  * target. Usage: call_bits MODEL. On a board, the model starts its FILES region.
- * light.h is the table that `thimble grammar --arguments --name light` makes of light.json. */
+ * The build makes the tool's table with `thimble grammar --arguments`. */
 #include <thimble.h>
 
 #include "light.h"
+#include "light_schema.h"
 
 #if __STDC_HOSTED__
 #include <stdio.h>
@@ -46,12 +47,16 @@ static bool reply(const thimble_message* chat, size_t count, const thimble_reque
 }
 
 static bool call_and_answer(void) {
-  const thimble_tool tool = {"set_light", "Sets a light", LIGHT_SCHEMA, light,
-                             sizeof light / sizeof light[0], false};
+  const thimble_tool tool = {
+      "set_light", "Sets a light", LIGHT_SCHEMA, light, sizeof light / sizeof light[0], false};
   thimble_message chat[] = {MESSAGE(THIMBLE_ROLE_USER, "Light the hall."),
                             MESSAGE(THIMBLE_ROLE_CALL, ""), MESSAGE(THIMBLE_ROLE_TOOL, "Done")};
-  thimble_request request = {.struct_size = sizeof request, .max_tokens = 128, .tools = &tool,
-                             .tool_count = 1, .must_call = true, .one_call = true};
+  thimble_request request = {.struct_size = sizeof request,
+                             .max_tokens = 128,
+                             .tools = &tool,
+                             .tool_count = 1,
+                             .must_call = true,
+                             .one_call = true};
   thimble_step step;
   thimble_call call = {.struct_size = sizeof call};
   char buffer[128];
@@ -72,11 +77,15 @@ static bool choose(void) {
   static const char* const kChoices[] = {"on", "off"};
   const thimble_message question = MESSAGE(THIMBLE_ROLE_USER, "Is it on?");
   float shares[2];
-  const thimble_request request = {.struct_size = sizeof request, .max_tokens = 16, .choices = kChoices,
-                                   .choice_count = 2, .choice_probabilities = shares};
+  const thimble_request request = {.struct_size = sizeof request,
+                                   .max_tokens = 16,
+                                   .choices = kChoices,
+                                   .choice_count = 2,
+                                   .choice_probabilities = shares};
   thimble_step step;
   if (!reply(&question, 1, &request, &step)) return false;
-  print("choice: %s, %zu in a million\n", kChoices[step.choice], (size_t)(shares[step.choice] * 1e6F));
+  print("choice: %s, %zu in a million\n", kChoices[step.choice],
+        (size_t)(shares[step.choice] * 1e6F));
   return true;
 }
 

@@ -7,7 +7,7 @@ import socket
 
 import pexpect
 import pytest
-from command import ROOT
+from command import BIN, ROOT
 from devices import FAMILIES, run
 from images import PRESETS, Image, boot, build_folder, figure, replies, run_script, using
 from pexpect.popen_spawn import PopenSpawn
@@ -231,30 +231,41 @@ def test_text_to_text_is_under_200_kb_of_code_and_16_kb_of_stack(packed, tmp_pat
     assert footprint["stack_bytes"] / 2 < used < whole["stack_bytes"] + 1024
 
 
-@using(M55)
-def test_the_m55_embeds_and_searches_with_the_hosts_bits_and_no_heap(
-    searchable, hosts_search_bits, tmp_path
-):
-    image, firmware = tmp_path / "search.elf", ROOT / "firmware"
+def run_on_m55(source, files, image, *flags):
+    """What a program of this folder prints, with these files 16 MiB apart in the FILES region."""
+    firmware = ROOT / "firmware"
     board = firmware / "boards" / M55
     target = ("-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard", "--specs=picolibc.specs")
-    compiling = ("-Os", "-ffreestanding", f"-I{ROOT}", f"-I{ROOT / 'runtime'}")
+    compiling = ("-Os", "-ffreestanding", f"-I{ROOT}", f"-I{ROOT / 'runtime'}", *flags)
     layout = ("-nostartfiles", f"-L{board}", f"-T{firmware / 'sections.ld'}", "-Wl,--gc-sections")
-    sources = [
-        ROOT / "tests/devices/search_bits.c",
-        board / "board.c",
-        *firmware.glob("cpu/*_m/*.[cS]"),
-    ]
+    sources = [ROOT / "tests/devices" / source, board / "board.c", *firmware.glob("cpu/*_m/*.[cS]")]
     sources += [firmware / "start.c", firmware / "console.c"]
     library = build_folder(M55) / "lib/libthimble.a"
     run("arm-none-eabi-gcc", *target, *compiling, *layout, *sources, library, "-o", image)
     assert not re.search(r" _*(malloc|sbrk|(exp|log|tanh|sqrt)f?)$", run("nm", image), re.MULTILINE)
 
     qemu = []
-    for address, path in zip((0x60000000, 0x61000000), searchable, strict=True):
-        qemu += ["-device", f"loader,file={path},addr={address},force-raw=on"]
+    for number, path in enumerate(files):
+        qemu += ["-device", f"loader,file={path},addr={0x60000000 + (number << 24)},force-raw=on"]
     # A stack of more than the board's 16 KB would be a fault.
-    assert boot(M55, image, qemu=qemu).partition("stack: ")[0] == hosts_search_bits
+    return boot(M55, image, qemu=qemu)
+
+
+@using(M55)
+def test_the_m55_embeds_and_searches_with_the_hosts_bits_and_no_heap(
+    searchable, hosts_search_bits, tmp_path
+):
+    printed = run_on_m55("search_bits.c", searchable, tmp_path / "search.elf")
+    assert printed.partition("stack: ")[0] == hosts_search_bits
+
+
+@using(M55)
+def test_the_m55_makes_a_call_and_a_choice_with_the_hosts_bits_and_no_heap(packed, tmp_path):
+    tables = f"-I{BIN.parent / 'tests/devices'}"
+    printed = run_on_m55("call_bits.c", [packed()], tmp_path / "call.elf", tables)
+    assert printed == run(BIN / "call_bits", packed())
+    assert re.search(r"^calls \w+\ncall: set_light in the (hall|cellar)$", printed, re.MULTILINE)
+    assert 500_000 <= figure(printed, "choice: o(?:n|ff), N in a million") <= 1_000_000
 
 
 @using(M55)

@@ -5,7 +5,7 @@ import os
 import random
 import subprocess
 
-from command import BIN, FIXTURES, REAL_MODEL, result, thimble
+from command import BIN, FIXTURES, REAL_MODEL, ROOT, result, thimble
 from tokenizers import Tokenizer
 
 
@@ -15,6 +15,13 @@ def test_it_knows_the_capital_of_france(real):
     assert "Paris" in reply["text"]
     assert reply["backend"] == result("doctor")["backend"]
     assert b"Paris" in subprocess.check_output([BIN / "answer", real, question])
+
+
+def test_the_c_example_makes_a_call_and_a_choice(real):
+    call, choice = subprocess.check_output([BIN / "call", real], text=True).splitlines()
+    assert call == "turn_on(kitchen)"
+    assert choice.startswith("Paris, with a probability of ") and float(choice.split()[-1]) > 0.5
+    assert len((ROOT / "tests/examples/call.c").read_text().splitlines()) < 60
 
 
 def test_every_backend_gives_the_same_bits(real):

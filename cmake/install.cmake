@@ -14,7 +14,7 @@ install(FILES ${public_headers} TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
-install(FILES tests/examples/answer.c tests/examples/hosted.c tests/examples/search.c
+install(FILES tests/examples/answer.c tests/examples/call.c tests/examples/hosted.c tests/examples/search.c
         DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
 if(THIMBLE_TOOLS)
   install(TARGETS thimble_command)

@@ -76,10 +76,12 @@ target_compile_definitions(thimble_core_objects PRIVATE NDEBUG)
 if(CMAKE_SYSTEM_NAME STREQUAL Generic)
   # With no system to ask, the processor's own registers say what it has.
   set_source_files_properties(backends/backend.cpp PROPERTIES COMPILE_DEFINITIONS THIMBLE_BARE_METAL)
-  # These run once for a model, a request or a step, where flash is worth more than their speed.
+  # Only the forward passes, the search and the sampler are worth their size at -O3. The rest of the
+  # runtime runs once for a model, a request or a step, or is for devices that no such board has.
   set(cold_sources ${portable_sources})
-  list(FILTER cold_sources INCLUDE REGEX "^runtime/(base/json|chat/|constraint/|model/|reply/|session/)")
-  list(FILTER cold_sources EXCLUDE REGEX "^runtime/session/sampler")
+  list(FILTER cold_sources INCLUDE REGEX "^runtime/")
+  list(FILTER cold_sources EXCLUDE REGEX "^runtime/(encoder/|forward/|prefix/|search/|session/sampler)")
+  list(APPEND cold_sources runtime/forward/device.cpp runtime/forward/device_decoder.cpp)
   if(THIMBLE_OPTIMISATION STREQUAL -O3)
     set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -Os)
   endif()

@@ -9,9 +9,8 @@ using namespace thimble::core;  // NOLINT(google-build-using-namespace)
 namespace {
 
 // The ways to start differ only in the prompt's type.
-template <typename Prompt, typename Element>
-thimble_status start(Status (Session::*method)(Prompt, const thimble_request&),
-                     thimble_session* session, const Element* data, size_t size,
+template <auto kMethod, typename Element>
+thimble_status start(thimble_session* session, const Element* data, size_t size,
                      const thimble_request* request, thimble_error* error) {
   return answer(error, [&]() -> Status {
     thimble_request given{};
@@ -19,7 +18,7 @@ thimble_status start(Status (Session::*method)(Prompt, const thimble_request&),
     THIMBLE_TRY(require_data(data, size));
     THIMBLE_TRY(read_struct(request, given));
     const Guards::Raised raised(unwrap(session)->engine().guards);
-    return (unwrap(session)->*method)(Prompt(data, size), given);
+    return (unwrap(session)->*kMethod)({data, size}, given);
   });
 }
 
@@ -68,24 +67,24 @@ void thimble_session_close(thimble_session* session) {
 thimble_status thimble_session_start_tokens(thimble_session* session, const thimble_token* tokens,
                                             size_t count, const thimble_request* request,
                                             thimble_error* error) {
-  return start(&Session::start_tokens, session, tokens, count, request, error);
+  return start<&Session::start_tokens>(session, tokens, count, request, error);
 }
 
 thimble_status thimble_session_start_text(thimble_session* session, const char* text, size_t size,
                                           const thimble_request* request, thimble_error* error) {
-  return start(&Session::start_text, session, text, size, request, error);
+  return start<&Session::start_text>(session, text, size, request, error);
 }
 
 thimble_status thimble_session_start_chat(thimble_session* session, const thimble_message* messages,
                                           size_t count, const thimble_request* request,
                                           thimble_error* error) {
-  return start(&Session::start_chat, session, messages, count, request, error);
+  return start<&Session::start_chat>(session, messages, count, request, error);
 }
 
 thimble_status thimble_session_append(thimble_session* session, const thimble_token* tokens,
                                       size_t count, const thimble_request* request,
                                       thimble_error* error) {
-  return start(&Session::append, session, tokens, count, request, error);
+  return start<&Session::append>(session, tokens, count, request, error);
 }
 
 thimble_status thimble_session_step(thimble_session* session, thimble_step* step,
@@ -132,8 +131,8 @@ thimble_status thimble_session_save_reply(const thimble_session* session, void* 
 
 thimble_status thimble_session_resume(thimble_session* session, const void* data, size_t size,
                                       const thimble_request* request, thimble_error* error) {
-  return start(&Session::resume, session, static_cast<const std::byte*>(data), size, request,
-               error);
+  return start<&Session::resume>(session, static_cast<const std::byte*>(data), size, request,
+                                 error);
 }
 
 thimble_status thimble_session_pin(thimble_session* session, thimble_error* error) {

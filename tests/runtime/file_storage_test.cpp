@@ -9,12 +9,12 @@
 
 namespace {
 
-enum class Call : uint8_t { kWrite, kSyncFile, kRename, kSyncFolder };
+enum class SystemCall : uint8_t { kWrite, kSyncFile, kRename, kSyncFolder };
 
 // Returns an errno to fail the call with, or 0.
-std::function<int(Call)> before_call;
+std::function<int(SystemCall)> before_call;
 
-bool fails(Call call) {
+bool fails(SystemCall call) {
   errno = before_call ? before_call(call) : 0;
   return errno != 0;
 }
@@ -30,17 +30,17 @@ int __real_rename(const char* from, const char* to);
 ssize_t __wrap_pwrite64(int descriptor, const void* data, size_t size, off64_t offset) {
   // A write may be short.
   if (before_call) size = std::min<size_t>(size, 3000);
-  return fails(Call::kWrite) ? -1 : __real_pwrite64(descriptor, data, size, offset);
+  return fails(SystemCall::kWrite) ? -1 : __real_pwrite64(descriptor, data, size, offset);
 }
 int __wrap_fsync(int descriptor) {
   struct stat facts {};
   fstat(descriptor, &facts);
-  return fails(S_ISDIR(facts.st_mode) ? Call::kSyncFolder : Call::kSyncFile)
+  return fails(S_ISDIR(facts.st_mode) ? SystemCall::kSyncFolder : SystemCall::kSyncFile)
              ? -1
              : __real_fsync(descriptor);
 }
 int __wrap_rename(const char* from, const char* to) {
-  return fails(Call::kRename) ? -1 : __real_rename(from, to);
+  return fails(SystemCall::kRename) ? -1 : __real_rename(from, to);
 }
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-*)
@@ -69,9 +69,9 @@ TEST_CASE(
     check(hosted.pool.attach(storage.get()));
     hosted.prefill(prompt);
 
-    std::vector<Call> calls;
-    before_call = [&](Call call) {
-      CHECK(tools::read_bytes(path) == (call == Call::kSyncFolder ? expected : old));
+    std::vector<SystemCall> calls;
+    before_call = [&](SystemCall call) {
+      CHECK(tools::read_bytes(path) == (call == SystemCall::kSyncFolder ? expected : old));
       calls.push_back(call);
       return calls.size() == failing + 1 ? ENOSPC : 0;
     };
@@ -79,7 +79,7 @@ TEST_CASE(
     const Status status = hosted.pool.save(storage.get(), hosted.session.get(), state);
     before_call = nullptr;
 
-    CHECK(tools::read_bytes(path) == (calls.back() == Call::kSyncFolder ? expected : old));
+    CHECK(tools::read_bytes(path) == (calls.back() == SystemCall::kSyncFolder ? expected : old));
     CHECK_FALSE(std::filesystem::exists(folder / "cache.partial"));
     CHECK(hosted.prefill(prompt).reused_tokens == 69);
     if (!status.ok()) {
@@ -88,9 +88,9 @@ TEST_CASE(
     }
     REQUIRE(calls.size() > 6);
     CHECK(failing == calls.size());
-    CHECK(std::ranges::equal(
-        std::span(calls).last(4),
-        std::array{Call::kWrite, Call::kSyncFile, Call::kRename, Call::kSyncFolder}));
+    CHECK(std::ranges::equal(std::span(calls).last(4),
+                             std::array{SystemCall::kWrite, SystemCall::kSyncFile,
+                                        SystemCall::kRename, SystemCall::kSyncFolder}));
     break;
   }
 }

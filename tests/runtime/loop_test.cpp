@@ -39,7 +39,7 @@ bool gets_stuck(const std::string& prompt, const std::string& reply, std::string
   return false;
 }
 
-const std::string kParagraph =
+constexpr const char* kParagraph =
     "The museum opens at nine and closes at five. Tickets are sold at the door, and children go "
     "free. Dogs have to wait outside, by the fountain.\n";
 
@@ -60,8 +60,9 @@ TEST_CASE("a reply is stuck if it repeats a word, a paragraph, or a list's items
 TEST_CASE("a reply is not stuck if it was asked to repeat, copies its input, or is a table") {
   CHECK_FALSE(gets_stuck("Write 'ha' 200 times.", times(200, " ha")));
   CHECK_FALSE(gets_stuck("Write 'ha' two hundred times.", times(200, " ha")));
-  CHECK_FALSE(gets_stuck("Repeat this three times: " + kParagraph, times(3, kParagraph)));
-  CHECK_FALSE(gets_stuck("Repeat this twenty times: " + kParagraph, times(20, kParagraph)));
+  CHECK_FALSE(gets_stuck("Repeat this three times: " + times(1, kParagraph), times(3, kParagraph)));
+  CHECK_FALSE(
+      gets_stuck("Repeat this twenty times: " + times(1, kParagraph), times(20, kParagraph)));
   CHECK_FALSE(gets_stuck("Copy this: " + times(300, "0, "), times(300, "0, ")));
   CHECK_FALSE(gets_stuck("Write 40 lines.", lines_of(40, [](int number) {
                            return std::to_string(number) + ". I will not talk in class.\n";

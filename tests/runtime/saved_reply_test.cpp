@@ -66,7 +66,9 @@ std::string without_marks(std::string text) {
   return text;
 }
 
-const std::array kSavedChat = {message(THIMBLE_ROLE_USER, "one two three one two three")};
+constexpr std::string_view kSavedText = "one two three one two three";
+constexpr std::array kSavedChat = {
+    Message{THIMBLE_ROLE_USER, kSavedText.data(), kSavedText.size()}};
 
 }  // namespace
 

@@ -53,7 +53,7 @@ def main() -> None:
     for prompt in PROMPTS[args.kind]:
         for sampling in (["--seed", "1"], ["--temp", "0"]):
             reply = answer("-p", prompt, *sampling)
-            row = {"prompt": prompt, "sampling": " ".join(sampling)}
+            row: dict[str, Any] = {"prompt": prompt, "sampling": " ".join(sampling)}
             row |= {"stop": reply["stop_reason"], "tokens": len(reply["tokens"])}
             if reply["stop_reason"] == "loop":
                 allowed = answer("-p", prompt, *sampling, "--allow-loops")

@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include <cstdlib>
+#include <iostream>
 #include <regex>
 #include <thread>
 
@@ -160,6 +161,24 @@ TEST_CASE_FIXTURE(Workplace, "a model that is open may be packed again, but its 
   const Path config = source / "config.json";
   CHECK(call(thimble_pack, source.c_str(), config.c_str(), &options).message ==
         config.string() + " exists and is not a model file; remove it or choose another name");
+}
+
+TEST_CASE_FIXTURE(Workplace, "a program's locale changes neither a copy's name nor its bytes") {
+  struct German : std::numpunct<char> {
+    char do_decimal_point() const override { return ','; }
+    char do_thousands_sep() const override { return '.'; }
+    std::string do_grouping() const override { return "\3"; }
+  };
+  const auto packed = [&] {
+    fs::remove_all(cache);
+    const Path path = thimble_hosted_path(open_named(source).get());
+    return std::pair(path, tools::read_bytes(path));
+  };
+  const auto usual = packed();
+  std::locale::global(std::locale(std::locale::classic(), new German));
+  const bool is_same = packed() == usual;
+  std::locale::global(std::locale::classic());
+  CHECK(is_same);
 }
 
 TEST_CASE_FIXTURE(Workplace, "a failure has its status and its whole message") {

@@ -30,6 +30,14 @@ thimble_status hand_out(thimble_status status, const char* message,
 
 }  // namespace
 
+PlainLocale::PlainLocale() {
+  const locale_t plain = newlocale(LC_ALL_MASK, "C", nullptr);
+  if (plain == nullptr) throw std::bad_alloc();
+  earlier_ = uselocale(plain);
+}
+
+PlainLocale::~PlainLocale() { freelocale(uselocale(earlier_)); }
+
 thimble_status report_exception(const thimble_failure** failure) noexcept {
   try {
     throw;

@@ -1,6 +1,7 @@
 // Where the tools' exceptions become the hosted library's failures.
 #pragma once
 
+#include <clocale>
 #include <string>
 
 #include "runtime/api/handles.hpp"
@@ -21,6 +22,18 @@ THIMBLE_GROWS(thimble_pack_options, observer, observer);
 
 namespace thimble::tools {
 
+// Puts this thread in the C locale. In a program's own, "0.5" may be read as 0.
+class PlainLocale {
+ public:
+  PlainLocale();
+  PlainLocale(const PlainLocale&) = delete;
+  PlainLocale& operator=(const PlainLocale&) = delete;
+  ~PlainLocale();
+
+ private:
+  locale_t earlier_;
+};
+
 // Reports the exception that is being handled.
 thimble_status report_exception(const thimble_failure** failure) noexcept;
 
@@ -29,6 +42,7 @@ template <typename Body>
 thimble_status run_call(const thimble_failure** failure, Body body) noexcept {
   if (failure != nullptr) *failure = nullptr;
   try {
+    const PlainLocale locale;
     const InputScope inputs;
     const Observing silent({});
     body();

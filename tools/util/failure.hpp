@@ -1,6 +1,7 @@
 // The tools' one error style. `main` prints the message and exits with status 1, or 2 for usage.
 #pragma once
 
+#include <locale>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -25,6 +26,8 @@ struct UsageError : Failure {
 template <typename... Parts>
 std::string join(const Parts&... parts) {
   std::ostringstream out;
+  // A program that links the hosted library may have another global locale.
+  out.imbue(std::locale::classic());
   (out << ... << parts);
   return out.str();
 }

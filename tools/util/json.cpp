@@ -128,6 +128,7 @@ JsonDocument JsonDocument::read_if_present(const Path& path) {
 
 std::string json_text(const json::value& value) {
   std::ostringstream out;
+  out.imbue(std::locale::classic());
   write(out, value, true);
   return out.str();
 }

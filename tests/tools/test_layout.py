@@ -71,4 +71,5 @@ def test_the_products_folders_hold_no_scripts_and_the_scripts_folder_no_product(
 
     scripts = set((ROOT / "tools/dev").rglob("*"))
     assert not suffixes(scripts) & {".cpp", ".hpp"}
-    assert not suffixes(set((ROOT / "tools").glob("*/**/*")) - scripts) & {".py", ".sh"}
+    package = set((ROOT / "tools/python/thimble").iterdir())
+    assert not suffixes(set((ROOT / "tools").glob("*/**/*")) - scripts - package) & {".py", ".sh"}

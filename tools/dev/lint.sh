@@ -10,7 +10,7 @@ source tools/dev/common.sh
 stage "linter packages" tools/install-deps.sh git clang-format-14 clang-tidy-22 shellcheck \
   g++-aarch64-linux-gnu g++-arm-linux-gnueabihf picolibc-aarch64-linux-gnu \
   gcc-arm-none-eabi libstdc++-arm-none-eabi-dev picolibc-arm-none-eabi
-pip_install 'ruff>=0.14,<0.15' 'mypy>=1.18,<2'
+pip_install 'ruff>=0.14,<0.15' 'mypy>=1.18,<2' 'nanobind>=3,<4'
 
 # The fixtures of a release are never edited.
 files() { git ls-files --cached --others --exclude-standard -z -- "$@" ':!tests/fixtures/releases/*/*'; }
@@ -20,7 +20,7 @@ quick_linters() {
   files '*.sh' .ci/run | xargs -0 shellcheck
   build/venv/bin/ruff check --no-cache
   build/venv/bin/ruff format --no-cache --check
-  files '*.py' ':!tests/tools' ':!tests/devices' | xargs -0 build/venv/bin/mypy --cache-dir build/mypy
+  files '*.py' '*.pyi' ':!tests/tools' ':!tests/devices' | xargs -0 build/venv/bin/mypy --cache-dir build/mypy
 }
 stage "clang-format, shellcheck, ruff and mypy" quick_linters
 
@@ -37,6 +37,8 @@ done
 export THIMBLE_CACHE=$PWD/build-lint/models
 configure_for_linting cortex-a -DTHIMBLE_BOARD=virt -DTHIMBLE_IMAGE_MODEL="$PWD/tests/fixtures/llama"
 configure_for_linting cortex-m55 -DTHIMBLE_BOARD=mps3-an547
+cmake -S tools/python -B build-lint/python -DPython_EXECUTABLE="$PWD/build/venv/bin/python" \
+  -DTHIMBLE_JOIN=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON >/dev/null
 
 nodes=4000
 [[ ${1:-} != --long ]] || nodes=20000
@@ -48,7 +50,8 @@ in_build() {
 cortex_m=('firmware/cpu/cortex_m/*.c' 'firmware/boards/mps3-an547/*.c')
 # The last two instantiate every template of backends/neon.
 neon=(backends/backend.cpp backends/simd128/simd128.cpp backends/simd128/attend_codes.cpp)
-in_build release '*.cpp' '*.c' ':!firmware' ':!tests/devices/claim_sdot.c'
+in_build release '*.cpp' '*.c' ':!firmware' ':!tools/python' ':!tests/devices/claim_sdot.c'
+in_build python 'tools/python/*.cpp'
 in_build aarch64-linux "${neon[@]}"
 in_build armv7-linux "${neon[@]}" tests/devices/claim_sdot.c
 in_build cortex-a 'firmware/*.c' "${cortex_m[@]/#/:!}"

@@ -1,0 +1,37 @@
+"""Packs a model into a file of its own."""
+
+import os
+
+from . import _native
+from ._inputs import TEXT, WIDE, Path, checked, positive_or_zero
+from ._jobs import OnProgress, finish, show_on_terminal
+
+
+def pack(
+    name: Path,
+    output: Path,
+    *,
+    weights: str = "",
+    fit: int | None = None,
+    context: int | None = None,
+    vocabulary: int | None = None,
+    keep_text: str = "",
+    calibration_text: str = "",
+    chat_format: str = "auto",
+    threads: int | None = None,
+    progress: OnProgress = show_on_terminal,
+) -> None:
+    """Does what `thimble pack` does, with the same settings. `fit` is in bytes."""
+    job = _native.pack(
+        os.fsencode(name),
+        os.fsencode(output),
+        checked(TEXT, weights, "weights"),
+        0 if fit is None else checked(WIDE, fit, "fit"),
+        positive_or_zero(context, "context"),
+        positive_or_zero(vocabulary, "vocabulary"),
+        checked(TEXT, keep_text, "keep_text"),
+        checked(TEXT, calibration_text, "calibration_text"),
+        checked(TEXT, chat_format, "chat_format"),
+        positive_or_zero(threads, "threads"),
+    )
+    finish(job, progress)

@@ -141,6 +141,7 @@ TEST_CASE_FIXTURE(Workplace, "threads that open one new model at once all get it
   std::array<std::string, 3> paths;
   {
     std::vector<std::jthread> threads;
+    threads.reserve(paths.size());
     for (std::string& path : paths) {
       threads.emplace_back([&] {
         if (const Opened opened = open_named(source)) path = thimble_hosted_path(opened.get());

@@ -123,7 +123,7 @@ def test_pydantic_models_take_their_own_dumps_and_yield_valid_ones():
 
     sorted_keys = json.loads(json.dumps(VISIT, sort_keys=True))
     sorted_keys["pets"] = [{"kind": pet["kind"]} | pet for pet in sorted_keys["pets"]]
-    check_exact([(schema, [sorted_keys, *wrong])], "strict", walks=60 * SCALE)
+    check_exact([(schema, [VISIT, sorted_keys, *wrong])], "strict", walks=60 * SCALE)
 
 
 def test_dates_follow_the_calendar():
@@ -152,7 +152,7 @@ FORMAT_SAMPLES = {
     "uri-template": ["https://example.org/{id}{?a,b}", "{"],
     "json-pointer": ["", "/a~1b/0", "a", "/~"],
     "relative-json-pointer": ["0/a", "10#", "/a"],
-    "regex": [r"^[a-z0-9]+\.txt$", "("],
+    "regex": [r"^[a-z0-9]{3,16}\.txt$", "("],
 }
 
 
@@ -369,6 +369,22 @@ def test_arguments_come_in_any_order_and_once_each(form):
     check_exact([(open_ended, others)], form, walks=40)
     repeated = {"schema": TIMER, "form": form, "texts": ['{"name": "a", "hours": 1, "name": "b"}']}
     assert probe(BIN / "grammar_probe", [repeated])[0]["accepted"] == [False]
+
+
+def test_tagged_alternatives_take_any_order_after_their_tag():
+    def tagged(tag, *required):
+        properties = {"a": {"const": tag}, "ab": {}, "tag": {"const": tag}, "z": {"maxLength": 1}}
+        return {"properties": properties, "required": ["tag", *required]}
+
+    schema = {"oneOf": [tagged(1), tagged(10, "z"), tagged("x", "a", "ab")]}
+    calls = []
+    for tag in (1, 10, "x"):
+        calls += [{"tag": tag} | rest for rest in in_every_order({"a": tag, "ab": [], "z": "z"})]
+        calls += [{"a": tag, "ab": 0, "tag": tag, "z": ""}, {"a": 10, "tag": tag}]
+    check_exact([(schema, calls)], "strict", walks=200)
+    repeats = ['{"tag": 1, "z": "", "z": ""}', '{"tag": 1, "a": 1, "tag": 1}']
+    request = {"schema": schema, "form": "strict", "texts": repeats}
+    assert probe(BIN / "grammar_probe", [request])[0]["accepted"] == [False, False]
 
 
 @pytest.mark.parametrize("form", ["strict", "lenient"])

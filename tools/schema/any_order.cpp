@@ -64,9 +64,10 @@ Guard guard_of_comma(CountRange count) {
 }
 
 bool FreeObject::suits(const ObjectPlan& plan) {
-  const size_t marked = plan.properties.size() - (plan.is_tagged ? 1 : 0);
-  return marked + plan.others.size() > 1 && marked <= core::kGrammarMarks &&
-         !plan.count.is_bounded() && plan.count.least <= 1;
+  const size_t marked = plan.properties.size() - (plan.tag ? 1 : 0);
+  const bool has_an_order = plan.properties.size() + plan.others.size() > 1;
+  return has_an_order && marked <= core::kGrammarMarks && !plan.count.is_bounded() &&
+         plan.count.least <= 1;
 }
 
 FreeObject::FreeObject(Automaton& automaton, const ObjectPlan& plan, Node rule, Node end)
@@ -83,8 +84,8 @@ FreeObject::FreeObject(Automaton& automaton, const ObjectPlan& plan, Node rule, 
 }
 
 uint32_t FreeObject::mark_of(size_t property) const {
-  if (!plan_.is_tagged) return 1U << property;
-  return property == 0 ? 0 : 1U << (property - 1);
+  if (property == plan_.tag) return 0;
+  return 1U << (plan_.tag && property > *plan_.tag ? property - 1 : property);
 }
 
 uint8_t FreeObject::levels_for(uint32_t keys, const Levels& levels) const {
@@ -116,26 +117,28 @@ std::vector<Guard> FreeObject::guards_for(uint32_t keys, const Levels& levels) c
 void FreeObject::finish(const Levels& levels) {
   std::vector<MarkedText> keys;
   uint32_t all = 0;
-  for (size_t i = plan_.is_tagged ? 1 : 0; i < values_.size(); ++i) {
+  for (size_t i = 0; i < values_.size(); ++i) {
+    if (i == plan_.tag) continue;
     const Node colon = a_.guarded(add_colon(a_, values_[i]), {}, mark_of(i));
     keys.push_back({key_text(plan_.properties[i].name), mark_of(i), colon});
     all |= mark_of(i);
   }
   const Node key = add_trie(a_, keys, [&](uint32_t marks) { return guards_for(marks, levels); });
-  const Node comma = add_comma(a_, key);
-  const Node first =
-      add_gap(a_, plan_.is_tagged ? add_key(a_, plan_.properties[0].name, values_[0]) : key);
-  const Node body = plan_.is_tagged ? first : a_.node();
-  for (const Guard& guard : guards_for(all, levels)) {
-    a_.link(after_value_, a_.guarded(comma, guard));
-    if (!plan_.is_tagged) a_.link(body, a_.guarded(first, guard));
+  // Puts a comma or a gap before any member that can come next.
+  const auto member_after = [&](Node (*add_start)(Automaton&, Node)) {
+    const Node start = add_start(a_, other_member_);
+    const Node declared = add_start(a_, key);
+    for (const Guard& guard : guards_for(all, levels)) a_.link(start, a_.guarded(declared, guard));
+    return start;
+  };
+  a_.link(after_value_, member_after(add_comma));
+  if (const std::optional<size_t> tag = plan_.tag) {
+    // Until the tag is known, alternatives run side by side and must keep their declared order.
+    const Node tag_first = add_gap(a_, add_key(a_, plan_.properties[*tag].name, values_[*tag]));
+    return a_.set_free_body(rule_, a_.either(tag_first, rule_));
   }
-  if (!plan_.others.empty()) {
-    a_.link(after_value_, add_comma(a_, other_member_));
-    if (!plan_.is_tagged) a_.link(body, add_gap(a_, other_member_));
-  }
-  const bool needs_a_key = plan_.is_tagged || plan_.count.least > 0;
-  if (!needs_a_key && std::ranges::count(presences_, 0U, &Marks::required) > 0) {
+  const Node body = member_after(add_gap);
+  if (plan_.count.least == 0 && std::ranges::count(presences_, 0U, &Marks::required) > 0) {
     a_.link(body, a_.close('}', rule_));
   }
   a_.set_free_body(rule_, body);

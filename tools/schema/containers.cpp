@@ -194,24 +194,14 @@ bool ContainerPlanner::is_tag(std::string_view name, const std::vector<ObjectPla
   return true;
 }
 
-void ContainerPlanner::put_tag_first(std::vector<ObjectPlan>& plans) {
+void ContainerPlanner::find_tag(std::vector<ObjectPlan>& plans) {
   if (plans.size() < 2) return;
   const auto tag = std::ranges::find_if(plans[0].properties,
                                         [&](const auto& each) { return is_tag(each.name, plans); });
   if (tag == plans[0].properties.end()) return;
-  const std::string_view name = tag->name;
   for (ObjectPlan& plan : plans) {
-    const auto at = std::ranges::find(plan.properties, name, &ObjectPlan::Property::name) -
-                    plan.properties.begin();
-    const auto move_to_front = [&](auto& list) {
-      std::rotate(list.begin(), list.begin() + at, list.begin() + at + 1);
-    };
-    move_to_front(plan.properties);
-    for (std::vector<Presence> presence : std::exchange(plan.presences, {})) {
-      move_to_front(presence);
-      plan.presences.insert(std::move(presence));
-    }
-    plan.is_tagged = true;
+    const auto own = std::ranges::find(plan.properties, tag->name, &ObjectPlan::Property::name);
+    plan.tag = static_cast<size_t>(own - plan.properties.begin());
   }
 }
 

@@ -28,8 +28,8 @@ struct ObjectPlan {
   std::set<std::vector<Presence>> presences;
   std::vector<Others> others;
   CountRange count;
-  // Whether the first property tells this plan from its alternatives.
-  bool is_tagged = false;
+  // The index of a property whose value tells this plan from its alternatives.
+  std::optional<size_t> tag;
 
   auto operator<=>(const ObjectPlan&) const = default;
 };
@@ -52,8 +52,8 @@ class ContainerPlanner {
   // The plans for those of the shapes that are objects. Shapes that differ only in which keys they
   // must or must not have share one.
   std::vector<ObjectPlan> plan_objects(const Shapes& shapes);
-  // If a key's value tells the plans apart, moves that key to the front of each.
-  void put_tag_first(std::vector<ObjectPlan>& plans);
+  // If a key's value tells the plans apart, makes that key the tag of each.
+  void find_tag(std::vector<ObjectPlan>& plans);
   ArrayPlan plan_array(const Shape& shape);
 
  private:

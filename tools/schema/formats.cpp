@@ -90,9 +90,10 @@ Formats make_formats() {
   add_addresses(formats);
   add_references(formats);
   formats["uuid"] = {"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", "-.*-.*-.*-"};
-  // Regular expressions are not a regular language. These are the ones with no groups or counts.
+  // Regular expressions are not a regular language. These are the ones with no groups, and with
+  // small counts.
   const std::string piece =
-      R"(([\w .,:;/@=-]|\\[dDsSwW.*+?()]|\[\^?(a-z|A-Z|0-9|[\w ./])+-?\])[*+?]?)";
+      R"(([\w .,:;/@=-]|\\[dDsSwW.*+?()]|\[\^?(a-z|A-Z|0-9|[\w ./])+-?\])([*+?]|\{\d(,|,[1-9]\d)?\})?)";
   const std::string branch = join(R"(\^?()", piece, R"()*\$?)");
   formats["regex"] = {join(branch, R"((\|)", branch, ")*"), ""};
   return formats;

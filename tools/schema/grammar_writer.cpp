@@ -59,10 +59,10 @@ class GrammarWriter {
     const auto [known, is_new] = openings_.try_emplace(&outcomes);
     if (!is_new) return known->second;
     std::vector<ObjectPlan> objects = planner_.plan_objects(outcomes.shapes);
-    if (order_ == KeyOrder::kAny) planner_.put_tag_first(objects);
+    if (order_ == KeyOrder::kAny) planner_.find_tag(objects);
     const auto family = static_cast<uint32_t>(openings_.size());
     for (const ObjectPlan& plan : objects) {
-      known->second.push_back({'{', rule_for(plan, object_rules_), plan.is_tagged ? family : 0});
+      known->second.push_back({'{', rule_for(plan, object_rules_), plan.tag ? family : 0});
     }
     for (const Shape& shape : outcomes.shapes) {
       if (shape.types != kArrayType) continue;

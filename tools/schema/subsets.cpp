@@ -237,11 +237,13 @@ class Subsets {
     const Arc& first = *arcs[0];
     Edge edge{.levels = Levels::kNever};
     Nodes targets;
+    uint32_t marks = 0;
     bool is_alone = true;
     for (const Arc* arc : arcs) {
       targets.push_back(first.kind == Arc::Kind::kBytes ? arc->next : arc->rule);
       edge.levels = std::min(edge.levels, std::max(guard.levels, levels_.by(*arc)));
       edge.counting = std::max(edge.counting, arc->counting);
+      marks |= arc->marks;
       is_alone &= arc->rule == first.rule || (first.family != 0 && arc->family == first.family);
     }
     if (first.kind == Arc::Kind::kClose) {
@@ -255,7 +257,7 @@ class Subsets {
       edge.target = state_of(std::move(targets));
     }
     add_conditions(guard, edges);
-    if (first.marks != 0) edges.push_back({.action = Edge::Action::kMark, .target = first.marks});
+    if (marks != 0) edges.push_back({.action = Edge::Action::kMark, .target = marks});
     edges.push_back(edge);
   }
 

@@ -286,6 +286,8 @@ def test_random_combinations_of_keywords_yield_only_valid_values(form):
     answers = try_all(cases, form)
     for (schema, _), answer in zip(cases, answers, strict=True):
         if "error" not in answer:
+            # In a recursive schema, `jsonschema` can take time exponential in a value's depth.
+            answer["walks"] = [text for text in answer["walks"] if text.count('"c"') < 5]
             check_sound(schema, values, answer)
     assert sum(len(answer.get("walks", [])) for answer in answers) > 7 * len(cases)
     for answer in try_all(cases, "lenient"):

@@ -47,7 +47,7 @@ class Matcher::Survey {
 
   // Whether the edge takes any of the 26 letters from `first` on.
   bool takes_letters(const Edge& edge, uint8_t first) {
-    const int last = first + 25;
+    const auto last = static_cast<uint8_t>(first + 25);
     if (edge.low() > last || edge.high() < first) return false;
     are_letters_alike_ &= edge.low() <= first && edge.high() >= last;
     return true;

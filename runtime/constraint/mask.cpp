@@ -19,12 +19,12 @@ enum Verdict : uint8_t { kFails, kPasses, kUndecided };
 enum Head : uint8_t { kBarredHead, kOtherHead, kSmallHead, kCapitalHead, kHeads = 6 };
 
 // A word's tail is known by its length. kWordTail is added to that of any other.
-constexpr size_t kTails = 2 * kWordTail;
+constexpr size_t kTails = size_t{2} * kWordTail;
 
 // It reads kWordTail bytes, whatever the size.
 inline size_t kind_of_tail(const uint8_t* tail, size_t size) {
   static constexpr auto kTopBitsThenZeros = [] {
-    std::array<uint8_t, 2 * kWordTail> bytes{};
+    std::array<uint8_t, size_t{2} * kWordTail> bytes{};
     std::fill_n(bytes.begin(), kWordTail, 0x80);
     return bytes;
   }();

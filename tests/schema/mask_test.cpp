@@ -116,15 +116,16 @@ TEST_CASE("inside a string, few tokens have to be tried") {
     const tools::GrammarWords words = table_of(schema);
     core::Matcher matcher{core::GrammarTable(words)};
     REQUIRE(matcher.advance("\"a"));
-    size_t tried = 0;
-    const auto count = [](const void* user, Token /*token*/) {
-      return ++**static_cast<size_t* const*>(user) > 0;
+    struct Tally {
+      mutable size_t tried = 0;
     };
-    size_t* const counter = &tried;
+    const Tally tally;
+    const auto count = [](const void* user, Token /*token*/) {
+      return ++static_cast<const Tally*>(user)->tried > 0;
+    };
     std::vector<float> logits(vocabulary.size());
-    REQUIRE(
-        core::mask_tokens(vocabulary.view(), {}, matcher.lookahead(), {count, &counter}, logits));
-    CHECK_MESSAGE(tried < vocabulary.size() * 2 / 5, schema);
+    REQUIRE(core::mask_tokens(vocabulary.view(), {}, matcher.lookahead(), {count, &tally}, logits));
+    CHECK_MESSAGE(tally.tried < vocabulary.size() * 2 / 5, schema);
   }
 }
 

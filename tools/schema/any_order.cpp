@@ -145,7 +145,7 @@ void FreeObject::finish(const Levels& levels) {
 }
 
 bool suits_any_order(const ArrayPlan& plan) {
-  const std::vector<const json::value*>& values = *plan.unique_values;
+  const std::vector<const json::value*>& values = plan.unique_values;
   return values.size() > 1 && values.size() <= core::kGrammarMarks &&
          std::ranges::none_of(values,
                               [](const json::value* each) { return each->is_structured(); });
@@ -153,7 +153,7 @@ bool suits_any_order(const ArrayPlan& plan) {
 
 // An item is marked by the byte after it, as 1 may yet become 10.
 void add_free_array(Automaton& a, const ArrayPlan& plan, Node rule, Node end) {
-  const std::vector<const json::value*>& values = *plan.unique_values;
+  const std::vector<const json::value*>& values = plan.unique_values;
   const uint32_t all = ~0U >> (core::kGrammarMarks - values.size());
   const Node item = a.node();
   const Node comma = add_comma(a, item);

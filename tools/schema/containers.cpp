@@ -214,8 +214,10 @@ ArrayPlan ContainerPlanner::plan_array(const Shape& shape) {
   plan.other_items = shape.of_item(first);
   const Schema* unique = part_that(shape, [](const Schema& part) { return part.has_unique_items; });
   if (unique == nullptr || plan.count.most <= 1) return plan;
-  if (first == 0) plan.unique_values = list_values(plan.other_items);
-  if (!plan.unique_values && rigour_ == Rigour::kStrict) {
+  if (auto values = first == 0 ? list_values(plan.other_items) : std::nullopt) {
+    plan.is_unique = true;
+    plan.unique_values = std::move(*values);
+  } else if (rigour_ == Rigour::kStrict) {
     Culprit{unique, "uniqueItems"}.refuse(
         "is supported only for items that are all from one enum or one short range of integers");
   }

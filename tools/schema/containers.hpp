@@ -38,8 +38,9 @@ struct ArrayPlan {
   std::vector<Demands> first_items;
   Demands other_items;
   CountRange count;
-  // If it is set, the items are different ones of these.
-  std::optional<std::vector<const json::value*>> unique_values;
+  // If so, the items are different ones of these values.
+  bool is_unique = false;
+  std::vector<const json::value*> unique_values;
 
   auto operator<=>(const ArrayPlan&) const = default;
 };

@@ -143,8 +143,8 @@ class GrammarWriter {
     if (plan.count.least == 0) a_.link(rule, a_.close(']', rule));
     if (plan.count.most == 0) return;
     const Node end = add_gap(a_, a_.close(']', rule));
-    if (!plan.unique_values) return a_.link(rule, add_gap(a_, items(plan, end)));
-    if (plan.unique_values->size() < plan.count.least) return;
+    if (!plan.is_unique) return a_.link(rule, add_gap(a_, items(plan, end)));
+    if (plan.unique_values.size() < plan.count.least) return;
     a_.link(rule, add_gap(a_, ordered_unique_items(plan, end)));
     if (suits_any_order(plan)) add_free_array(a_, plan, rule, end);
   }
@@ -168,10 +168,10 @@ class GrammarWriter {
   Node ordered_unique_items(const ArrayPlan& plan, Node end) {
     const Node ending = a_.guarded(end, guard_of_end(plan.count));
     Node items = a_.node();
-    for (uint32_t left = 1; left <= plan.unique_values->size(); ++left) {
+    for (uint32_t left = 1; left <= plan.unique_values.size(); ++left) {
       const Node more = a_.guarded(add_comma(a_, items), guard_of_comma(plan.count));
       const Node item =
-          add_constant(a_, *plan.unique_values->rbegin()[left - 1], a_.either(ending, more));
+          add_constant(a_, *plan.unique_values.rbegin()[left - 1], a_.either(ending, more));
       const uint32_t least_before = std::max(plan.count.least, left) - left;
       items = a_.either(a_.guarded(item, {.commas = {.least = least_before}}), items);
     }

@@ -54,7 +54,7 @@ class CharacterWriter {
       {'\f', 'f'}, {'\n', 'n'},  {'\r', 'r'}, {'\t', 't'}};
 
   // A character is a number, whose digits are hexadecimal or are the bytes of UTF-8.
-  enum DigitBits : uint32_t { kHexBits = 4, kUtf8Bits = 6 };
+  enum DigitBits : uint8_t { kHexBits = 4, kUtf8Bits = 6 };
 
   Node escape() {
     if (escape_ == kUnmade) a_.byte(from_, '\\', escape_ = a_.node(), terms_);
@@ -96,7 +96,7 @@ class CharacterWriter {
   // Calls `add` for each range of first digits after which the `following` digits are alike.
   void split(uint32_t low, uint32_t high, DigitBits bits, uint32_t following,
              const std::function<void(uint32_t, uint32_t, Node)>& add) {
-    const uint32_t shift = bits * following;
+    const uint32_t shift = uint32_t{bits} * following;
     const uint32_t full = (1U << shift) - 1;
     while (low <= high) {
       const bool has_full_block = (low & full) == 0 && high - low >= full;

@@ -248,9 +248,8 @@ class RegexParser {
     const std::string_view digits = is_braced ? text_until('}') : rest_.substr(0, size);
     if (!is_braced) rest_.remove_prefix(digits.size());
     uint32_t value = 0;
-    const char* end = digits.data() + digits.size();
-    const auto read = std::from_chars(digits.data(), end, value, 16);
-    const bool is_whole = read.ec == std::errc() && read.ptr == end;
+    const auto read = std::from_chars(digits.data(), digits.data() + digits.size(), value, 16);
+    const bool is_whole = read.ec == std::errc() && read.ptr == digits.data() + digits.size();
     if (!is_whole || (!is_braced && digits.size() < size) || value > kLastCharacter) {
       fail("has an escape that is not a character in hexadecimal");
     }

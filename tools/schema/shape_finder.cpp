@@ -243,7 +243,9 @@ Shapes ShapeFinder::branches(const Shape& shape, const Culprit& choice, Search& 
     return all;
   }
   const bool is_exclusive = choice.keyword == "oneOf";
-  const std::vector<const Schema*>& options = is_exclusive ? *schema.one_of : *schema.any_of;
+  const auto& listed = is_exclusive ? schema.one_of : schema.any_of;
+  if (!listed) return all;
+  const std::vector<const Schema*>& options = *listed;
   for (const Schema* const& option : options) {
     budget_.spend(1);
     Shapes branch = with(shape, option, search);

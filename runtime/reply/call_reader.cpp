@@ -7,10 +7,23 @@
 #include "runtime/model/schema.hpp"
 
 namespace thimble::core {
+namespace {
+
+// What may stand before a call or the end of a loose list, and how much of it.
+constexpr std::string_view kGapCharacters = ", \n";
+constexpr uint8_t kLongestGap = 6;
+
+}  // namespace
 
 CallReader::CallReader(const CallRules& rules) : rules_(&rules) {
   expect({ToolText::CallStart, true},
          {ToolText::NoCall, !rules.must_call && !text(ToolText::NoCall).empty()});
+}
+
+std::string_view CallReader::text(ToolText which) const {
+  const std::string_view whole = rules_->format.text(which);
+  if (which != ToolText::NextCall || !rules_->format.rules().is_loose_list()) return whole;
+  return slice(whole, std::min(whole.find_first_not_of(kGapCharacters), whole.size()));
 }
 
 void CallReader::skip_to_name() { go_on_after(ToolText::CallStart); }
@@ -62,8 +75,24 @@ void CallReader::expect_after_value() {
          {ToolText::CloseAfterValue, out_.would_take('}')});
 }
 
+bool CallReader::skip_gap(Symbol symbol) {
+  const auto is_at_gap = [&](const Expected& expected) {
+    const bool is_inside_call =
+        expected.text > ToolText::CallStart && expected.text < ToolText::NextCall;
+    const Symbol next = symbol_at(text(expected.text), matched_);
+    return expected.is_possible && !is_inside_call && (next == '{' || next == ']');
+  };
+  const bool is_gap = rules_->format.rules().is_loose_list() && gap_size_ < kLongestGap &&
+                      !is_marker(symbol) &&
+                      kGapCharacters.find(static_cast<char>(symbol)) != std::string_view::npos &&
+                      std::ranges::any_of(expected_, is_at_gap);
+  gap_size_ = is_gap ? gap_size_ + 1 : 0;
+  return is_gap;
+}
+
 // One text may be the start of the other, and is then taken only when the other cannot go on.
 Reading CallReader::read_fixed_text(Symbol symbol) {
+  if (skip_gap(symbol)) return Reading::kTaken;
   const bool could_end = may_end();
   const Expected* whole_before = nullptr;
   const Expected* whole_now = nullptr;

@@ -64,7 +64,7 @@ class CallReader {
     bool is_possible = false;
   };
 
-  [[nodiscard]] std::string_view text(ToolText which) const { return rules_->format.text(which); }
+  [[nodiscard]] std::string_view text(ToolText which) const;
   [[nodiscard]] const thimble_tool& current_tool() const { return rules_->tools[tool_]; }
   [[nodiscard]] std::string_view held() const { return {held_.data(), held_size_}; }
   [[nodiscard]] bool hold(Symbol symbol);
@@ -72,6 +72,7 @@ class CallReader {
   bool read_decided(Symbol symbol);
   void expect(Expected first, Expected second);
   void expect_after_value();
+  bool skip_gap(Symbol symbol);
   Reading read_fixed_text(Symbol symbol);
   bool go_on_after(ToolText which);
   Reading read_name(Symbol symbol);
@@ -92,6 +93,7 @@ class CallReader {
   State state_ = State::kFixedText;
   std::array<Expected, 2> expected_{};
   uint8_t matched_ = 0;  // bytes of those texts, of the name, or of a raw string's end
+  uint8_t gap_size_ = 0;
   bool is_cdata_ = false;
   bool may_be_string_ = false, may_be_other_ = false;  // an undecided value
   uint8_t held_size_ = 0;

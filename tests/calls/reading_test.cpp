@@ -9,7 +9,8 @@ namespace {
 
 constexpr const char* kGoSchema =
     R"({"type": "object", "properties": {"to": {"type": "string"}, "by": {"type": ["string", "integer", "null"]}}})";
-constexpr const char* kGoCall = "<tool_call>\n{\"name\": \"go\", \"arguments\": {\"to\": \"a, b\"}}\n</tool_call>";
+constexpr const char* kGoCall =
+    "<tool_call>\n{\"name\": \"go\", \"arguments\": {\"to\": \"a, b\"}}\n</tool_call>";
 
 std::vector<uint32_t> table_of(const char* schema) {
   return tools::compile_schema(tools::JsonDocument(schema, "schema").root());
@@ -22,7 +23,8 @@ Options undrafted() {
 }
 
 struct Speaker {
-  explicit Speaker(const std::string& format) : model(tool_model(format)), hosted(model, undrafted()) {}
+  explicit Speaker(const std::string& format)
+      : model(tool_model(format)), hosted(model, undrafted()) {}
 
   Said says(const std::string& script) { return say(model, hosted.session, chat, request, script); }
   // Of the one call in the script.
@@ -41,8 +43,9 @@ struct Speaker {
 
 TEST_CASE("calls are taken out of the text, with the white space before them") {
   Speaker qwen("json");
-  const Said said = qwen.says(std::string("If a <b> then.\n\n") + kGoCall +
-                              "\n<tool_call>\n{\"name\": \"go_on\", \"arguments\": {}}\n</tool_call>");
+  const Said said =
+      qwen.says(std::string("If a <b> then.\n\n") + kGoCall +
+                "\n<tool_call>\n{\"name\": \"go_on\", \"arguments\": {}}\n</tool_call>");
   CHECK(said.text == "If a <b> then.");
   CHECK(said.answer == said.text);
   CHECK(said.calls == std::vector<MadeCall>{{"go", R"({"to": "a, b"})"}, {"go_on", "{}"}});
@@ -83,12 +86,15 @@ TEST_CASE("markup never reaches an answer") {
   CHECK(said.stop == THIMBLE_STOP_END);
 }
 
-TEST_CASE("SmolLM2 goes on to answer after an empty list of calls, and calls nothing after a result") {
+TEST_CASE(
+    "SmolLM2 goes on to answer after an empty list of calls, and calls nothing after a result") {
   Speaker smol("smollm2");
   const std::string call = R"(<tool_call>[{"name": "go_on", "arguments": {}}]</tool_call>)";
   CHECK(smol.says("<tool_call>[]</tool_call>").was_refused);
   CHECK(smol.says("<tool_call>[]</tool_call>\nHello").answer == "Hello");
   CHECK(smol.arguments_in(call) == "{}");
+  CHECK(smol.arguments_in(
+            "<tool_call>[\n{\"name\": \"go_on\", \"arguments\": {}},\n]</tool_call>") == "{}");
   smol.chat.push_back(message(THIMBLE_ROLE_CALL, R"({"name": "go", "arguments": {}})"));
   smol.chat.push_back(message(THIMBLE_ROLE_TOOL, "Done"));
   CHECK(smol.says(call).was_refused);
@@ -111,7 +117,8 @@ TEST_CASE("a stop string ends the answer, and never a call or a thought") {
   qwen.request.stop = stops.data();
   qwen.request.stop_count = 2;
   qwen.request.thinking = THIMBLE_THINKING_ON;
-  const Said said = qwen.says(std::string("<think>\nname a <tool_call>\n</think>\n\nSo,") + kGoCall);
+  const Said said =
+      qwen.says(std::string("<think>\nname a <tool_call>\n</think>\n\nSo,") + kGoCall);
   CHECK(said.thought == "name a <tool_call>");
   CHECK(said.answer == "So,");
   CHECK(said.text == "<think>\nname a <tool_call>\n</think>\n\nSo,");
@@ -128,8 +135,8 @@ TEST_CASE("beside tools or after a thought, a grammar holds only the answer") {
     CHECK(speaker.says(R"({"name": "gone"})").answer == R"({"name": "gone"})");
     CHECK(speaker.says("Hi").was_refused);
     const bool is_llama = std::string_view(format) == "llama";
-    CHECK(speaker.arguments_in(is_llama ? R"({"name": "go", "parameters": {"to": "a, b"}})" : kGoCall) ==
-          R"({"to": "a, b"})");
+    CHECK(speaker.arguments_in(is_llama ? R"({"name": "go", "parameters": {"to": "a, b"}})"
+                                        : kGoCall) == R"({"to": "a, b"})");
   }
   Speaker opened("xml");
   opened.request = with_tools({});
@@ -148,8 +155,8 @@ TEST_CASE("in XML the schema says what is a string, with a table and without") {
   for (const bool has_table : {false, true}) {
     if (has_table) qwen.tools[0] = {"go", "Goes", kGoSchema, table.data(), table.size()};
     const auto value = [&](const char* key, const std::string& text) {
-      return qwen.arguments_in(std::string("<tool_call>\n<function=go>\n<parameter=") + key + ">\n" + text +
-                               "\n</parameter>\n</function>\n</tool_call>");
+      return qwen.arguments_in(std::string("<tool_call>\n<function=go>\n<parameter=") + key +
+                               ">\n" + text + "\n</parameter>\n</function>\n</tool_call>");
     };
     CHECK(value("to", "12") == R"({"to": "12"})");
     CHECK(value("to", "\"a\"\n\n</parameter") == R"({"to": "\"a\"\n\n</parameter"})");
@@ -159,7 +166,8 @@ TEST_CASE("in XML the schema says what is a string, with a table and without") {
     CHECK(value("by", "No") == R"({"by": "No"})");
   }
   CHECK(qwen.arguments_in("<function=go_on>\n</function>\n</tool_call>") == "{}");
-  CHECK(Speaker("cdata").arguments_in(R"(<function name="go"><param name="to"><![CDATA[a</param>]]]></param></function>)") ==
+  CHECK(Speaker("cdata").arguments_in(
+            R"(<function name="go"><param name="to"><![CDATA[a</param>]]]></param></function>)") ==
         R"({"to": "a</param>]"})");
 }
 
@@ -169,14 +177,17 @@ TEST_CASE("Python's calls may have either quote, with or without escapes") {
     return lfm.arguments_in("<|tool_call_start|>[go(" + text + ")]<|tool_call_end|>");
   };
   CHECK(arguments(R"(to='it's', by=None)") == R"({"to": "it's", "by": null})");
-  CHECK(arguments(R"(to="a\"\n\d", by=[True,{'k': 'v\''}])") == R"({"to": "a\"\n\\d", "by": [true, {"k": "v'"}]})");
+  CHECK(arguments(R"(to="a\"\n\d", by=[True,{'k': 'v\''}])") ==
+        R"({"to": "a\"\n\\d", "by": [true, {"k": "v'"}]})");
   CHECK(arguments("by=01") == "refused");
 }
 
-TEST_CASE("Gemma's calls end with the marker that opens a result, and no message can spell a quote") {
+TEST_CASE(
+    "Gemma's calls end with the marker that opens a result, and no message can spell a quote") {
   Speaker gemma("gemma");
-  CHECK(gemma.arguments_in("<start_function_call>call:go{by:{a:[1,<escape>\"\\<escape>]}}<end_function_call>"
-                           "<start_function_response>") == R"({"by": {"a": [1, "\"\\"]}})");
+  CHECK(gemma.arguments_in(
+            "<start_function_call>call:go{by:{a:[1,<escape>\"\\<escape>]}}<end_function_call>"
+            "<start_function_response>") == R"({"by": {"a": [1, "\"\\"]}})");
   CHECK(gemma.model.tokenize("<escape>").size() > 1);
 }
 
@@ -210,17 +221,20 @@ TEST_CASE("tools and calls that cannot be used are refused, and the session goes
   CHECK(status_with({"b", "\xFF"}) == THIMBLE_INVALID_UTF8);
   CHECK(status_with({"b", "", "{"}) == THIMBLE_INVALID_ARGUMENT);
   CHECK(status_with({"b", "", "{}", no_table.data(), no_table.size()}) == THIMBLE_WRONG_FILE);
-  CHECK(status_with({"b", "", "{}", of_a_list.data(), of_a_list.size()}) == THIMBLE_INVALID_ARGUMENT);
+  CHECK(status_with({"b", "", "{}", of_a_list.data(), of_a_list.size()}) ==
+        THIMBLE_INVALID_ARGUMENT);
   CHECK(status_with({"b", std::string(40000, 'x').c_str()}) == THIMBLE_INPUT_TOO_LONG);
   CHECK(status_with({"b"}) == THIMBLE_OK);
   CHECK(session.start(std::string_view("Hi"), qwen.request).status == THIMBLE_INVALID_ARGUMENT);
   for (const char* call : {"go", R"({"name": "go"})", R"({"name": "g\"", "arguments": {}})"}) {
-    const std::array chat = {qwen.chat[0], message(THIMBLE_ROLE_CALL, call), message(THIMBLE_ROLE_TOOL, "")};
+    const std::array chat = {qwen.chat[0], message(THIMBLE_ROLE_CALL, call),
+                             message(THIMBLE_ROLE_TOOL, "")};
     CHECK(session.start(chat, qwen.request).status == THIMBLE_INVALID_ARGUMENT);
   }
   CHECK(qwen.says("Hello").answer == "Hello");
-  CHECK(HostedSession(fixture_model("gemma3"), options_for(256)).session.start(qwen.chat, qwen.request).status ==
-        THIMBLE_UNSUPPORTED);
+  CHECK(HostedSession(fixture_model("gemma3"), options_for(256))
+            .session.start(qwen.chat, qwen.request)
+            .status == THIMBLE_UNSUPPORTED);
 }
 
 }  // namespace

@@ -80,6 +80,7 @@ ToolDraft smollm2_tools() {
   draft.declares_in_ascii = true;
   draft.replaces_default_system = true;
   draft.answers_results = true;
+  draft.is_loose_list = true;
   return draft;
 }
 

@@ -31,6 +31,7 @@ struct ToolDraft {
   bool escapes_results = false;
   schema::Trim results;
   bool answers_results = false;
+  bool is_loose_list = false;
 
   std::string& operator[](core::ToolText which) { return texts.at(static_cast<size_t>(which)); }
   const std::string& operator[](core::ToolText which) const {

@@ -80,7 +80,7 @@ std::unique_ptr<schema::ToolsT> to_stored(const ToolDraft& draft,
       draft.declaration, draft.indent, draft.declares_in_ascii, draft.describes_every_property,
       draft.declares_first, draft.replaces_default_system, draft.lists, draft.objects,
       draft.raw_strings, draft.has_cdata, draft.has_only_calls, draft.text_before_calls,
-      draft.escapes_results, draft.results, draft.answers_results);
+      draft.escapes_results, draft.results, draft.answers_results, draft.is_loose_list);
   return tools;
 }
 

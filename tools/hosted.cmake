@@ -43,6 +43,6 @@ thimble_export_c_api(thimble_hosted)
 
 # A second, static copy of the runtime would not see changes to the files that this one maps. With
 # these, CMake refuses a program that links both.
+set_target_properties(thimble thimble_hosted PROPERTIES COMPATIBLE_INTERFACE_STRING THIMBLE_RUNTIME)
 set_target_properties(thimble PROPERTIES INTERFACE_THIMBLE_RUNTIME static)
-set_target_properties(thimble_hosted PROPERTIES
-  INTERFACE_THIMBLE_RUNTIME hosted COMPATIBLE_INTERFACE_STRING THIMBLE_RUNTIME)
+set_target_properties(thimble_hosted PROPERTIES INTERFACE_THIMBLE_RUNTIME hosted)

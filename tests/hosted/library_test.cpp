@@ -109,7 +109,8 @@ TEST_CASE_FIXTURE(Workplace, "a folder is packed on first use, and only the obse
   CHECK(thimble_hosted_model(encoder.get()) == nullptr);
 }
 
-TEST_CASE_FIXTURE(Workplace, "a pack that is cancelled at any point leaves no file") {
+TEST_CASE_FIXTURE(Workplace, "a pack that is cancelled at any point leaves no file" *
+                                 doctest::skip(is_quick_run())) {
   OpenOptions options;
   Recorder whole;
   options.observer = &whole;
@@ -137,7 +138,8 @@ TEST_CASE_FIXTURE(Workplace, "the wait for another writer can be cancelled") {
   CHECK(call(thimble_pack, source.c_str(), output.c_str(), &options).status == THIMBLE_CANCELLED);
 }
 
-TEST_CASE_FIXTURE(Workplace, "threads that open one new model at once all get it") {
+TEST_CASE_FIXTURE(Workplace, "threads that open one new model at once all get it" *
+                                 doctest::skip(is_quick_run())) {
   std::array<std::string, 3> paths;
   {
     std::vector<std::jthread> threads;
@@ -152,7 +154,8 @@ TEST_CASE_FIXTURE(Workplace, "threads that open one new model at once all get it
   CHECK(std::ranges::count(paths, paths[0]) == 3);
 }
 
-TEST_CASE_FIXTURE(Workplace, "a model that is open may be packed again, but its source stays") {
+TEST_CASE_FIXTURE(Workplace, "a model that is open may be packed again, but its source stays" *
+                                 doctest::skip(is_quick_run())) {
   const Path output = folder / "model.thimble";
   Sized<thimble_pack_options> options;
   options.weights = "quick";
@@ -164,7 +167,8 @@ TEST_CASE_FIXTURE(Workplace, "a model that is open may be packed again, but its 
         config.string() + " exists and is not a model file; remove it or choose another name");
 }
 
-TEST_CASE_FIXTURE(Workplace, "a program's locale changes neither a copy's name nor its bytes") {
+TEST_CASE_FIXTURE(Workplace, "a program's locale changes neither a copy's name nor its bytes" *
+                                 doctest::skip(is_quick_run())) {
   struct German : std::numpunct<char> {
     char do_decimal_point() const override { return ','; }
     char do_thousands_sep() const override { return '.'; }

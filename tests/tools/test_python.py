@@ -149,7 +149,7 @@ def test_a_reply_that_is_saved_after_any_piece_goes_on_exactly(tiny, shape):
         saves.append(stream.save())
     assert len(pieces) > 1
     for count, saved in enumerate(saves):
-        assert list(tiny.resume(saved, result=shape, max_tokens=40)) == pieces[count:]
+        assert list(tiny.resume(saved, result=shape)) == pieces[count:]
 
 
 def test_a_reply_that_reached_its_limit_goes_on_in_another_process(tiny, model, tmp_path):

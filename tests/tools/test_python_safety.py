@@ -175,7 +175,11 @@ def test_any_value_for_any_argument_works_or_raises(tiny, model, usual, encoder_
     for function, arguments, more in (
         (tiny.chat, {"prompt": "Go", "max_tokens": 3, **ENDLESS}, chat_names),
         (tiny.choose, {"prompt": "Go", "choices": ["a", "b"]}, ["system"]),
-        (tiny.resume, {"saved": tiny.stream("Go").save(), "max_tokens": 3}, ["tools", "result"]),
+        (
+            tiny.resume,
+            {"saved": tiny.stream("Go", **SHORT).save(), "max_tokens": 3},
+            ["tools", "result"],
+        ),
         (tiny.tokenize, {"text": "a"}, []),
         (encoder.embed, {"texts": "a"}, []),
         (encoder.rerank, {"question": "a", "texts": ["a"]}, []),

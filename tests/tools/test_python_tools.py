@@ -155,7 +155,7 @@ def test_a_saved_reply_runs_no_call_twice(caller):
     assert {done for _, done in saves} == {0, 1, 2}
     for saved, done in saves:
         runs.clear()
-        reply = caller.resume(saved, tools=tools, max_tokens=30).finish()
+        reply = caller.resume(saved, tools=tools).finish()
         assert (reply.messages, done + len(runs)) == (stream.finish().messages, 2)
 
 

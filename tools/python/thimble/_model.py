@@ -152,11 +152,12 @@ class Model(Resource):
     ) -> Stream[Any]:
         """Goes on from `Stream.save()`, as if there had been no break, also in another process.
 
-        Give the `tools` and `result` that the reply began with. `max_tokens` replaces the limit
+        Give the `tools` and `result` that the reply began with. A `max_tokens` replaces the limit
         that it had, and counts the tokens that the turn has already.
         """
         state = State.load(saved)
-        state.settings.update(checked(SETTINGS, {"max_tokens": max_tokens}, ""))
+        if max_tokens is not None:
+            state.settings.update(checked(SETTINGS, {"max_tokens": max_tokens}, ""))
         return self._go_on(state, tools, result)
 
     def _go_on(self, state: State, tools: Sequence[Function], result: object) -> Stream[Any]:

@@ -1,6 +1,12 @@
 #include "tools/schema/automaton.hpp"
 
 namespace thimble::tools {
+namespace {
+
+using Node = Automaton::Node;
+using Arc = Automaton::Arc;
+
+}  // namespace
 
 Automaton::Node Automaton::node() {
   budget_.spend(20);  // with its entries in the tables that are made from it
@@ -92,8 +98,6 @@ Automaton::Node Automaton::free_body(Node rule) const {
 
 Levels::Levels(const Automaton& automaton)
     : automaton_(automaton), levels_(automaton.size(), kNever) {
-  using Node = Automaton::Node;
-  using Arc = Automaton::Arc;
   // For each node, a list of the arcs that depend on it. Entry 0 ends a list.
   struct Use {
     const Arc* arc;

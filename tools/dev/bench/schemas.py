@@ -36,7 +36,8 @@ def judge(schema: Any, text: str, source: Path) -> str:
 def model_reply(model: Path, schema: Path, seed: int) -> str | None:
     command = [BUILT_COMMAND, "run", model, "--json", "--json-schema", schema, "--seed", seed]
     command += ["-n", 200, "-t", 1, "-p", f"Give a short example in JSON of: {schema.stem}"]
-    reply = json.loads(subprocess.check_output([str(each) for each in command]))
+    done = subprocess.run([str(each) for each in command], capture_output=True, check=True)
+    reply = json.loads(done.stdout)
     return str(reply["text"]) if reply["stop_reason"] == "end" else None
 
 

@@ -62,7 +62,7 @@ class Masker {
       if (ahead.may_start[' ']) {
         heads_[1][byte] = static_cast<uint8_t>(is_letter ? letter_head + 2 : kOtherHead);
       }
-      if (is_letter || byte == ' ') are_words_plain_ &= ahead.is_plain_ascii[byte];
+      if (is_letter) is_case_plain_[letter_head - kSmallHead] &= ahead.is_plain_ascii[byte];
     }
     std::memset(verdicts_, kUndecided, sizeof verdicts_);
     std::memset(verdicts_[kBarredHead], kFails, kTails);
@@ -82,7 +82,8 @@ class Masker {
       const size_t tail = kind_of_tail(text + space + 1, size - space - 1);
       Verdict verdict = verdicts_[head][tail];
       if (verdict == kUndecided || size == 0) [[unlikely]] {
-        verdict = decide(static_cast<Token>(token), head, tail);
+        verdict = decide(static_cast<Token>(token), {reinterpret_cast<const char*>(text), size},
+                         head, tail);
       }
       any |= verdict;
       apply(verdict, logits[token]);
@@ -94,32 +95,35 @@ class Masker {
   [[nodiscard]] bool is_plain(std::string_view text) const {
     uint32_t characters = 0;
     for (size_t at = 0; at < text.size(); ++characters) {
+      if (const auto byte = static_cast<uint8_t>(text[at]); byte < 0x80) {
+        if (!ahead_.is_plain_ascii[byte]) return false;
+        ++at;
+        continue;
+      }
       const Utf8Char next = read_utf8(text, at);
-      const bool is_plain = next.code_point < 0x80 ? ahead_.is_plain_ascii[next.code_point]
-                                                   : ahead_.is_plain_beyond_ascii;
-      if (!is_plain || next.kind != Utf8Char::Kind::kWhole) return false;
+      if (!ahead_.is_plain_beyond_ascii || next.kind != Utf8Char::Kind::kWhole) return false;
       at += next.size;
     }
     return characters > 0 && characters <= ahead_.plain_room;
   }
 
-  [[nodiscard]] Verdict try_out(Token token, std::string_view text) const {
-    return is_plain(text) || test_.passes(test_.user, token) ? kPasses : kFails;
+  [[nodiscard]] Verdict ask(Token token) const {
+    return test_.passes(test_.user, token) ? kPasses : kFails;
   }
 
   // Also notes what a word says of later words. Vocabularies have their short ones early.
-  [[gnu::noinline]] Verdict decide(Token token, uint8_t& head, size_t tail) {
-    const std::string_view text = vocabulary_.spelling(token);
+  [[gnu::noinline]] Verdict decide(Token token, std::string_view text, uint8_t& head, size_t tail) {
     if (head < kSmallHead || tail >= kWordTail) {
-      return try_out(token, text);
+      return is_plain(text) ? kPasses : ask(token);
     }
     const size_t space = head > kCapitalHead ? 1 : 0;
     uint32_t& barred_seconds = barred_seconds_[space][text[space] & 0x3F];
     const uint32_t second = tail == 0 ? 0 : 1U << (text[space + 1] & 0x1F);
     if ((barred_seconds & second) != 0) return kFails;
-    const bool is_plain_word = are_words_plain_ && text.size() <= ahead_.plain_room;
-    const Verdict verdict = try_out(token, text);
-    if (is_plain_word || (ahead_.are_letters_alike && ahead_.plain_room > 0)) {
+    const bool is_plain_word = is_plain(text);
+    const Verdict verdict = is_plain_word ? kPasses : ask(token);
+    const bool are_others_plain = is_plain_word && is_case_plain_[0] && is_case_plain_[head % 2];
+    if (are_others_plain || (ahead_.are_letters_alike && ahead_.plain_room > 0)) {
       verdicts_[head][tail] = verdict;
     }
     if (verdict == kFails && tail == 1) barred_seconds |= second;
@@ -130,7 +134,7 @@ class Masker {
   const Vocabulary& vocabulary_;
   const Lookahead& ahead_;
   TokenTest test_;
-  bool are_words_plain_ = true;
+  bool is_case_plain_[2] = {true, true};  // all small letters, and all capitals
   // These two are for heads without a space, and with one.
   uint8_t heads_[2][256] = {};
   uint32_t barred_seconds_[2][64] = {};  // for each letter, a bit for each that cannot follow it

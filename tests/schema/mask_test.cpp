@@ -94,7 +94,8 @@ TEST_CASE("a mask passes exactly the tokens that the matcher takes") {
   for (
       const char* schema :
       {"{}", R"({"type": "string"})", R"({"minLength": 5, "maxLength": 20})",
-       R"({"format": "email"})", R"({"format": "uri"})", R"({"format": "uuid"})",
+       R"({"format": "email"})", R"({"format": "uri"})", R"({"pattern": "^[a-z ]+(s|ed)$"})",
+       R"({"pattern": "^[a-zA-M]+(s|ed)$"})", R"({"pattern": "^[^x]*$"})", R"({"format": "uuid"})",
        R"({"pattern": "abc", "maxLength": 12})", R"({"pattern": "^[A-Z][a-z]+( [A-Z][a-z]+)*$"})",
        R"({"pattern": "^[a-z ]{17,18}-[a-z]{1,30}$"})",
        R"({"pattern": "^([a-z][a-zA-Z ])+$", "minLength": 10, "maxLength": 10})",

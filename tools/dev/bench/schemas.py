@@ -169,6 +169,8 @@ def masks(arguments: argparse.Namespace) -> None:
             "turn on the light in room 12",
         ),
         "pattern, unanchored": ({"pattern": "lunch"}, prose),
+        "all letters but one": ({"pattern": "^[^x]*$"}, prose),
+        "a word and a length": ({"pattern": "lunch", "maxLength": 14}, "the big lunch"),
         "date-time": ({"format": "date-time"}, "2027-01-31T09:30:00Z"),
         "uuid": ({"format": "uuid"}, "123e4567-e89b-12d3-a456-426614174000"),
         "email": ({"format": "email"}, "front.desk@museum.example.org"),

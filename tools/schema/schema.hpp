@@ -1,7 +1,7 @@
 // Compiles JSON Schema to a grammar; docs/constrained-output.md says what is enforced. Every text
 // that the grammar allows is valid, though not every valid value is allowed.
 //
-//   keywords         the schema as a graph, whatever its draft
+//   keywords         the schema as a graph of subschemas, whatever its draft
 //   shape_finder     for each value, the alternatives that its keywords leave
 //   containers       for each object and array, what may stand between its brackets
 //   grammar_writer   a nondeterministic automaton over bytes

@@ -425,7 +425,8 @@ enum {
   THIMBLE_ROLE_SYSTEM = 0,
   THIMBLE_ROLE_USER = 1,
   THIMBLE_ROLE_ASSISTANT = 2,
-  /* A call's result. Results follow the calls of their turn, in the same order. */
+  /* A call's result. Results follow the calls of their turn, in the same order, or an assistant's
+   * message that spells them out. */
   THIMBLE_ROLE_TOOL = 3,
   /* A call that the assistant made, after its message if it also said something. Whatever the
    * model's format, the text is the JSON {"name": "...", "arguments": {...}}. */

@@ -340,11 +340,13 @@ Status render_chat(const ChatFormat& format, const Tokenizer& tokenizer, Message
   }
   if (messages.empty()) return invalid("a chat needs at least one message");
   outline.has_tools = !options.tools.empty();
+  bool has_results = false;
   for (const thimble_message& message : messages) {
     THIMBLE_TRY(check_message(message));
-    outline.has_tools |= message.role >= THIMBLE_ROLE_TOOL;
+    outline.has_tools |= message.role == THIMBLE_ROLE_CALL;
+    has_results |= message.role == THIMBLE_ROLE_TOOL;
   }
-  if (outline.has_tools && !ToolFormat(format).present()) {
+  if ((outline.has_tools || has_results) && !ToolFormat(format).present()) {
     return {THIMBLE_UNSUPPORTED, "tools are not supported in this model's chat format"};
   }
   if (options.reply && messages.back().role == THIMBLE_ROLE_CALL) {

@@ -32,7 +32,8 @@ struct ChatOutline {
   uint32_t system_end = 0;
   uint32_t messages_end = 0;
   Thought thought = Thought::kNone;  // at the start of the reply
-  bool has_tools = false;            // the chat declares some, or has calls or results
+  // The chat declares tools, or has calls. With results alone, the caller spells the calls itself.
+  bool has_tools = false;
 };
 
 // `sink` must be empty.

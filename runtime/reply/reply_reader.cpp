@@ -112,7 +112,9 @@ bool ReplyReader::read_symbol(Symbol symbol) {
   }
   switch (phase_) {
     case Phase::kThought: return read_thought(symbol);
-    case Phase::kAnswer: return symbol == kNoSymbol ? is_free() && has_text_ : read_answer(symbol);
+    case Phase::kAnswer:
+      // Llama 3 may put a control token before a call.
+      return symbol == kNoSymbol ? is_free() && (has_text_ || may_call_) : read_answer(symbol);
     case Phase::kCalls: return read_call(symbol);
     default: return true;
   }
@@ -150,7 +152,7 @@ bool ReplyReader::read_answer(Symbol symbol) {
     held_size_ = opening == Opening::kMarkup ? static_cast<uint8_t>(space) : 0;
     if (opening == Opening::kMarkup) return true;
     may_think_ = false;
-    if (opening != Opening::kThought) return begin_calls(candidate, opening == Opening::kShortCall);
+    if (opening != Opening::kThought) return begin_calls(candidate, opening == Opening::kOtherCall);
     phase_ = Phase::kThought;
     return text_.add(candidate);
   }
@@ -169,7 +171,7 @@ ReplyReader::Opening ReplyReader::opening_of(std::string_view candidate) const {
   // An answer that cannot be a call does not start as one.
   if (!may_call_ && !has_text_) return found;
   compare(text(ToolText::Trigger), Opening::kCall);
-  compare(text(ToolText::ShortStart), Opening::kShortCall);
+  compare(text(ToolText::OtherStart), Opening::kOtherCall);
   for (std::string_view tags = text(ToolText::Markup); is_free() && !tags.empty();) {
     const size_t size = std::min(tags.find(' '), tags.size());
     compare(slice(tags, 0, size), Opening::kMarkup);
@@ -191,11 +193,11 @@ ReplyReader::Opening ReplyReader::call_opening_of(std::string_view candidate) co
 }
 
 // Where no call is allowed, the reply ends in place of one.
-bool ReplyReader::begin_calls(std::string_view opening, bool is_short) {
+bool ReplyReader::begin_calls(std::string_view opening, bool is_other) {
   phase_ = may_call_ ? Phase::kCalls : Phase::kEnded;
   if (!may_call_) return true;
-  if (is_short) calls_.skip_to_name();
-  for (size_t at = 0; at < opening.size() && !is_short; at += width_of(symbol_at(opening, at))) {
+  if (is_other) calls_.skip_to_name();
+  for (size_t at = 0; at < opening.size() && !is_other; at += width_of(symbol_at(opening, at))) {
     if (!calls_.read(symbol_at(opening, at))) return false;
   }
   return true;
@@ -284,7 +286,7 @@ Lookahead ReplyReader::lookahead() const {
     exclude(rules_->thought_markers.end, true);
     if (rules_->start.has_tools) {
       exclude(text(ToolText::Trigger), true);
-      exclude(text(ToolText::ShortStart), true);
+      exclude(text(ToolText::OtherStart), true);
       exclude(text(ToolText::FirstKey), false);
       exclude(text(ToolText::CloseAfterName), false);
     }

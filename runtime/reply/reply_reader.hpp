@@ -19,7 +19,7 @@ namespace thimble::core {
 // How a prompt leaves the reply that follows it.
 struct ReplyStart {
   Thought thought = Thought::kNone;
-  bool has_tools = false;  // the chat declares some, or has calls or results
+  bool has_tools = false;  // the chat declares some, or has calls
   bool follows_result = false;
   bool continues_text = false;  // of a last message that is the assistant's
 };
@@ -74,7 +74,7 @@ class ReplyReader {
  private:
   enum class Phase : uint8_t { kThought, kAfterThought, kAnswer, kCalls, kEnded };
   // What the held text is.
-  enum class Opening : uint8_t { kText, kUnclear, kThought, kCall, kShortCall, kMarkup };
+  enum class Opening : uint8_t { kText, kUnclear, kThought, kCall, kOtherCall, kMarkup };
 
   [[nodiscard]] std::string_view text(ToolText which) const {
     return rules_->calls.format.text(which);
@@ -91,7 +91,7 @@ class ReplyReader {
   bool read_answer(Symbol symbol);
   [[nodiscard]] Opening opening_of(std::string_view candidate) const;
   [[nodiscard]] Opening call_opening_of(std::string_view candidate) const;
-  bool begin_calls(std::string_view opening, bool is_short);
+  bool begin_calls(std::string_view opening, bool is_other);
   bool read_call(Symbol symbol);
   bool give_held(size_t size);
 

@@ -102,6 +102,21 @@ TEST_CASE(
   CHECK(smol.arguments_in(call) == "{}");
 }
 
+TEST_CASE("Llama's call may follow a control token, and may start as a declaration does") {
+  Speaker llama("llama");
+  CHECK(llama.arguments_in(
+            R"(<|im_start|>{"type": "function", "name": "go_on", "parameters": {}})") == "{}");
+  CHECK(llama.says(R"(So {"name": "go_on"})").answer == R"(So {"name": "go_on"})");
+}
+
+TEST_CASE("a caller that declares no tools, and spells calls out itself, gets them as text") {
+  Speaker qwen("json");
+  qwen.request = with_tools({});
+  qwen.chat.push_back(message(THIMBLE_ROLE_ASSISTANT, kGoCall));
+  qwen.chat.push_back(message(THIMBLE_ROLE_TOOL, "Done"));
+  CHECK(qwen.says(kGoCall).text == kGoCall);
+}
+
 TEST_CASE("a call that a limit cuts short is not given as whole") {
   Speaker qwen("json");
   qwen.request.max_tokens = static_cast<uint32_t>(qwen.model.tokenize(kGoCall).size()) - 14;

@@ -29,7 +29,8 @@ std::vector<std::string> tags_in(std::string_view text) {
 }
 
 // A call is known by the marker or the tag that it starts with. If a second tag follows, as in
-// <tool_call><function=, a model may leave the first out.
+// <tool_call><function=, a model may leave the first out. With no tag, it may start a call
+// as the tools were declared.
 void find_openings(std::vector<std::string>& texts) {
   const auto text = [&](ToolText which) -> std::string& {
     return texts[static_cast<size_t>(which)];
@@ -39,8 +40,9 @@ void find_openings(std::vector<std::string>& texts) {
   text(ToolText::Trigger) = start.substr(0, size);
   const size_t second = start.find_first_not_of('\n', size);
   if (size > 0 && second != std::string::npos && start[second] == '<') {
-    text(ToolText::ShortStart) = start.substr(second);
+    text(ToolText::OtherStart) = start.substr(second);
   }
+  if (start == R"({"name": ")") text(ToolText::OtherStart) = R"({"type": "function", "name": ")";
 }
 
 // The tags of calls and results that a model can spell. A control token prints nothing anyway.

@@ -98,19 +98,20 @@ void ResponsesResponder::send_part_event(const std::string& type, const Item& it
   send_event(type, std::move(event));
 }
 
-void ResponsesResponder::open(Kind kind, const std::string& name) {
+ResponsesResponder::Item& ResponsesResponder::open(Kind kind, const std::string& name) {
   close(true);
   const ItemWords& words = words_for(kind);
   Item& item = open_.emplace(Item{.kind = kind, .id = new_id(words.id_prefix), .name = name});
   if (kind == Kind::kCall) item.call_id = new_id("call_");
   send_item_event("response.output_item.added", item.whole("in_progress", false));
-  if (kind == Kind::kCall) return;
-  send_part_event(join(words.part_events, ".added"), item, with_field("part", item.part()));
+  if (kind != Kind::kCall) {
+    send_part_event(join(words.part_events, ".added"), item, with_field("part", item.part()));
+  }
+  return item;
 }
 
 void ResponsesResponder::extend(Kind kind, std::string_view piece, const json::array& logprobs) {
-  if (!open_ || open_->kind != kind) open(kind);
-  Item& item = *open_;
+  Item& item = open_ && open_->kind == kind ? *open_ : open(kind);
   item.text += piece;
   item.logprobs.insert(item.logprobs.end(), logprobs.begin(), logprobs.end());
   json::object event = with_field("delta", json::string(piece));

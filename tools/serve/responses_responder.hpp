@@ -35,7 +35,7 @@ class ResponsesResponder final : public Responder {
   void finish(const Step& last) override;
   void fail_stream(const ApiError& error) override;
 
-  void open(Kind kind, const std::string& name = {});
+  Item& open(Kind kind, const std::string& name = {});
   // Adds to the open item, or to a new one if that is of another kind.
   void extend(Kind kind, std::string_view piece, const json::array& logprobs = {});
   void close(bool is_whole);

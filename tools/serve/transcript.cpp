@@ -89,9 +89,9 @@ void Transcript::add_call(const JsonView& id, const JsonView& function) {
 // Some clients use an id again in each reply, or give all the calls of a reply the same one.
 void Transcript::add_result(const JsonView& id, std::string_view text) {
   const std::string_view wanted = id.string();
-  for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
+  for (size_t entry = entries_.size(); entry-- > 0;) {
     Call* found = nullptr;
-    for (Call& call : entry->calls) {
+    for (Call& call : entries_[entry].calls) {
       if (call.id == wanted && (found == nullptr || found->result)) found = &call;
     }
     if (found == nullptr) continue;

@@ -33,7 +33,7 @@ class Person(pydantic.BaseModel):
 
 @pytest.fixture(scope="module")
 def server(real):
-    with Server(real, "--seed", 1, "--api-key", "sesame", "-t", 2) as running:
+    with Server(real, "--seed", 1, "--api-key", "sesame") as running:
         yield running
 
 

@@ -99,6 +99,13 @@ def test_a_stop_string_ends_the_answer_and_not_the_thought(thinker, thinking_mod
     assert alone["text"] == "".join(THOUGHT) + answer
 
 
+def test_a_thought_comes_before_a_constrained_answer_only_on_request(thinker):
+    form = {"type": "json_object", "schema": {"const": 7}}
+    for ask in ({"guided_choice": ["7"]}, {"response_format": form}):
+        assert reply_of(thinker, **ask) == ("", "7", "stop")
+        assert reply_of(thinker, reasoning_effort="low", **ask) == ("Am I DONE yet?", "7", "stop")
+
+
 def test_a_stop_string_never_cuts_a_constrained_value(server, model):
     schema = {"const": {"a": [1, 2], "b": "x, y"}}
     shape = {"type": "json_schema", "json_schema": {"schema": schema}}

@@ -29,6 +29,7 @@ ODD_SCHEMAS = [
     {"properties": {"a": {"type": "integer", "minimum": 3, "maximum": 2}}, "required": ["a"]},
     {"properties": {'a\0"<|im_end|>': {"enum": []}}, "not": {}},
     {"$ref": "#"},
+    {"type": "array", "items": ELSEWHERE},
 ]
 
 
@@ -72,7 +73,7 @@ def test_each_of_home_assistants_tools_is_held_to_its_schema(server):
 
 def closers():
     tokenizer = Tokenizer.from_file(str(FIXTURES / "llama" / "tokenizer.json"))
-    return {tokenizer.token_to_id(mark): 6 for mark in '"]}'}
+    return {tokenizer.token_to_id(mark): bias for mark, bias in zip('"]}', (30, 9, 9), strict=True)}
 
 
 @pytest.mark.parametrize("schema", ODD_SCHEMAS, ids=json.dumps)

@@ -8,9 +8,7 @@ namespace thimble::tools {
 namespace {
 
 constexpr size_t kMostChoices = 1024;
-constexpr const char* kAnyObject = R"({"type": "object"})";
-constexpr const char* kEmptyObject =
-    R"({"type": "object", "properties": {}, "additionalProperties": false})";
+constexpr const char* kAnyObject = R"({"type": "object", "additionalProperties": true})";
 
 // What stands in for a schema that the request has left out of `place`.
 RequestedSchema stand_in(const char* text, const JsonView& place, bool is_strict) {
@@ -39,13 +37,10 @@ void add_tool(const JsonView& function, Task& task) {
   const bool is_strict = function["strict"].flag(false);
   std::vector<RequestedSchema>& schemas = task.schemas.arguments;
   if (!parameters.present()) {
-    schemas.push_back(stand_in(kEmptyObject, parameters, is_strict));
+    schemas.push_back(stand_in("{}", parameters, is_strict));
   } else if (!parameters.get()->is_object()) {
     if (is_strict) parameters.refuse("must be an object");
     tool.parameters = schemas.emplace_back(stand_in(kAnyObject, parameters, false)).text;
-  } else if (parameters.get()->get_object().empty()) {
-    schemas.push_back(stand_in(kEmptyObject, parameters, is_strict));
-    tool.parameters = "{}";
   } else {
     tool.parameters = schemas.emplace_back(parameters, is_strict).text;
   }

@@ -19,18 +19,24 @@ double thread_seconds() {
   return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
 }
 
+// Only an object has a lenient grammar. Any other value that cannot be enforced keeps its type.
 GrammarWords compile_answer(const JsonView& schema, bool is_strict) {
   try {
     return compile_schema(schema);
   } catch (const Failure&) {
     if (is_strict) throw;
   }
-  const json::value* type = schema.get()->is_object() ? schema["type"].get() : nullptr;
-  if (type != nullptr && *type == "object") return compile_arguments(schema, false);
-  json::value loose = json::object();
-  if (type != nullptr && (*type == "array" || *type == "string"))
-    loose.get_object()["type"] = *type;
-  return compile_schema({&loose, schema.place()});
+  json::value outline = json::object();
+  if (schema.get()->is_object()) {
+    const JsonView type = schema["type"];
+    const std::string_view name = type.is_string() ? type.string() : "";
+    if (name == "array" || name == "string" || name == "integer" || name == "number") {
+      outline.get_object()["type"] = name;
+    } else if (name == "object" || schema["properties"].present()) {
+      return compile_arguments(schema, false);
+    }
+  }
+  return compile_schema({&outline, schema.place()});
 }
 
 class TableBudget {

@@ -195,3 +195,32 @@ def test_a_full_context_says_how_much_of_it_is_tools(server, model):
         assert error["param"] == "tools" and "take 10001 bytes" in error["message"]
         for text in (" a" * 4000, " a" * 5000):
             assert small.chat(text, tools=TOOLS[:1], status=400)["error"]["param"] == "messages"
+
+
+def costly_tools(letters, count=127, properties="a", **more):
+    """Each pattern's automaton doubles with every one of its last letters."""
+    text = {"type": "string", "pattern": f"^[ab]*a[ab]{{{letters}}}$"}
+    schema = {"properties": dict.fromkeys(properties, text)}
+    return [function(f"f{i}", schema, **more) for i in range(count)]
+
+
+def test_past_a_requests_bound_only_what_is_strict_is_refused(server):
+    error = server.chat(tools=costly_tools(12, strict=True), status=400)["error"]
+    assert error["param"] == "tools" and "strict schemas together" in error["message"]
+    last = function("last", NUMBER, strict=True)
+    ask = {"tools": [*costly_tools(12, count=100), last], "logit_bias": closers(), "max_tokens": 90}
+    ((_, arguments),) = calls_of(server.chat(tool_choice=last, **ask))
+    jsonschema.validate(json.loads(arguments), NUMBER)
+
+
+def test_others_are_served_while_a_requests_schemas_are_compiled(model):
+    with Server(model) as server:
+        with server.begin(tools=costly_tools(24, properties="abcdefgh")):
+            server.wait_for(requests_queued=1)
+            stream = server.stream({"messages": user("a"), "max_tokens": 20, "ignore_eos": True})
+            assert stream[-1]["choices"][0]["finish_reason"] == "length"
+            assert server.metric("requests_queued") == 1
+        # Its client has left, so the next one's turn comes.
+        form = {"type": "json_object", "schema": {"const": 7}}
+        assert server.chat(response_format=form)["choices"][0]["message"]["content"] == "7"
+        assert server.metric("requests_total", outcome="abandoned") == 1

@@ -10,7 +10,7 @@ import openai
 import pytest
 from command import FIXTURES, SANITIZED, flip_bit, result, thimble
 from documents import ALWAYS, MUSEUM, NEVER, TINY, check_sources
-from server import CHAT, Server, events, read_response, user, wait_until, writable_memory
+from server import CHAT, RESPONSES, Server, events, read_response, user, wait_until, writable_memory
 
 pytestmark = pytest.mark.usefixtures("private_caches")
 EMBEDDINGS = "/v1/embeddings"
@@ -92,6 +92,11 @@ def test_a_written_reply_has_its_sources_before_its_first_word(model):
         assert not first["quoted"] and first["choices"][0]["delta"]["content"] == ""
         assert server.chat("When?", ignore_eos=True)["usage"]["completion_tokens"] == 12
         assert server.metric("questions_total", outcome="answered") == 2
+        ask = {"input": "When?", "max_output_tokens": 12, "ignore_eos": True, "seed": 1}
+        created, *_, last = server.stream(ask, RESPONSES)
+        check_sources(created["response"])
+        written = server.chat("When?", ignore_eos=True)["choices"][0]["message"]["content"]
+        assert last["response"]["output"][0]["content"][0]["text"] == written
     with Server(model, *flags, *NEVER, "--no-answer", "Ask at the desk.") as server:
         assert said(server) == "Ask at the desk."
         assert server.metric("generated_tokens_total") == 0

@@ -5,7 +5,7 @@ import random
 
 import jsonschema
 import pytest
-from command import FIXTURES, SCALE
+from command import FIXTURES, SANITIZED, SCALE
 from home_tools import HOME_TOOLS
 from server import CHAT, RESPONSES, Server, function, user
 from tokenizers import Tokenizer
@@ -204,6 +204,7 @@ def costly_tools(letters, count=127, properties="a", **more):
     return [function(f"f{i}", schema, **more) for i in range(count)]
 
 
+@pytest.mark.skipif(SANITIZED, reason="its prompt is too long to evaluate there")
 def test_past_a_requests_bound_only_what_is_strict_is_refused(server):
     error = server.chat(tools=costly_tools(12, strict=True), status=400)["error"]
     assert error["param"] == "tools" and "strict schemas together" in error["message"]

@@ -64,7 +64,7 @@ void Responder::describe_ending(const Step& last, json::object& fields) const {
   if (task_.choices.empty()) return;
   json::object& shares = fields["choice_probabilities"].emplace_object();
   for (size_t i = 0; i < task_.choices.size(); ++i) {
-    shares[task_.choices[i]] = task_.choice_probabilities[i];
+    shares[task_.choices[i]] = static_cast<double>(task_.choice_probabilities[i]);
   }
 }
 

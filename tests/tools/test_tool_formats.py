@@ -30,7 +30,7 @@ FUNCTIONS = [
 ]
 TOOLS = [{"type": "function", "function": function} for function in FUNCTIONS]
 CALLS = [
-    {"name": "set_light", "arguments": {"at": [7, 30], "code": "42", "on": True, "room": 'é <"b">'}},
+    {"name": "set_light", "arguments": {"at": [7, 30], "code": "42", "on": True, "room": 'é<"b">'}},
     {"name": "clock", "arguments": {}},
 ]
 DECLARED = {"tools": [{"name": "clock"}], "messages": user("Hello")}

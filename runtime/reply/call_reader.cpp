@@ -26,6 +26,12 @@ std::string_view CallReader::text(ToolText which) const {
   return slice(whole, std::min(whole.find_first_not_of(kGapCharacters), whole.size()));
 }
 
+void CallReader::skip_trigger() {
+  expect({ToolText::CallStart, true}, {});
+  matched_ = static_cast<uint8_t>(text(ToolText::Trigger).size());
+  if (symbol_at(text(ToolText::CallStart), matched_) == '\n') ++matched_;
+}
+
 void CallReader::skip_to_name() { go_on_after(ToolText::CallStart); }
 
 void CallReader::begin_token(char* buffer) { out_.piece = {buffer, 0}; }

@@ -27,6 +27,8 @@ class CallReader {
   CallReader() = default;
   // It reads from the start of CallStart. `rules` outlive it, and have a tool that is not disabled.
   explicit CallReader(const CallRules& rules);
+  // These two take CallStart as read: its trigger and any line break after that, and all of it.
+  void skip_trigger();
   void skip_to_name();
 
   // The arguments that the next token brings go to `buffer`, which may be null.

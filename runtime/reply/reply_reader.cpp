@@ -38,6 +38,13 @@ bool read_symbols(const Vocabulary& vocabulary, const ToolFormat& format, Token 
   });
 }
 
+bool read_all(CallReader& calls, std::string_view text) {
+  for (size_t at = 0; at < text.size(); at += width_of(symbol_at(text, at))) {
+    if (!calls.read(symbol_at(text, at))) return false;
+  }
+  return true;
+}
+
 Status check_table(const uint32_t* words, size_t count) {
   if (words == nullptr) return count == 0 ? Status{} : invalid("the grammar is null");
   return GrammarTable::check({words, count});
@@ -152,7 +159,7 @@ bool ReplyReader::read_answer(Symbol symbol) {
     held_size_ = opening == Opening::kMarkup ? static_cast<uint8_t>(space) : 0;
     if (opening == Opening::kMarkup) return true;
     may_think_ = false;
-    if (opening != Opening::kThought) return begin_calls(candidate, opening == Opening::kOtherCall);
+    if (opening != Opening::kThought) return begin_calls(candidate, opening);
     phase_ = Phase::kThought;
     return text_.add(candidate);
   }
@@ -177,29 +184,29 @@ ReplyReader::Opening ReplyReader::opening_of(std::string_view candidate) const {
     compare(slice(tags, 0, size), Opening::kMarkup);
     tags.remove_prefix(std::min(size + 1, tags.size()));
   }
-  return text(ToolText::Trigger).empty() ? std::max(found, call_opening_of(candidate)) : found;
+  return found > Opening::kUnclear ? found : std::max(found, bare_opening_of(candidate));
 }
 
-// With no trigger, a call is known only once it has named a tool.
-ReplyReader::Opening ReplyReader::call_opening_of(std::string_view candidate) const {
-  const bool is_too_late = has_text_ && rules_->calls.format.rules().has_only_calls();
-  if (!may_call_ || is_too_late || candidate[0] != text(ToolText::CallStart)[0])
+// A call with no trigger is known only once it has named a tool. Small models also forget a trigger
+// that their format has, but such a call is looked for only at the start of a free answer.
+ReplyReader::Opening ReplyReader::bare_opening_of(std::string_view candidate) const {
+  const bool has_trigger = !text(ToolText::Trigger).empty();
+  const bool may_follow_text = !has_trigger && !rules_->calls.format.rules().has_only_calls();
+  if (!may_call_ || (has_text_ && !may_follow_text) || (has_trigger && grammar_))
     return Opening::kText;
   CallReader trial(rules_->calls);
-  for (size_t at = 0; at < candidate.size(); at += width_of(symbol_at(candidate, at))) {
-    if (!trial.read(symbol_at(candidate, at))) return Opening::kText;
-  }
-  return trial.begun_count() > 0 ? Opening::kCall : Opening::kUnclear;
+  trial.skip_trigger();
+  if (!read_all(trial, candidate)) return Opening::kText;
+  return trial.begun_count() > 0 ? Opening::kBareCall : Opening::kUnclear;
 }
 
 // Where no call is allowed, the reply ends in place of one.
-bool ReplyReader::begin_calls(std::string_view opening, bool is_other) {
+bool ReplyReader::begin_calls(std::string_view text, Opening opening) {
   phase_ = may_call_ ? Phase::kCalls : Phase::kEnded;
   if (!may_call_) return true;
-  if (is_other) calls_.skip_to_name();
-  for (size_t at = 0; at < opening.size() && !is_other; at += width_of(symbol_at(opening, at))) {
-    if (!calls_.read(symbol_at(opening, at))) return false;
-  }
+  if (opening == Opening::kBareCall) calls_.skip_trigger();
+  if (opening != Opening::kOtherCall) return read_all(calls_, text);
+  calls_.skip_to_name();
   return true;
 }
 

@@ -74,7 +74,7 @@ class ReplyReader {
  private:
   enum class Phase : uint8_t { kThought, kAfterThought, kAnswer, kCalls, kEnded };
   // What the held text is.
-  enum class Opening : uint8_t { kText, kUnclear, kThought, kCall, kOtherCall, kMarkup };
+  enum class Opening : uint8_t { kText, kUnclear, kThought, kCall, kBareCall, kOtherCall, kMarkup };
 
   [[nodiscard]] std::string_view text(ToolText which) const {
     return rules_->calls.format.text(which);
@@ -90,8 +90,8 @@ class ReplyReader {
   bool read_thought(Symbol symbol);
   bool read_answer(Symbol symbol);
   [[nodiscard]] Opening opening_of(std::string_view candidate) const;
-  [[nodiscard]] Opening call_opening_of(std::string_view candidate) const;
-  bool begin_calls(std::string_view opening, bool is_other);
+  [[nodiscard]] Opening bare_opening_of(std::string_view candidate) const;
+  bool begin_calls(std::string_view text, Opening opening);
   bool read_call(Symbol symbol);
   bool give_held(size_t size);
 

@@ -102,6 +102,15 @@ TEST_CASE(
   CHECK(smol.arguments_in(call) == "{}");
 }
 
+TEST_CASE("a reply that starts with a call but forgets its tag is a call") {
+  CHECK(Speaker("smollm2").arguments_in(
+            "[\n{\"name\": \"go_on\", \"arguments\": {}}]</tool_call>") == "{}");
+  CHECK(Speaker("python").arguments_in("[go_on()]<|tool_call_end|>") == "{}");
+  Speaker qwen("json");
+  CHECK(qwen.arguments_in("{\"name\": \"go_on\", \"arguments\": {}}\n</tool_call>") == "{}");
+  CHECK(qwen.says(R"({"name": "gone"})").answer == R"({"name": "gone"})");
+}
+
 TEST_CASE("Llama's call may follow a control token, and may start as a declaration does") {
   Speaker llama("llama");
   CHECK(llama.arguments_in(

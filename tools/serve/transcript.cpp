@@ -20,9 +20,15 @@ std::string as_object(std::string_view arguments) {
   return json_text(json::object{{"arguments", arguments}});
 }
 
-bool keeps_past_thoughts(const core::ChatRules& rules) {
+// Whether the runtime either gives a past thought the template's layout or drops it without trace.
+// Gemma 4's format drops them all but those before the calls of the current turn.
+bool takes_past_thoughts(const core::ChatRules& rules) {
+  const core::Trim answer = rules.trims[static_cast<size_t>(schema::TrimmedText::Answer)];
+  const bool drops_all = rules.past_thoughts == schema::PastThoughts::Dropped &&
+                         rules.spared_thoughts == schema::SparedThoughts::None;
   return rules.past_thoughts == schema::PastThoughts::Rewritten ||
-         rules.spared_thoughts == schema::SparedThoughts::AfterLastQuestion;
+         rules.spared_thoughts == schema::SparedThoughts::AfterLastQuestion ||
+         (drops_all && answer.start != schema::Space::None);
 }
 
 }  // namespace
@@ -104,7 +110,7 @@ void Transcript::add_result(const JsonView& id, std::string_view text) {
 void Transcript::write_reply(const Entry& reply, Task::Chat& chat) const {
   std::string text = reply.text;
   if (const core::ChatRules& rules = reading_.offer.chat;
-      !reply.thought.empty() && keeps_past_thoughts(rules)) {
+      !reply.thought.empty() && takes_past_thoughts(rules)) {
     const auto [start, end] = rules.thought_markers;
     text = join(start, '\n', reply.thought, '\n', end, "\n\n", text);
   }

@@ -329,7 +329,7 @@ Lookahead CallReader::plain_tokens() const {
       exclude(symbol_at(text(next), 0));
   }
   if (state_ == State::kUndecided) {
-    for (const Symbol opening : {'[', '{', '<'}) exclude(opening);
+    for (const char opening : {'[', '{', '<'}) exclude(static_cast<uint8_t>(opening));
   }
   if (state_ == State::kUndecided || state_ == State::kRawString) {
     const std::string_view end = settled.raw_string_end();

@@ -33,7 +33,7 @@ bool gets_stuck(const std::string& prompt, const std::string& reply, std::string
   core::LoopWatch watch(vocabulary, text);
   for (const Token token : model.tokenize(reply)) {
     text.push_back(token);
-    if (watch.is_stuck(vocabulary, text, grammar)) return true;
+    if (watch.is_stuck(vocabulary, text, grammar ? &*grammar : nullptr)) return true;
     if (grammar) REQUIRE(grammar->advance(vocabulary.printed(token)));
   }
   return false;

@@ -61,7 +61,8 @@ void ChoiceList::add_to(Request& request) {
 
 json::object ChoiceList::by_choice() const {
   json::object all;
-  for (size_t i = 0; i < texts_.size(); ++i) all[texts_[i]] = probabilities_[i];
+  for (size_t i = 0; i < texts_.size(); ++i)
+    all[texts_[i]] = static_cast<double>(probabilities_[i]);
   return all;
 }
 

@@ -10,8 +10,9 @@
 namespace thimble::testing {
 
 // The names of tests/fixtures/tool_templates, and a template that is taken for SmolLM2's.
-inline constexpr std::array kToolFormats = {"json",   "json_unprinted",   "xml",   "cdata",  "llama",
-                                            "python", "python_unprinted", "gemma", "smollm2"};
+inline constexpr std::array kToolFormats = {
+    "json",   "json_unprinted",   "xml",   "cdata",  "llama",
+    "python", "python_unprinted", "gemma", "smollm2"};
 
 // Its vocabulary is the bytes, the format's markers, and pieces that reach across a call's parts.
 const HostedModel& tool_model(const std::string& format);

@@ -55,8 +55,8 @@ class JsonChecker {
     if (at_ == text_.size()) return false;
     const char letter = text_[at_++];
     if (letter != 'u') return kEscapeLetters.find(letter) != kNotFound;
-    for (int digit = 0; digit < 4; ++digit) {
-      if (at_ == text_.size() || hex_value(text_[at_++]) < 0) return false;
+    for (int digit = 0; digit < 4; ++digit, ++at_) {
+      if (at_ == text_.size() || hex_value(text_[at_]) < 0) return false;
     }
     return true;
   }

@@ -97,7 +97,7 @@ class ChatRenderer {
     outline.dropped_messages = static_cast<uint32_t>(first_turn);
     TokenSink dropped{{}, whole.ok() ? all_tokens - std::min(all_tokens, sink.count) : 0};
     for (size_t turn = 0; turn < first_turn && !whole.ok(); ++turn)
-      THIMBLE_TRY(tokenizer_.encode(text_of(turns_[turn]), false, dropped));
+      THIMBLE_TRY(count_tokens(text_of(turns_[turn]), dropped));
     outline.dropped_tokens = static_cast<uint32_t>(dropped.count);
     return {};
   }
@@ -265,6 +265,22 @@ class ChatRenderer {
     outline.thought = write_last_part(writer);
     if (!has_turns) outline.system_end = outline.messages_end;
     return writer.finish();
+  }
+
+  // A text that is too long for the tokenizer is counted in pieces.
+  Status count_tokens(std::string_view text, TokenSink& counter) const {
+    for (size_t most = text.size(); !text.empty();) {
+      size_t size = std::min(most, text.size());
+      while (size > 1 && size < text.size() && !starts_character(text[size])) --size;
+      const Status status = tokenizer_.encode(slice(text, 0, size), false, counter);
+      if (is_too_long(status) && most > 1) {
+        most /= 2;
+      } else {
+        THIMBLE_TRY(status);
+        text.remove_prefix(size);
+      }
+    }
+    return {};
   }
 
   // The most tokens that the prompt may have. A reserve that the system prompt leaves no room for

@@ -43,6 +43,7 @@ class CallReader {
 
   [[nodiscard]] const std::optional<Matcher>& grammar() const { return out_.grammar; }
 
+  [[nodiscard]] bool is_at_name() const { return state_ == State::kName; }
   [[nodiscard]] bool may_end() const;
   // Nothing more can follow. With no call, the model has said that no tool fits.
   [[nodiscard]] bool is_finished() const { return state_ == State::kFinished; }

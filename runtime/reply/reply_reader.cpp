@@ -114,7 +114,10 @@ bool ReplyReader::read(const Vocabulary& vocabulary, Token token, Buffers buffer
 
 bool ReplyReader::read_symbol(Symbol symbol) {
   if (phase_ == Phase::kAfterThought) {
-    if (symbol == '\n' && (is_free() || count_++ < kMostLineBreaks)) return text_.add("\n");
+    if (symbol == '\n' && (is_free() || count_ < kMostLineBreaks)) {
+      ++count_;
+      return text_.add("\n");
+    }
     phase_ = Phase::kAnswer;
   }
   switch (phase_) {
@@ -132,7 +135,8 @@ bool ReplyReader::read_thought(Symbol symbol) {
   if (is_marker(symbol)) return true;
   const std::string_view end = rules_->thought_markers.end;
   if (symbol != symbol_at(end, count_)) count_ = 0;
-  if (symbol == symbol_at(end, count_) && ++count_ == end.size()) {
+  if (symbol == symbol_at(end, count_)) ++count_;
+  if (count_ == end.size()) {
     phase_ = Phase::kAfterThought;
     count_ = 0;
   }
@@ -187,17 +191,20 @@ ReplyReader::Opening ReplyReader::opening_of(std::string_view candidate) const {
   return found > Opening::kUnclear ? found : std::max(found, bare_opening_of(candidate));
 }
 
-// A call with no trigger is known only once it has named a tool. Small models also forget a trigger
-// that their format has, but such a call is looked for only at the start of a free answer.
+// Small models forget a trigger, and some formats have none. Such a call is known once it has named
+// a tool, at the start of a free answer or wherever the format allows it. The start of a loose list
+// says enough by itself, since SmolLM2 also copies its prompt's example, with a name that no tool
+// has.
 ReplyReader::Opening ReplyReader::bare_opening_of(std::string_view candidate) const {
+  const schema::ToolRules& format = rules_->calls.format.rules();
   const bool has_trigger = !text(ToolText::Trigger).empty();
-  const bool may_follow_text = !has_trigger && !rules_->calls.format.rules().has_only_calls();
-  if (!may_call_ || (has_text_ && !may_follow_text) || (has_trigger && grammar_))
-    return Opening::kText;
+  const bool is_in_place = may_call_ && (!has_text_ || (!has_trigger && !format.has_only_calls()));
+  if (!(is_in_place || format.is_loose_list()) || (has_trigger && grammar_)) return Opening::kText;
   CallReader trial(rules_->calls);
   trial.skip_trigger();
   if (!read_all(trial, candidate)) return Opening::kText;
-  return trial.begun_count() > 0 ? Opening::kBareCall : Opening::kUnclear;
+  const bool is_call = trial.begun_count() > 0 || (format.is_loose_list() && trial.is_at_name());
+  return is_call ? Opening::kBareCall : Opening::kUnclear;
 }
 
 // Where no call is allowed, the reply ends in place of one.
@@ -220,14 +227,18 @@ bool ReplyReader::read_call(Symbol symbol) {
   return true;
 }
 
+bool ReplyReader::starts_as_a_call(Symbol first) const {
+  const bool starts_list = first == '[' && rules_->calls.format.rules().is_loose_list();
+  return starts_list || first == symbol_at(text(ToolText::Trigger), 0);
+}
+
 // Gives the start of what is held to the answer.
 bool ReplyReader::give_held(size_t size) {
   std::string_view given = slice(held(), 0, size);
   const bool is_free_beside_tools = is_free() && rules_->start.has_tools;
   if (is_free_beside_tools && !has_text_) {
     given.remove_prefix(leading_space(given));
-    const Symbol trigger = symbol_at(text(ToolText::Trigger), 0);
-    if (!may_call_ && !given.empty() && symbol_at(given, 0) == trigger) return false;
+    if (!may_call_ && !given.empty() && starts_as_a_call(symbol_at(given, 0))) return false;
   }
   if (rules_->calls.must_call) return false;
   // A marker, which is the last symbol if there is one, prints nothing.

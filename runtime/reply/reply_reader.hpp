@@ -26,7 +26,7 @@ struct ReplyStart {
 
 struct ReplyRules {
   ReplyRules() = default;
-  ReplyRules(const Model& model, const thimble_request& request, const ReplyStart& start);
+  ReplyRules(const Model& model, const thimble_request& request, const ReplyStart& begun);
 
   // Checks a request's tables, and what it asks of its tools.
   static Status check(const Model& model, const thimble_request& request);
@@ -93,6 +93,7 @@ class ReplyReader {
   [[nodiscard]] Opening bare_opening_of(std::string_view candidate) const;
   bool begin_calls(std::string_view text, Opening opening);
   bool read_call(Symbol symbol);
+  [[nodiscard]] bool starts_as_a_call(Symbol first) const;
   bool give_held(size_t size);
 
   const ReplyRules* rules_;

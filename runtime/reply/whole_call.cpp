@@ -73,7 +73,8 @@ Status write_argument_text(std::string_view arguments, std::string_view name,
     write_utf8(code, bytes.data());
     sink.add({bytes.data(), utf8_size(code)});
   }
-  sink.add({"", 1});
+  const char end = '\0';
+  sink.add({&end, 1});
   return sink.check_fit();
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 namespace thimble::core {
 namespace {
@@ -87,24 +88,33 @@ uint32_t count_of_word(std::string_view word) {
 }
 
 // The largest number in these tokens that could be a count of repeats, rows or items. One from
-// 1900 on is more likely a year or a code, unless it is round.
+// 1900 on is more likely a year or a code, unless it is round. "12 by 12" and "12x12" are 144.
 uint32_t largest_count(const Vocabulary& vocabulary, std::span<const Token> tokens) {
   constexpr uint32_t kTooLarge = 100001;
   uint32_t largest = 0;
   uint32_t number = 0;
+  uint32_t last = 0;    // the number before, if no other word has come since
+  uint32_t factor = 1;  // of the next number
   std::array<char, 10> word{};
   size_t letters = 0;
   const auto read = [&](char byte) {
     if (is_decimal(byte)) {
       number = std::min(number * 10 + static_cast<uint32_t>(byte - '0'), kTooLarge);
-    } else {
-      if (number < 1900 || number % 100 == 0) largest = std::max(largest, number);
+    } else if (number > 0) {
+      const uint64_t product = uint64_t{number} * std::exchange(factor, 1);
+      last = number < 1900 || number % 100 == 0
+                 ? static_cast<uint32_t>(std::min<uint64_t>(product, kTooLarge))
+                 : 0;
+      largest = std::max(largest, last);
       number = 0;
     }
     if (is_latin(byte)) {
       if (letters < word.size()) word[letters++] = static_cast<char>(byte | 0x20);
     } else if (letters > 0) {
-      largest = std::max(largest, count_of_word({word.data(), letters}));
+      const std::string_view whole(word.data(), letters);
+      largest = std::max(largest, count_of_word(whole));
+      factor = whole == "by" || whole == "x" ? std::max<uint32_t>(last, 1) : 1;
+      last = 0;
       letters = 0;
     }
   };

@@ -107,7 +107,7 @@ Reply::Drawn Reply::take(const Model& model, Token token, thimble_stop limit,
   const bool is_control = bytes.empty() && !is_end_token && !text;
 
   std::array<char, kMaxTokenBytes> without_markup;
-  if (cursor_.reader) bytes = read(model, is_end_token, without_markup, drawn);
+  if (cursor_.reader) bytes = read(*cursor_.reader, model, is_end_token, without_markup, drawn);
   if (!bytes.empty() && std::exchange(drops_space_, false) && bytes[0] == ' ') {
     bytes.remove_prefix(1);
   }
@@ -130,9 +130,8 @@ bool Reply::gives_all(thimble_stop stop) const {
   return stop != THIMBLE_STOP_NONE && !(will_resume_ && is_limit(stop));
 }
 
-std::string_view Reply::read(const Model& model, bool is_end_token, std::span<char> text,
-                             Drawn& drawn) {
-  ReplyReader& reader = *cursor_.reader;
+std::string_view Reply::read(ReplyReader& reader, const Model& model, bool is_end_token,
+                             std::span<char> text, Drawn& drawn) {
   const ReplyReader::Buffers buffers{text.data(), arguments_.data()};
   reader.begin_token(buffers);
   // Only a saved reply that was made up can have a token that is refused.

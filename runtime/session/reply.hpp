@@ -61,7 +61,8 @@ class Reply {
   // Whether a reply that stops so gives out what it has held back.
   [[nodiscard]] bool gives_all(thimble_stop stop) const;
   // Has the reader take the drawn token, and returns its text, which lies in `text`.
-  std::string_view read(const Model& model, bool is_end_token, std::span<char> text, Drawn& drawn);
+  std::string_view read(ReplyReader& reader, const Model& model, bool is_end_token,
+                        std::span<char> text, Drawn& drawn);
   [[nodiscard]] std::span<const Token> window_of(std::span<const Token> history) const;
 
   Sampling sampling_;

@@ -105,6 +105,7 @@ TEST_CASE(
 TEST_CASE("a reply that starts with a call but forgets its tag is a call") {
   CHECK(Speaker("smollm2").arguments_in(
             "[\n{\"name\": \"go_on\", \"arguments\": {}}]</tool_call>") == "{}");
+  CHECK(Speaker("smollm2").says("It is [1]: [\n{\"name\": \"func_name1").was_refused);
   CHECK(Speaker("python").arguments_in("[go_on()]<|tool_call_end|>") == "{}");
   Speaker qwen("json");
   CHECK(qwen.arguments_in("{\"name\": \"go_on\", \"arguments\": {}}\n</tool_call>") == "{}");
@@ -171,6 +172,28 @@ TEST_CASE("beside tools or after a thought, a grammar holds only the answer") {
   const Said said = opened.says("Hm.\n</think>\n\n{}");
   CHECK(said.thought == "Hm.");
   CHECK(said.answer == "{}");
+}
+
+TEST_CASE("a character may be written with an escape, in an enum too") {
+  constexpr const char* kRooms = R"({"properties": {"to": {"enum": ["Büro", "Bad", "😀"]}}})";
+  const std::vector<uint32_t> table = table_of(kRooms);
+  Speaker qwen("json");
+  const auto value = [&](const std::string& text) {
+    return qwen.arguments_in("<tool_call>\n{\"name\": \"go\", \"arguments\": {\"to\": \"" + text +
+                             "\"}}\n</tool_call>");
+  };
+  CHECK(value(R"(\u0001\b\/\u0022)") == R"({"to": "\u0001\b/\""})");
+  for (const bool has_table : {false, true}) {
+    if (has_table) qwen.tools[0] = {"go", "Goes", kRooms, table.data(), table.size()};
+    CHECK(value(R"(B\u00FCro)") == R"({"to": "Büro"})");
+    CHECK(value(R"(\ud83d\ude00)") == R"({"to": "😀"})");
+    CHECK(value(R"(\ud83dx)") == "refused");
+    CHECK(value(R"(\ude00)") == "refused");
+  }
+  CHECK(value(R"(B\u00e9ro)") == "refused");
+  qwen.request.grammar = table.data();
+  qwen.request.grammar_words = table.size();
+  CHECK(qwen.says(R"({"to": "B\u00fcro"})").stop == THIMBLE_STOP_END);
 }
 
 TEST_CASE("in XML the schema says what is a string, with a table and without") {

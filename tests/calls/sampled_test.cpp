@@ -33,7 +33,7 @@ struct Light {
   [[nodiscard]] Request request(const HostedModel& model, uint64_t seed) {
     biases.clear();
     for (const char* closer :
-         {"\"", "'", "}", "]", ")", "\n</", "<", "/", ">", "<escape>", ":", "="}) {
+         {"\"", "'", "}", "]", ")", "\n</", "<", "/", ">", "<escape>", ":", "=", "\\", "u", "d"}) {
       for (const Token token : model.tokenize(closer, true)) biases.push_back({token, 3});
     }
     // Otherwise the shortest name would nearly always be drawn.

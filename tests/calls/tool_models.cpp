@@ -83,8 +83,8 @@ std::string template_of(const std::string& format) {
 }
 
 std::unique_ptr<HostedModel> make_tool_model(const std::string& format) {
-  std::vector<std::string> bytes;
-  for (uint32_t byte = 0; byte < 256; ++byte) bytes.push_back(spelt_byte(byte));
+  std::vector<std::string> bytes(256);
+  for (uint32_t byte = 0; byte < bytes.size(); ++byte) bytes[byte] = spelt_byte(byte);
   tools::TokenizerSource source;
   for (const std::string& byte : bytes) source.pieces.push_back({byte, Piece::Kind::kNormal});
   for (const char* marker : kMarkers) source.pieces.push_back({marker, Piece::Kind::kControl});

@@ -25,8 +25,7 @@ static thimble_step ask(thimble_session* session, const char* text, thimble_requ
 
 int main(int argc, char** argv) {
   const char* schema =
-      "{\"type\": \"object\", \"required\": [\"room\"], \"properties\": "
-      "{\"room\": {\"type\": \"string\", \"enum\": [\"kitchen\", \"hall\"]}}}";
+      "{\"properties\": {\"room\": {\"enum\": [\"kitchen\", \"hall\"]}}, \"required\": [\"room\"]}";
   thimble_hosted* hosted = NULL;
   thimble_grammar table;
   if (argc != 2 || thimble_hosted_open(argv[1], NULL, &hosted, NULL)) return 2; /* MODEL */
@@ -40,8 +39,7 @@ int main(int argc, char** argv) {
   check(thimble_pool_create(thimble_hosted_model(hosted), &options, &memory, &pool, &error));
   check(thimble_session_open(pool, &session, &error));
 
-  const thimble_tool tool = {"turn_on", "Turns on a room's light", schema, table.words,
-                             table.count};
+  const thimble_tool tool = {"turn_on", "Turns on a light", schema, table.words, table.count};
   ask(session, "Turn on the light in the kitchen.",
       (thimble_request){.tools = &tool, .tool_count = 1, .must_call = true, .one_call = true});
   char buffer[256];
@@ -53,8 +51,7 @@ int main(int argc, char** argv) {
 
   const char* cities[] = {"Rome", "Paris"};
   float shares[2];
-  const thimble_request vote = {
-      .choices = cities, .choice_count = 2, .choice_probabilities = shares};
+  thimble_request vote = {.choices = cities, .choice_count = 2, .choice_probabilities = shares};
   const uint32_t best = ask(session, "Name the capital of France.", vote).choice;
   printf("%s, with a probability of %.2f\n", cities[best], (double)shares[best]);
   return 0;

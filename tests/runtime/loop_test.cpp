@@ -63,6 +63,9 @@ TEST_CASE("a reply is not stuck if it was asked to repeat, copies its input, or 
   CHECK_FALSE(gets_stuck("Repeat this three times: " + times(1, kParagraph), times(3, kParagraph)));
   CHECK_FALSE(
       gets_stuck("Repeat this twenty times: " + times(1, kParagraph), times(20, kParagraph)));
+  CHECK_FALSE(gets_stuck("Make a 12 by 12 grid of zeros.", times(144, " 0")));
+  CHECK_FALSE(gets_stuck("Make a 12x12 grid of zeros.", times(144, " 0")));
+  CHECK(gets_stuck("Make 12 or 12 zeros.", times(144, " 0")));
   CHECK_FALSE(gets_stuck("Copy this: " + times(300, "0, "), times(300, "0, ")));
   CHECK_FALSE(gets_stuck("Write 40 lines.", lines_of(40, [](int number) {
                            return std::to_string(number) + ". I will not talk in class.\n";

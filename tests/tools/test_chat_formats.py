@@ -272,6 +272,13 @@ def test_a_chat_with_no_markers_that_outgrows_the_input_limit_drops_turns(tmp_pa
     assert isinstance(ids, list) and 100 < len(ids) <= 200
 
 
+def test_an_old_message_that_is_past_the_input_limit_is_dropped_like_any_other(tmp_path):
+    folder = with_template(tmp_path / "model", (FIXTURES / "templates/chatml.jinja").read_text())
+    chats = [says("café " * 30000, "Yes.", "Hi", most_tokens=200), says("Hi")]
+    dropped, alone = thimble_prompts(folder, chats)[1]
+    assert dropped == alone
+
+
 def prompt_tokens(folder, source, **body):
     (copy_fixture(folder, "qwen2") / "chat_template.jinja").write_text(source)
     with Server(pack(folder), "-c", 2048) as server:

@@ -17,7 +17,7 @@ from typing import Annotated, Literal
 
 import pytest
 from command import BIN, ROOT, SCALE
-from pydantic import AnyUrl, BaseModel, Field
+from pydantic import UUID4, AnyUrl, BaseModel, Field, IPvAnyAddress
 
 sys.path.append(str(ROOT / "tools" / "dev" / "bench"))
 from grammar_probe import probe, validator_for  # noqa: E402
@@ -161,6 +161,15 @@ def test_formats_take_their_usual_values_and_yield_valid_ones():
     cases.append(({"oneOf": [{"format": "ipv4"}, {"format": "ipv6"}]}, ["::1", "192.0.2.1", "a"]))
     cases.append(({"type": "string", "format": "RGB", "x-unit": 1, "id": "a"}, ["any", 1]))
     check_exact(cases, walks=60 * SCALE)
+
+
+def test_pydantics_own_formats_are_enforced():
+    class Host(BaseModel):
+        id: UUID4
+        address: IPvAnyAddress
+
+    (answer,) = try_all([(Host.model_json_schema(), [])], walks=40)
+    assert len([Host.model_validate_json(walk) for walk in answer["walks"]]) == 40
 
 
 def random_regex(draw, depth=0):

@@ -33,6 +33,7 @@ Path whole_path(const Path& path) { return weakly_canonical(absolute(path)); }
 
 std::vector<Bias> read_biases(const Flags& flags) {
   std::vector<Bias> biases;
+  biases.reserve(flags.generate.logit_bias.size());
   for (const std::string& text : flags.generate.logit_bias) biases.push_back(parse_bias(text));
   return biases;
 }
@@ -202,7 +203,8 @@ void Conversation::report(const Reply& reply, json::object fields) {
     warn("the reply was stuck in a loop, so it was ended; --allow-loops lets it go on");
   }
   report_probabilities(reply, fields);
-  if ((!grammar_.empty() || !choices_.empty()) && last.stop != THIMBLE_STOP_END) {
+  const bool is_held = !grammar_.empty() || !choices_.empty();
+  if (is_held && last.generated_tokens > 0 && last.stop != THIMBLE_STOP_END) {
     warn("the reply was cut short, so it may not match the schema or a choice");
   }
   if (!flags_.json) {

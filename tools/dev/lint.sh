@@ -34,6 +34,8 @@ configure_for_linting() {
 for preset in release aarch64-linux armv7-linux; do
   configure_for_linting "$preset" -DTHIMBLE_TESTS=ON
 done
+# A test includes this table, which the command makes.
+cp build/tests/devices/light.h build-lint/release/tests/devices
 export THIMBLE_CACHE=$PWD/build-lint/models
 configure_for_linting cortex-a -DTHIMBLE_BOARD=virt -DTHIMBLE_IMAGE_MODEL="$PWD/tests/fixtures/llama"
 configure_for_linting cortex-m55 -DTHIMBLE_BOARD=mps3-an547

@@ -53,7 +53,8 @@ Value to_value(const json::value& given) {
 
 // A plain copy would keep the document's memory, and outlive it.
 json::value parsed(std::string_view text) {
-  return json::value(*JsonDocument(text, "a probe").root().get(), json::storage_ptr());
+  json::value copy(*JsonDocument(text, "a probe").root().get(), json::storage_ptr());
+  return copy;
 }
 
 // Calls join the assistant's message, and results get the id and name of their calls.

@@ -35,7 +35,7 @@ void find_openings(std::vector<std::string>& texts) {
   const auto text = [&](ToolText which) -> std::string& {
     return texts[static_cast<size_t>(which)];
   };
-  const std::string start = text(ToolText::CallStart);
+  const std::string& start = text(ToolText::CallStart);
   const size_t size = start.starts_with(core::kMarkerEscape) ? 2 : start.find('>') + 1;
   text(ToolText::Trigger) = start.substr(0, size);
   const size_t second = start.find_first_not_of('\n', size);

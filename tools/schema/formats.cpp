@@ -51,6 +51,9 @@ void add_addresses(Formats& formats) {
   }
   formats["ipv6"] = {ipv6, "^[0-9a-fA-F.]*:[0-9a-fA-F.]*:"};
 
+  // Pydantic's name for either.
+  formats["ipvanyaddress"] = {join(formats["ipv4"].surely, '|', ipv6), "[.:]"};
+
   // The limits on a label and on a mailbox are applied to the whole, which one counter can do.
   const std::string label_rest = "[a-zA-Z0-9]*(-[a-zA-Z0-9]+)*";
   const std::string subdomain = join("([a-zA-Z0-9]", label_rest, R"(\.))");
@@ -90,6 +93,13 @@ Formats make_formats() {
   add_addresses(formats);
   add_references(formats);
   formats["uuid"] = {"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", "-.*-.*-.*-"};
+  // Pydantic's names for one version.
+  for (const std::string_view name :
+       {"uuid1", "uuid3", "uuid4", "uuid5", "uuid6", "uuid7", "uuid8"}) {
+    formats[name] = {join("[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-", name.back(),
+                          "[0-9a-fA-F]{3}-[89abAB][0-9a-fA-F]{3}-[0-9a-fA-F]{12}"),
+                     "-.*-.*-.*-"};
+  }
   // Regular expressions are not a regular language. These are the ones with no groups, and with
   // small counts.
   const std::string piece =

@@ -7,6 +7,9 @@
 
 #include "runtime/base/utf8.hpp"
 
+#include "runtime/base/utf8.hpp"
+#include "tools/util/format.hpp"
+
 namespace thimble::tools {
 namespace {
 
@@ -128,6 +131,25 @@ std::vector<Node> node_for_each_state(Automaton& a, const Language& language) {
   return nodes;
 }
 
+// As Python's json.dumps writes what is beyond ASCII, and so as many models have learnt to.
+std::string with_escapes(std::string_view text) {
+  std::string escaped;
+  for (size_t at = 0; at < text.size();) {
+    const core::Utf8Char next = core::read_utf8(text, at);
+    const uint32_t code = next.code_point;
+    if (code < 0x80) {
+      escaped += text[at];
+    } else if (code < 0x10000) {
+      escaped += "\\u" + hex(code, 4);
+    } else {
+      escaped += "\\u" + hex(0xD800 | (code - 0x10000) >> 10U, 4) + "\\u" +
+                 hex(0xDC00 | (code & 0x3FFU), 4);
+    }
+    at += next.size;
+  }
+  return escaped;
+}
+
 }  // namespace
 
 Node add_gap(Automaton& a, Node next) {
@@ -199,7 +221,12 @@ Node add_bare(Automaton& a, const Language& language, Node next) {
 
 // A container's brackets are those of a rule here too, as it may share them with an alternative.
 Node add_constant(Automaton& a, const json::value& value, Node next) {
-  if (!value.is_structured()) return a.text(json_text(value), next);
+  if (!value.is_structured()) {
+    const std::string text = json_text(value);
+    const std::string in_ascii = with_escapes(text);
+    return in_ascii == text ? a.text(text, next)
+                            : a.either(a.text(text, next), a.text(in_ascii, next));
+  }
   const Node rule = a.node();
   Node rest = a.close(value.is_object() ? '}' : ']', rule);
   const size_t size = value.is_object() ? value.get_object().size() : value.get_array().size();

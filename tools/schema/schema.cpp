@@ -44,12 +44,12 @@ GrammarWords compile_strictly(const JsonView& schema, Purpose purpose) {
       fail(failure.place, " is where the schema becomes too large to compile");
     schema.refuse(
         "is too large to compile; look for alternatives that overlap, a long enum, or an object "
-        "with "
-        "hundreds of optional properties");
+        "with hundreds of optional properties");
   }
   if (!words.empty()) return words;
   schema.refuse(join("is a schema that no ", purpose == Purpose::kReply ? "value" : "object",
-                     " satisfies within ", core::kGrammarDepth, " levels of nesting"));
+                     " satisfies within ", core::kGrammarDepth,
+                     " levels of nesting and 15 digits on each side of a point"));
 }
 
 }  // namespace

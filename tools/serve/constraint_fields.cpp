@@ -127,7 +127,7 @@ void read_tools(const Reading& reading) {
   read_tool_choice(choice, task);
 
   if (std::ranges::all_of(task.tools, &Task::Tool::is_disabled)) {
-    if (task.request.must_call) choice.refuse("asks for a function that is not among the tools");
+    if (task.request.must_call) choice.refuse("asks for a call, but there is no tool to call");
     // A small model that is shown tools tries to call them.
     task.tools.clear();
     task.schemas.arguments.clear();

@@ -213,6 +213,59 @@ def test_a_wrong_argument_is_named(tiny, settings, kind, words):
         tiny.chat(**{"prompt": "Go", **settings})
 
 
+@pytest.mark.parametrize(
+    ("name", "last", "wrong"),
+    [
+        *(("temperature", 0, -1), ("temperature", 10_000, 10_001), ("top_logprobs", 20, 21)),
+        *(("top_p", 1, 1.01), ("top_p", 0, -0.01), ("min_p", 1, 1.01)),
+        *(("repetition_penalty", 0, -1), ("repetition_penalty", 10_000, 10_001)),
+        *(("presence_penalty", 2, 2.01), ("frequency_penalty", -2, -2.01)),
+        ("logit_bias", {1: 100}, {1: 101}),
+        ("stop", ["a"], [""]),
+        ("stop", ["a"] * 16, ["a"] * 17),
+        ("stop", ["é" * 256], ["é" * 256, "a"]),
+    ],
+)
+def test_a_setting_has_the_cores_range_and_past_it_raises_both_kinds(tiny, name, last, wrong):
+    tiny.chat("Go", max_tokens=1, **{name: last})
+    with pytest.raises(ValueError, match=name) as raised:
+        tiny.chat("Go", **{name: wrong})
+    assert isinstance(pickle.loads(pickle.dumps(raised.value)), thimble.Error)
+    unchecked = thimble._requests.request_of([{"role": "user", "content": "Go"}], {name: wrong})
+    with pytest.raises(thimble.Error):
+        tiny._native.start(unchecked)
+
+
+def test_a_request_that_no_model_takes_is_an_argument_error(tiny):
+    user, result = {"role": "user", "content": "Go"}, {"role": "tool", "content": "Done"}
+    for use in (
+        lambda: tiny.chat([]),
+        lambda: tiny.chat([user, {"role": "call", "content": '{"name": "a", "arguments": {}}'}]),
+        lambda: tiny.chat([user, {"role": "call", "content": "[]"}, result]),
+        lambda: tiny.chat("Go", must_call=True),
+        lambda: tiny.chat("Go", result={"type": 1}),
+        lambda: tiny.choose("Go", []),
+        lambda: tiny.choose("Go", ["a", ""]),
+    ):
+        with pytest.raises(thimble.ArgumentError):
+            use()
+
+
+def test_none_is_the_default_of_every_optional_argument(model, usual, folder, tmp_path):
+    nothing = dict.fromkeys([*thimble.Settings.__annotations__, "system", "tools", "result"])
+    tiny = thimble.Model(model, context=None, threads=None, kv=None, progress=None)
+    stream = tiny.stream("Go", **{**nothing, **SHORT})
+    assert tiny.resume(stream.save(), tools=None, max_tokens=None).finish().text == usual
+    plain = tiny.chat("Go", seed=1, max_tokens=9)
+    assert tiny.chat("Go", **{**nothing, "seed": 1, "max_tokens": 9}).text == plain.text
+    assert len({tiny.chat("a", **{**SHORT, "seed": None}).text for _ in range(4)}) > 1
+    with pytest.raises(TypeError, match="temprature"):
+        tiny.chat("Go", temprature=None)
+    texts = dict.fromkeys(["weights", "keep_text", "calibration_text", "chat_format"])
+    thimble.pack(folder, tmp_path / "out.thimble", **texts)
+    assert (tmp_path / "out.thimble").read_bytes() == model.read_bytes()
+
+
 def test_a_nul_is_part_of_a_prompt_and_never_cuts_a_name(tiny, model):
     counts = [tiny.chat(text, max_tokens=0).prompt_tokens for text in ("a", "a\0b")]
     assert counts[1] == counts[0] + 2

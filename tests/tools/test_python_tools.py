@@ -1,9 +1,11 @@
 """Functions as tools, with a scripted model that makes the same call in every turn."""
 
+import asyncio
 import datetime
 import enum
 import functools
 import json
+import math
 import threading
 from typing import Annotated
 
@@ -16,6 +18,7 @@ from package import thimble
 ARGUMENTS = {"to": "a, b", "day": "2027-02-03"}
 CALL = {"name": "go", "arguments": ARGUMENTS}
 ONCE = {"temperature": 0, "max_rounds": 1, "max_tokens": 30}
+LONG = {**ONCE, "max_tokens": 200}
 
 
 @pytest.fixture(scope="module")
@@ -49,12 +52,14 @@ def test_a_call_is_run_with_converted_arguments_and_its_result_goes_back(caller)
     stream = caller.stream("Go", tools=[go], **ONCE)
     pieces, reply = list(stream), stream.finish()
     result = {"to": "a, b", "weekday": 2, "by": "train", "day": datetime.date(2027, 2, 3)}
-    assert reply.calls == [thimble.Call("go", ARGUMENTS, result=result)]
+    assert reply.calls == [thimble.Call("go", ARGUMENTS, result=result, has_run=True)]
     roles = [message["role"] for message in reply.messages]
     assert roles == ["user", "assistant", "call", "tool", "assistant"]
     assert json.loads(reply.messages[2]["content"]) == CALL
     assert json.loads(reply.messages[3]["content"]) == {**result, "day": "2027-02-03"}
-    assert "".join(pieces) == reply.text and reply.text.count("Right.") == 2
+    assert "".join(pieces) == reply.text and reply.text.startswith("Right.\n\nRight.")
+    assert reply.messages[1]["content"] == "Right."
+    assert reply.messages[4]["content"].startswith("Right.")
     assert "tool_call" not in reply.text
 
 
@@ -142,8 +147,7 @@ def test_a_call_that_is_cut_short_is_not_run(caller):
 def test_a_result_follows_the_calls(caller):
     def go(): ...
 
-    settings = {**ONCE, "max_tokens": 200}
-    reply = caller.chat("Go", tools=[go], result=bool, must_call=True, **settings)
+    reply = caller.chat("Go", tools=[go], result=bool, must_call=True, **LONG)
     assert len(reply.calls) == 1 and reply.value in (True, False)
 
 
@@ -151,12 +155,106 @@ def test_a_saved_reply_runs_no_call_twice(caller):
     runs = []
     tools = [tool_that(lambda: runs.append(1))]
     stream = caller.stream("Go", tools=tools, **{**ONCE, "max_rounds": 2})
-    saves = [(stream.save(), len(runs)) for _ in stream]
-    assert {done for _, done in saves} == {0, 1, 2}
-    for saved, done in saves:
+    saves = [(piece, stream.save(), len(runs)) for piece in stream]
+    assert {done for *_, done in saves} == {0, 1, 2}
+    for count, (_, saved, done) in enumerate(saves, 1):
         runs.clear()
-        reply = caller.resume(saved, tools=tools).finish()
+        resumed = caller.resume(saved, tools=tools)
+        assert list(resumed) == [piece for piece, *_ in saves[count:]]
+        reply = resumed.finish()
+        assert (reply.calls, reply.text) == (stream.finish().calls, stream.finish().text)
         assert (reply.messages, done + len(runs)) == (stream.finish().messages, 2)
+
+
+@pytest.mark.parametrize(
+    ("does", "result", "error"),
+    [
+        (lambda: "12", "12", None),
+        (lambda: {"day": datetime.date(2027, 2, 3)}, {"day": "2027-02-03"}, None),
+        (lambda: b"\xff", "b'\\xff'", None),
+        (lambda: 1 / 0, None, "ZeroDivisionError: division by zero"),
+    ],
+)
+def test_a_resumed_reply_has_the_outcomes_that_the_model_got(caller, does, result, error):
+    tools = [tool_that(does)]
+    stream = caller.stream("Go", tools=tools, logprobs=True, **ONCE)
+    next(stream), next(stream)
+    saved_twice = caller.resume(stream.save(), tools=tools).save()
+    [call] = caller.resume(saved_twice, tools=tools).finish().calls
+    assert (call.arguments, call.result, call.error and str(call.error)) == (
+        ARGUMENTS,
+        result,
+        error,
+    )
+    assert call.has_run and call.probability == stream.finish().calls[0].probability
+
+
+def test_the_whole_calls_of_a_turn_that_is_cut_short_wait_for_it_to_be_resumed(tmp_path):
+    first, second = (f"\n{json.dumps({'name': name, 'arguments': {}})}\n" for name in "ab")
+    pieces = ["<tool_call>", first, "</tool_call>", "\n", "<tool_call>", second, "</tool_call>"]
+    runs = []
+
+    def a():
+        runs.append("a")
+
+    def b():
+        runs.append("b")
+
+    settings = {**ONCE, "frequency_penalty": 2, "will_resume": True, "max_tokens": 5}
+    with thimble.Model(scripted(tmp_path / "source", pieces), context=4096) as model:
+        stream = model.stream("Go", tools=[a, b], **settings)
+        reply = stream.finish()
+        assert (reply.stop, reply.calls, runs) == ("length", [thimble.Call("a", {})], [])
+        assert [message["role"] for message in reply.messages] == ["user", "assistant"]
+        for more in ([], [{"role": "user", "content": "And?"}]):
+            assert model.chat(reply.messages + more, tools=[a, b], max_tokens=1).stop == "length"
+        whole = model.resume(stream.save(), tools=[a, b], max_tokens=30).finish()
+        assert runs[:2] == ["a", "b"]
+        assert [(call.name, call.has_run) for call in whole.calls] == [(n, True) for n in runs]
+
+
+def test_the_thoughts_of_two_turns_are_parted(tmp_path):
+    call = ["<tool_call>", f"\n{json.dumps(CALL)}\n", "</tool_call>"]
+    path = scripted(tmp_path / "source", ["<think>", "\nHmm.\n", "</think>", *call])
+    with thimble.Model(path, context=4096) as model:
+        reply = model.chat("Go", tools=[tool_that(str)], thinking=True, **ONCE)
+    assert reply.thought == "Hmm.\n\nHmm." and not reply.text.startswith("\n")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_tool_that_has_not_done_its_work_when_it_returns_is_an_error(caller):
+    async def waits(): ...
+
+    async def waits_and_yields():
+        yield
+
+    def yields():
+        yield
+
+    for does, words in ((waits, "async"), (waits_and_yields, "async"), (yields, "generator")):
+        with pytest.raises(TypeError, match=f"the tool go .*{words}"):
+            caller.chat("Go", tools=[tool_that(does)], **ONCE)
+        with pytest.raises(TypeError, match=f"the tool {does.__name__} .*{words}"):
+            caller.stream("Go", tools=[does])
+
+    @functools.wraps(waits)
+    def waited_for():
+        return asyncio.run(waits())
+
+    assert caller.chat("Go", tools=[waited_for], must_call=True, **LONG).calls[0].has_run
+
+
+def test_defaults_that_json_cannot_hold_still_reach_the_function(caller):
+    def go(
+        to: str,
+        day: str,
+        default: Annotated[float, pydantic.Field(le=math.inf, examples=[math.nan, 1])] = math.inf,
+        span: tuple[float, float] = (0, -math.inf),
+    ):
+        return default, span
+
+    assert caller.chat("Go", tools=[go], **ONCE).calls[0].result == (math.inf, (0, -math.inf))
+    assert schema_of(go)[1]["properties"]["default"] == {"type": "number", "examples": [1]}
 
 
 class Colour(enum.Enum):
@@ -206,13 +304,26 @@ def test_what_cannot_be_a_tool_is_refused(caller):
 
     def opaque(thing: threading.Thread): ...
 
+    def größe(): ...
+
+    def unknown(thing: "Missing"): ...  # noqa: F821
+
+    def unbounded(size: Annotated[float, pydantic.Field(le=math.nan)]): ...
+
+    def odd():
+        "A NUL: \0"
+
     for tools, kind, words in (
         ([later], TypeError, "async"),
         ([opaque], TypeError, "opaque"),
         ([1], TypeError, "a function"),
         (later, TypeError, "a list"),
         ([tool_that(str), tool_that(int)], ValueError, "two tools are named go"),
-        ([lambda: 1], thimble.Error, "name"),
+        ([lambda: 1], thimble.ArgumentError, "<lambda>.*name"),
+        ([größe], thimble.ArgumentError, "größe.*name"),
+        ([unknown], TypeError, "unknown.*Missing"),
+        ([unbounded], thimble.ArgumentError, "unbounded"),
+        ([odd], thimble.ArgumentError, "odd.*NUL"),
     ):
         with pytest.raises(kind, match=words):
             caller.chat("Go", tools=tools)

@@ -1,7 +1,7 @@
 """Runs small language models in this process: chat, tools, typed results, choices, embeddings."""
 
 from ._encoder import Encoder
-from ._inputs import Message, Settings
+from ._inputs import ArgumentError, Message, Settings
 from ._jobs import Progress
 from ._model import Model
 from ._native import DamagedError, Error, NetworkError, TooLongError
@@ -11,6 +11,7 @@ from ._replies import Call, Choice, IncompleteError, Reply, Token
 from ._stream import Stream
 
 __all__ = [
+    "ArgumentError",
     "Call",
     "Choice",
     "DamagedError",

@@ -8,15 +8,17 @@ from typing import Any, TypeVar, Unpack, overload
 
 from . import _native
 from ._inputs import (
-    SETTINGS,
+    CHOICES,
     TEXT,
-    TEXTS,
+    ArgumentError,
     Path,
     Prompt,
     Settings,
     checked,
     messages_of,
     positive_or_zero,
+    settings_of,
+    text_or,
 )
 from ._jobs import OnProgress, finish, show_on_terminal
 from ._replies import Choice, Reply
@@ -42,14 +44,14 @@ class Model(Resource):
         *,
         context: int | None = None,
         threads: int | None = None,
-        kv: str = "auto",
+        kv: str | None = "auto",
         progress: OnProgress = show_on_terminal,
     ) -> None:
         job = _native.open_model(
             os.fsencode(name),
             positive_or_zero(threads, "threads"),
             positive_or_zero(context, "context"),
-            checked(TEXT, kv, "kv"),
+            text_or("auto", kv, "kv"),
         )
         self._native = finish(job, progress)
 
@@ -73,7 +75,7 @@ class Model(Resource):
         prompt: Prompt,
         *,
         system: str | None = None,
-        tools: Sequence[Function] = (),
+        tools: Sequence[Function] | None = None,
         result: type[T],
         **settings: Unpack[Settings],
     ) -> Stream[T]: ...
@@ -83,7 +85,7 @@ class Model(Resource):
         prompt: Prompt,
         *,
         system: str | None = None,
-        tools: Sequence[Function] = (),
+        tools: Sequence[Function] | None = None,
         result: object = None,
         **settings: Unpack[Settings],
     ) -> Stream[Any]: ...
@@ -92,15 +94,17 @@ class Model(Resource):
         prompt: Prompt,
         *,
         system: str | None = None,
-        tools: Sequence[Function] = (),
+        tools: Sequence[Function] | None = None,
         result: object = None,
         **settings: Unpack[Settings],
     ) -> Stream[Any]:
         """As `chat`, but a piece at a time."""
-        settings = checked(SETTINGS, settings, "")
+        settings = settings_of(settings)
         settings.setdefault("seed", secrets.randbits(64))
         if settings.get("raw") and (system is not None or tools or not isinstance(prompt, str)):
-            raise ValueError("a raw prompt is one text, with no system prompt and no tools")
+            raise ArgumentError("a raw prompt is one text, with no system prompt and no tools")
+        if settings.get("must_call") and not tools:
+            raise ArgumentError("must_call: there are no tools")
         state = State(settings=settings, messages=messages_of(prompt, system))
         return self._go_on(state, tools, result)
 
@@ -110,7 +114,7 @@ class Model(Resource):
         prompt: Prompt,
         *,
         system: str | None = None,
-        tools: Sequence[Function] = (),
+        tools: Sequence[Function] | None = None,
         result: type[T],
         **settings: Unpack[Settings],
     ) -> Reply[T]: ...
@@ -120,7 +124,7 @@ class Model(Resource):
         prompt: Prompt,
         *,
         system: str | None = None,
-        tools: Sequence[Function] = (),
+        tools: Sequence[Function] | None = None,
         result: object = None,
         **settings: Unpack[Settings],
     ) -> Reply[Any]: ...
@@ -129,7 +133,7 @@ class Model(Resource):
         prompt: Prompt,
         *,
         system: str | None = None,
-        tools: Sequence[Function] = (),
+        tools: Sequence[Function] | None = None,
         result: object = None,
         **settings: Unpack[Settings],
     ) -> Reply[Any]:
@@ -146,7 +150,7 @@ class Model(Resource):
         self,
         saved: bytes,
         *,
-        tools: Sequence[Function] = (),
+        tools: Sequence[Function] | None = None,
         result: object = None,
         max_tokens: int | None = None,
     ) -> Stream[Any]:
@@ -156,11 +160,10 @@ class Model(Resource):
         that it had, and counts the tokens that the turn has already.
         """
         state = State.load(saved)
-        if max_tokens is not None:
-            state.settings.update(checked(SETTINGS, {"max_tokens": max_tokens}, ""))
+        state.settings.update(settings_of({"max_tokens": max_tokens}))
         return self._go_on(state, tools, result)
 
-    def _go_on(self, state: State, tools: Sequence[Function], result: object) -> Stream[Any]:
+    def _go_on(self, state: State, tools: Sequence[Function] | None, result: object) -> Stream[Any]:
         shape = None if result is None else Result(result)
         return Stream(Exchange(self._native, state, tools_of(tools), shape))
 
@@ -168,10 +171,8 @@ class Model(Resource):
         self, prompt: Prompt, choices: Sequence[str], *, system: str | None = None
     ) -> Choice:
         """Scores each of the choices, whole, as the answer."""
-        given = checked(TEXTS, choices, "choices")
+        given = checked(CHOICES, choices, "choices")
         texts = list(dict.fromkeys(given))
-        if not texts:
-            raise ValueError("choices: there are none")
         request = request_of(messages_of(prompt, system), {"temperature": 0})
         request.choices = texts
         reply = self._native.start(request)

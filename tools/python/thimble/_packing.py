@@ -3,7 +3,7 @@
 import os
 
 from . import _native
-from ._inputs import TEXT, WIDE, Path, checked, positive_or_zero
+from ._inputs import WIDE, Path, checked, positive_or_zero, text_or
 from ._jobs import OnProgress, finish, show_on_terminal
 
 
@@ -11,13 +11,13 @@ def pack(
     name: Path,
     output: Path,
     *,
-    weights: str = "",
+    weights: str | None = None,
     fit: int | None = None,
     context: int | None = None,
     vocabulary: int | None = None,
-    keep_text: str = "",
-    calibration_text: str = "",
-    chat_format: str = "auto",
+    keep_text: str | None = None,
+    calibration_text: str | None = None,
+    chat_format: str | None = "auto",
     threads: int | None = None,
     progress: OnProgress = show_on_terminal,
 ) -> None:
@@ -25,13 +25,13 @@ def pack(
     job = _native.pack(
         os.fsencode(name),
         os.fsencode(output),
-        checked(TEXT, weights, "weights"),
+        text_or("", weights, "weights"),
         0 if fit is None else checked(WIDE, fit, "fit"),
         positive_or_zero(context, "context"),
         positive_or_zero(vocabulary, "vocabulary"),
-        checked(TEXT, keep_text, "keep_text"),
-        checked(TEXT, calibration_text, "calibration_text"),
-        checked(TEXT, chat_format, "chat_format"),
+        text_or("", keep_text, "keep_text"),
+        text_or("", calibration_text, "calibration_text"),
+        text_or("auto", chat_format, "chat_format"),
         positive_or_zero(threads, "threads"),
     )
     finish(job, progress)

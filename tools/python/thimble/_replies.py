@@ -38,6 +38,8 @@ class Call:
     """With `logprobs`, that of the turn that made it."""
     result: Any = None
     error: Exception | None = None
+    has_run: bool = False
+    """Whether `result` and `error` are its outcome. No call of a turn that is cut short is run."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Reply(Generic[T_co]):
     """All the model's turns in answer to one prompt."""
 
     text: str
+    """A blank line stands between the texts of two turns, and so it does in `thought`."""
     value: T_co
     """The last turn's text as the `result` that was asked for, or else None."""
     stop: Stop

@@ -17,10 +17,10 @@ def request_of(messages: list[Message], settings: Settings) -> _native.Request:
     for name, value in settings.items():
         if name not in (*_OF_TOOLS, "logit_bias"):
             setattr(request, name, value)
-    request.logit_bias = sorted(settings.get("logit_bias", {}).items())
+    request.logit_bias = sorted((settings.get("logit_bias") or {}).items())
     request.logprobs = wants_logprobs(settings)
     return request
 
 
 def wants_logprobs(settings: Settings) -> bool:
-    return settings.get("logprobs", False) or settings.get("top_logprobs", 0) > 0
+    return bool(settings.get("logprobs") or settings.get("top_logprobs"))

@@ -1,5 +1,6 @@
 """A reply as it is made: the model's turns, and the calls and results between them."""
 
+import contextlib
 import json
 import math
 import typing
@@ -22,8 +23,38 @@ from ._tools import Tool
 T_co = TypeVar("T_co", covariant=True)
 
 DEFAULT_ROUNDS = 5
+BETWEEN_TURNS = "\n\n"
 # In the order of thimble_stop, from 1.
 _STOPS: tuple[Stop, ...] = typing.get_args(Stop)
+
+
+class SavedCall(pydantic.BaseModel):
+    """A call that has run. Its outcome may be any object, so what the model was told is kept."""
+
+    call: Text
+    """The JSON of its message."""
+    probability: float | None
+    told: Text
+    outcome: Literal["text", "value", "error"]
+
+    @classmethod
+    def of(cls, message: str, call: Call, told: str) -> Self:
+        saved = cls(call=message, probability=call.probability, told=told, outcome="value")
+        if call.error is not None:
+            saved.outcome = "error"
+        elif isinstance(call.result, str):
+            saved.outcome = "text"
+        return saved
+
+    def restored(self) -> Call:
+        call = replace(_call_of(self.call, self.probability), has_run=True)
+        if self.outcome == "error":
+            return replace(call, error=_native.Error(json.loads(self.told)["error"]))
+        if self.outcome == "value":
+            # A value that has no JSON was told as its repr.
+            with contextlib.suppress(ValueError):
+                return replace(call, result=json.loads(self.told))
+        return replace(call, result=self.told)
 
 
 class State(pydantic.BaseModel):
@@ -40,8 +71,9 @@ class State(pydantic.BaseModel):
     turn: bytes | None = None
     """The core's record of that turn, or None if it has drawn no token."""
     answers: list[Text] = pydantic.Field(default=[""], min_length=1)
-    """One for each turn."""
-    thought: Text = ""
+    """One for each turn, as are the thoughts."""
+    thoughts: list[Text] = pydantic.Field(default=[""], min_length=1)
+    calls: list[SavedCall] = []
     tokens: list[Token] = []
     earlier_logprob: float = 0
     earlier_tokens: Count = 0
@@ -63,6 +95,19 @@ class State(pydantic.BaseModel):
         return b"%08x\n%s" % (zlib.crc32(text), text)
 
 
+def _call_of(message: str, probability: float | None) -> Call:
+    call = json.loads(message)
+    return Call(call["name"], call["arguments"], probability)
+
+
+def _joined(turns: list[str]) -> str:
+    return BETWEEN_TURNS.join(filter(None, turns))
+
+
+def _waits_for_results(step: _native.Step) -> bool:
+    return _STOPS[step.stop - 1] == "calls"
+
+
 def _token_of(scored: list[_native.ScoredToken]) -> Token:
     drawn, *likeliest = (Token(each.token, each.bytes, each.logprob) for each in scored)
     return replace(drawn, top=tuple(likeliest))
@@ -75,7 +120,7 @@ class Exchange:
         self, model: _native.Model, state: State, tools: dict[str, Tool], result: Result | None
     ) -> None:
         self._model, self._state, self._tools, self._result = model, state, tools, result
-        self._calls: list[Call] = []
+        self._calls = [saved.restored() for saved in state.calls]
         self._has_drawn = state.turn is not None
         self._is_broken = False
         self._reply: Reply[Any] | None = None
@@ -87,8 +132,8 @@ class Exchange:
         request = request_of(state.messages, state.settings)
         for tool in self._tools.values():
             request.add_tool(tool.name, tool.description, tool.schema, tool.grammar)
-        request.must_call = rounds == 0 and state.settings.get("must_call", False)
-        request.may_call = rounds < state.settings.get("max_rounds", DEFAULT_ROUNDS)
+        request.must_call = rounds == 0 and bool(state.settings.get("must_call"))
+        request.may_call = rounds < (state.settings.get("max_rounds") or DEFAULT_ROUNDS)
         if self._result is not None:
             request.set_grammar(self._result.grammar)
         if state.turn is not None:
@@ -104,7 +149,7 @@ class Exchange:
         step = self._turn.step()
         self._has_drawn |= step.generated_tokens > 0
         self._state.answers[-1] += step.answer
-        self._state.thought += step.thought
+        self._state.thoughts[-1] += step.thought
         if scored := step.scored:
             self._state.tokens.append(_token_of(scored))
         return step
@@ -112,37 +157,42 @@ class Exchange:
     def _messages_after(self, step: _native.Step) -> list[Message]:
         messages = [message.copy() for message in self._state.messages]
         answer = self._state.answers[-1]
+        # The calls of a turn that was cut short get no results, and a chat needs those to go on.
+        calls = step.calls if _waits_for_results(step) else []
         if messages and messages[-1]["role"] == "assistant":
             messages[-1]["content"] += answer
-        elif answer or not step.calls:
+        elif answer or not calls:
             messages.append({"role": "assistant", "content": answer})
-        return messages + [{"role": "call", "content": call} for call in step.calls]
+        return messages + [{"role": "call", "content": call} for call in calls]
 
     def _calls_of(self, step: _native.Step) -> list[Call]:
         probability = math.exp(step.logprob) if wants_logprobs(self._state.settings) else None
-        made = map(json.loads, step.calls)
-        return [Call(call["name"], call["arguments"], probability) for call in made]
+        return [_call_of(message, probability) for message in step.calls]
 
     def _answer_calls(self, step: _native.Step) -> None:
         messages = self._messages_after(step)
-        for call in self._calls_of(step):
+        saved = []
+        for message, call in zip(step.calls, self._calls_of(step), strict=True):
             self._check_open()
             outcome, text = self._tools[call.name].run(call)
             self._calls.append(outcome)
+            saved.append(SavedCall.of(message, outcome, text))
             messages.append({"role": "tool", "content": text})
         state = self._state
         state.messages, state.turn, self._has_drawn = messages, None, False
+        state.calls += saved
         state.answers.append("")
+        state.thoughts.append("")
         state.earlier_logprob += step.logprob
         state.earlier_tokens += step.generated_tokens
 
     def _reply_after(self, step: _native.Step) -> Reply[Any]:
         state = self._state
         return Reply(
-            text="".join(state.answers),
+            text=_joined(state.answers),
             value=None,
             stop=_STOPS[step.stop - 1],
-            thought=state.thought,
+            thought=_joined(state.thoughts),
             calls=self._calls + self._calls_of(step),
             logprob=state.earlier_logprob + step.logprob
             if wants_logprobs(state.settings)
@@ -160,13 +210,14 @@ class Exchange:
             while True:
                 step = self._step()
                 if step.answer:
-                    yield step.answer
+                    *earlier, so_far = self._state.answers
+                    follows_a_turn = so_far == step.answer and any(earlier)
+                    yield BETWEEN_TURNS + step.answer if follows_a_turn else step.answer
                 if not step.stop:
                     continue
                 if step.skipped_bytes:
                     log.warning("the vocabulary has no token for %d bytes", step.skipped_bytes)
-                waits = _STOPS[step.stop - 1] == "calls"
-                if not waits or not self._state.settings.get("run_tools", True):
+                if not _waits_for_results(step) or not self._state.settings.get("run_tools", True):
                     break
                 self._answer_calls(step)
                 self._turn = self._start_turn()

@@ -4,19 +4,21 @@ import dataclasses
 import functools
 import inspect
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Sequence
 from typing import Annotated, Any
 
 import docstring_parser
 import pydantic
 import pydantic_core
 
-from ._inputs import TEXT, checked
+from ._inputs import C_TEXT, TOOL_NAME, ArgumentError, checked
 from ._jobs import log
 from ._replies import Call
-from ._schemas import grammar_of_arguments, schema_text
+from ._schemas import enforced_schema, errors_named, grammar_of_arguments, shown_schema
 
 Function = Callable[..., object]
+
+_MOST_TOOLS = 128
 
 
 class Tool:
@@ -26,15 +28,26 @@ class Tool:
         plain = function.func if isinstance(function, functools.partial) else function
         if not callable(function) or not isinstance(getattr(plain, "__name__", None), str):
             raise TypeError(f"a tool is a function, and not {function!r}")
-        self.name = checked(TEXT, plain.__name__, "a tool's name")
+        self.name: str = plain.__name__
+        if not TOOL_NAME.fullmatch(self.name):
+            raise ArgumentError(
+                f"the tool {self.name!r} needs a __name__ of 1 to 64 ASCII letters, digits, "
+                "underscores, dashes or dots"
+            )
         if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"the tool {self.name} is async: give a function that waits for it")
-        docstring = docstring_parser.parse(inspect.getdoc(plain) or "")
-        self.description = checked(TEXT, (docstring.description or "").strip(), "a docstring")
+        if inspect.isgeneratorfunction(function):
+            raise TypeError(f"the tool {self.name} is a generator: return a list instead")
+        self._function = function
+        with errors_named(f"the tool {self.name}"):
+            self._describe(function, inspect.getdoc(plain) or "")
+
+    def _describe(self, function: Function, text: str) -> None:
+        docstring = docstring_parser.parse(text)
+        self.description = checked(C_TEXT, (docstring.description or "").strip(), "docstring")
 
         # What a partial has fixed is not the model's to change.
         fixed = function.keywords if isinstance(function, functools.partial) else {}
-        self._function = function
         self._parameters = [
             parameter
             for parameter in inspect.signature(function, eval_str=True).parameters.values()
@@ -42,13 +55,10 @@ class Tool:
             and parameter.name not in fixed
         ]
         descriptions = {each.arg_name: each.description for each in docstring.params}
-        try:
-            self._arguments = self._model_of_arguments(descriptions)
-            schema = schema_text(pydantic.TypeAdapter(self._arguments))
-        except pydantic.PydanticUserError as error:
-            raise TypeError(f"a parameter of the tool {self.name} has no JSON Schema") from error
-        self.schema = checked(TEXT, schema, self.name)
-        self.grammar = grammar_of_arguments(self.schema)
+        self._arguments = self._model_of_arguments(descriptions)
+        kind = pydantic.TypeAdapter(self._arguments)
+        self.schema = shown_schema(kind)
+        self.grammar = grammar_of_arguments(enforced_schema(kind))
 
     def _model_of_arguments(self, descriptions: dict[str, str | None]) -> type[pydantic.BaseModel]:
         # Fields are numbered, since Pydantic keeps some names for itself.
@@ -73,6 +83,15 @@ class Tool:
                 by_name[parameter.name] = value
         return self._function(*by_position, **by_name)
 
+    def _check_finished(self, result: object) -> None:
+        """This is the program's mistake, so it is the caller who is told, and not the model."""
+        if isinstance(result, Coroutine):
+            result.close()  # Or Python would warn that it was never awaited.
+        if isinstance(result, Awaitable | AsyncGenerator):
+            raise TypeError(f"the tool {self.name} is async: give a function that waits for it")
+        if isinstance(result, Generator):
+            raise TypeError(f"the tool {self.name} returned a generator: return a list instead")
+
     def run(self, call: Call) -> tuple[Call, str]:
         """The call with its outcome, and the text that the model gets for it."""
         try:
@@ -80,8 +99,9 @@ class Tool:
         except Exception as error:
             log.warning("the tool %s failed, and the model is told so", self.name, exc_info=True)
             text = json.dumps({"error": f"{type(error).__name__}: {error}"})
-            return dataclasses.replace(call, error=error), text
-        return dataclasses.replace(call, result=result), _text_of(result)
+            return dataclasses.replace(call, error=error, has_run=True), text
+        self._check_finished(result)
+        return dataclasses.replace(call, result=result, has_run=True), _text_of(result)
 
 
 def _text_of(result: object) -> str:
@@ -95,11 +115,13 @@ def _text_of(result: object) -> str:
     return result.encode(errors="backslashreplace").decode()
 
 
-def tools_of(functions: Sequence[Function]) -> dict[str, Tool]:
+def tools_of(functions: Sequence[Function] | None) -> dict[str, Tool]:
     if callable(functions):
         raise TypeError("tools: give a list of functions")
     tools: dict[str, Tool] = {}
-    for tool in map(Tool, functions):
+    for tool in map(Tool, () if functions is None else functions):
         if tools.setdefault(tool.name, tool) is not tool:
-            raise ValueError(f"two tools are named {tool.name}")
+            raise ArgumentError(f"two tools are named {tool.name}")
+        if len(tools) > _MOST_TOOLS:
+            raise ArgumentError(f"tools: there are more than {_MOST_TOOLS}")
     return tools

@@ -18,6 +18,8 @@ ENDLESS = {"seed": 1, "temperature": 1, "allow_loops": True, "logit_bias": {0: -
 def start_script(script, *arguments):
     """In an interpreter of its own, with the first argument as `name`."""
     start = f"import os, signal, sys, threading, thimble\nname, ENDLESS = sys.argv[1], {ENDLESS}\n"
+    # A job that a shell has put in the background inherits an ignored SIGINT.
+    start += "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
     command = [sys.executable, "-uc", start + textwrap.dedent(script), *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 

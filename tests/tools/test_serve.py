@@ -115,7 +115,7 @@ def test_replies_have_every_field_that_the_client_requires(server):
         ({"tools": [{"type": "custom"}]}, "custom"),
         ({"tools": [{"type": "function", "function": {"name": 'a"'}}]}, "name"),
         ({"tools": TOOLS * 2}, "second function called sell"),
-        ({"tool_choice": "required"}, "not among the tools"),
+        ({"tool_choice": "required"}, "there is no tool to call"),
         ({"tool_choice": TOOLS[0], "tools": TOOLS[1:]}, "sell, which is not among the tools"),
     ],
 )

@@ -59,7 +59,7 @@ def test_logprobs_are_the_softmax_of_the_logits(server, reference):
 
 
 def test_a_token_that_is_part_of_a_character_has_its_bytes(server):
-    form = {"type": "json_object", "schema": {"const": "鯨é"}}
+    form = {"type": "json_object", "schema": {"type": "string", "pattern": "^鯨é$"}}
     choice = server.chat(response_format=form, logprobs=True)["choices"][0]
     entries = choice["logprobs"]["content"]
     assert text_of(entries) == choice["message"]["content"] == '"鯨é"'

@@ -82,7 +82,8 @@ def test_a_scripted_models_calls_parse_the_same_whole_and_streamed(tmp_path, pat
     script = said + spelt_calls(template, calls)
     markers = ["<escape>", "<start_function_call>", "<end_function_call>"]
     markers += ["<|tool_call_start|>", "<|tool_call_end|>"]
-    pieces = cut_up(script, markers, random.Random(1))
+    # No real token reaches from one call's arguments past the next one's name, and none may.
+    pieces = cut_up(script, [*markers, "clock"], random.Random(1))
     model = scripted(tmp_path / "model", pieces, template.source + "{#" + "".join(markers) + "#}")
     with Server(model, "-c", 4096) as server:
         client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused")

@@ -58,9 +58,11 @@ def test_logprobs_are_the_softmax_of_the_logits(server, reference):
     assert [entry for event in deltas for entry in event["logprobs"]] == entries
 
 
-def test_a_token_that_is_part_of_a_character_has_its_bytes(server):
-    form = {"type": "json_object", "schema": {"type": "string", "pattern": "^鯨é$"}}
-    choice = server.chat(response_format=form, logprobs=True)["choices"][0]
+def test_a_token_that_is_part_of_a_character_has_its_bytes(server, model):
+    form = {"type": "json_object", "schema": {"const": "鯨é"}}
+    (backslash,) = result("tokenize", model, "-p", "\\")["tokens"]
+    reply = server.chat(response_format=form, logprobs=True, logit_bias={backslash: -100})
+    choice = reply["choices"][0]
     entries = choice["logprobs"]["content"]
     assert text_of(entries) == choice["message"]["content"] == '"鯨é"'
     assert entries[1]["token"].startswith("bytes:\\xe9") and entries[1]["top_logprobs"] == []

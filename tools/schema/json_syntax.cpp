@@ -6,8 +6,6 @@
 #include <tuple>
 
 #include "runtime/base/utf8.hpp"
-
-#include "runtime/base/utf8.hpp"
 #include "tools/util/format.hpp"
 
 namespace thimble::tools {

@@ -77,7 +77,7 @@ TEST_CASE(
     const HostedSession drafting(model, options_for(4096));
     const HostedSession plain(model, undrafted);
     int lights = 0;
-    for (int seed = 0; seed < (kSanitized ? 12 : 30) * test_scale(); ++seed) {
+    for (int seed = 0; seed < 30 * test_scale(); ++seed) {
       const Request request = light.request(model, static_cast<uint64_t>(seed));
       check(drafting.session.start(light.chat, request));
       check(plain.session.start(light.chat, request));

@@ -135,6 +135,15 @@ class Comparison:
     refused: list[str] = field(default_factory=list)  # Thimble's errors, for chats that Jinja takes
     different: list[tuple[str, str]] = field(default_factory=list)  # Jinja's text and Thimble's
 
+    def add(self, text, ours, tokenizer):
+        """Counts one chat, given Jinja's text and Thimble's ids or error."""
+        if isinstance(ours, str):
+            self.refused.append(ours)
+        elif ours == tokenizer.encode(text, add_special_tokens=False).ids:
+            self.equal += 1
+        else:
+            self.different.append((text, tokenizer.decode(ours, skip_special_tokens=False)))
+
 
 def compare(folder, source, count, seed=0):
     name, _, said = thimble_prompts(with_template(folder, source), [])
@@ -152,12 +161,7 @@ def compare(folder, source, count, seed=0):
         pattern = ".*".join(re.findall(r"w\d+", " ".join(answers)))
         if text is None or not (chat["is_usual"] or re.search(pattern, text, re.S)):
             continue
-        if isinstance(ours, str):
-            outcome.refused.append(ours)
-        elif ours == tokenizer.encode(text, add_special_tokens=False).ids:
-            outcome.equal += 1
-        else:
-            outcome.different.append((text, tokenizer.decode(ours, skip_special_tokens=False)))
+        outcome.add(text, ours, tokenizer)
     return outcome
 
 

@@ -206,12 +206,7 @@ def compare(folder, template, count, seed=0):
     for chat, ours in zip(chats, prompts, strict=name is not None):
         if (text := template.render(chat)) is None:
             continue
-        if isinstance(ours, str):
-            outcome.refused.append(ours)
-        elif ours == tokenizer.encode(text, add_special_tokens=False).ids:
-            outcome.equal += 1
-        else:
-            outcome.different.append((text, tokenizer.decode(ours, skip_special_tokens=False)))
+        outcome.add(text, ours, tokenizer)
     return outcome
 
 

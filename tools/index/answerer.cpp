@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "runtime/base/utf8.hpp"
 #include "tools/index/follow_up.hpp"
+#include "tools/util/characters.hpp"
 
 namespace thimble::tools {
 namespace {
@@ -38,7 +38,7 @@ json::object Answer::fields(bool is_written) const {
   json::array sources;
   for (const Source& source : std::span(nearest).first(is_answered ? nearest.size() : 0)) {
     const auto before = std::string_view(source.text).substr(0, source.quote_offset);
-    const auto code_points = std::ranges::count_if(before, core::starts_character);
+    const auto code_points = count_characters(before);
     sources.emplace_back(json::object{{"file", source.file},
                                       {"heading", source.heading},
                                       {"text", source.text},

@@ -5,6 +5,7 @@
 
 #include "runtime/base/utf8.hpp"
 #include "tools/jinja/printing.hpp"
+#include "tools/util/characters.hpp"
 #include "tools/util/failure.hpp"
 
 namespace thimble::tools::jinja {
@@ -99,7 +100,7 @@ std::vector<Value> Value::items() const {
 }
 
 int64_t Value::size() const {
-  if (text_) return std::ranges::count_if(*text_, core::starts_character);
+  if (text_) return static_cast<int64_t>(count_characters(*text_));
   return kind_ == Kind::kList ? std::ssize(*items_) : std::ssize(items());
 }
 

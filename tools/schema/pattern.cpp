@@ -1,6 +1,6 @@
 #include "tools/schema/pattern.hpp"
 
-#include "runtime/base/utf8.hpp"
+#include "tools/util/characters.hpp"
 
 namespace thimble::tools {
 namespace {
@@ -144,10 +144,6 @@ bool Pattern::matches(std::string_view text, Reading reading, Budget& budget) co
   budget.spend(text.size());
   if (length_.contains(count_characters(text)) && language_->contains(text)) return true;
   return reading == Reading::kPossibly && whole_language(reading, budget)->contains(text);
-}
-
-size_t count_characters(std::string_view text) {
-  return static_cast<size_t>(std::ranges::count_if(text, core::starts_character));
 }
 
 }  // namespace thimble::tools

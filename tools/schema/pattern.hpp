@@ -31,6 +31,4 @@ class Pattern {
   mutable std::array<SharedLanguage, 2> whole_languages_;
 };
 
-size_t count_characters(std::string_view text);
-
 }  // namespace thimble::tools

@@ -1,5 +1,7 @@
 #include "tools/schema/validity.hpp"
 
+#include "tools/util/characters.hpp"
+
 namespace thimble::tools {
 namespace {
 

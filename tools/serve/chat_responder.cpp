@@ -2,6 +2,8 @@
 
 #include <ctime>
 
+#include "tools/util/characters.hpp"
+
 namespace thimble::tools {
 namespace {
 
@@ -13,10 +15,10 @@ json::object call_of(std::string_view id, std::string_view name, std::string_vie
 
 size_t prompt_characters(const Task& completion) {
   if (const auto* text = std::get_if<std::string>(&completion.prompt))
-    return character_count(*text);
+    return count_characters(*text);
   size_t count = 0;
   for (const Token token : std::get<std::vector<Token>>(completion.prompt)) {
-    count += character_count(token_bytes(*completion.model, token));
+    count += count_characters(token_bytes(*completion.model, token));
   }
   return count;
 }

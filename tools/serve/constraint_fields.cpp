@@ -1,7 +1,7 @@
 // The fields that say what form a reply may take: tools, a schema, or choices.
 #include <algorithm>
-#include <cctype>
 
+#include "runtime/chat/declarations.hpp"
 #include "tools/serve/fields.hpp"
 
 namespace thimble::tools {
@@ -107,10 +107,7 @@ JsonView details_of(const JsonView& typed, Api api) {
 
 std::string_view function_name(const JsonView& function) {
   const std::string_view name = function["name"].string();
-  const auto is_part = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '_' || letter == '-' || letter == '.';
-  };
-  if (name.empty() || name.size() > 64 || !std::ranges::all_of(name, is_part)) {
+  if (!core::is_tool_name(name)) {
     function["name"].refuse("must be 1 to 64 letters, digits, underscores, dashes or dots");
   }
   return name;

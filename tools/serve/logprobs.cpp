@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/base/utf8.hpp"
+#include "tools/util/characters.hpp"
 #include "tools/util/failure.hpp"
 #include "tools/util/format.hpp"
 
@@ -101,16 +102,12 @@ json::object logprob_columns(std::span<const ScoredToken> tokens, size_t& offset
     top.emplace(spelling_of(token), token.logprob);
     tops.emplace_back(std::move(top));
     offsets.emplace_back(offset);
-    offset += character_count(token.bytes);
+    offset += count_characters(token.bytes);
   }
   return {{"tokens", std::move(spellings)},
           {"token_logprobs", std::move(logprobs)},
           {"top_logprobs", std::move(tops)},
           {"text_offset", std::move(offsets)}};
-}
-
-size_t character_count(std::string_view text) {
-  return static_cast<size_t>(std::ranges::count_if(text, core::starts_character));
 }
 
 }  // namespace thimble::tools

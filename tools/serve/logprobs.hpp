@@ -36,7 +36,6 @@ json::array logprob_list(std::span<const ScoredToken> tokens);
 // For /v1/completions. `offset` counts the characters so far, from the prompt's start, and is moved
 // past these tokens.
 json::object logprob_columns(std::span<const ScoredToken> tokens, size_t& offset);
-size_t character_count(std::string_view text);
 
 // Empty if the model has no such token, or no tokenizer.
 std::string token_bytes(const Model& model, Token token);

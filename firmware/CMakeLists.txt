@@ -11,8 +11,9 @@ endif()
 enable_language(ASM)
 set(CMAKE_C_STANDARD 17)
 add_compile_options(-ffreestanding)
+include(settings.cmake)
 
-add_library(thimble_board OBJECT start.c console.c)
+add_library(thimble_board OBJECT start.c console.c watchdog.c)
 target_include_directories(thimble_board PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(thimble_board PUBLIC thimble::thimble)
 target_link_options(thimble_board INTERFACE
@@ -24,8 +25,12 @@ include(${board}/board.cmake)
 function(thimble_image name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE thimble_board)
+  target_compile_definitions(${name} PRIVATE IMAGE_WATCHDOG_MS=${THIMBLE_IMAGE_WATCHDOG_MS})
   set_target_properties(${name} PROPERTIES SUFFIX .elf LINKER_LANGUAGE C
     LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/sections.ld;${board}/memory.ld")
+  add_custom_command(TARGET ${name} POST_BUILD VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DIMAGE=$<TARGET_FILE:${name}> -DNM=${CMAKE_NM} -DFLASH_BYTES=${flash_bytes}
+            -DRAM_BYTES=${ram_bytes} -P ${CMAKE_CURRENT_SOURCE_DIR}/check_size.cmake)
 endfunction()
 
 thimble_image(bring_up bring_up.c)
@@ -35,7 +40,6 @@ if(THIMBLE_IMAGE_MODEL)
   include(assistant/image.cmake)
   thimble_image(assistant assistant/main.c assistant/boot.c assistant/files.S)
   target_include_directories(assistant SYSTEM PRIVATE ${image_dir})
-  target_link_options(assistant PRIVATE LINKER:--print-memory-usage)
   # system.txt is written afresh whenever the other two files may have changed.
   set_source_files_properties(assistant/files.S PROPERTIES
     OBJECT_DEPENDS ${image_dir}/system.txt COMPILE_OPTIONS "-Xassembler;-I${image_dir}")

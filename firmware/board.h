@@ -1,5 +1,6 @@
-/* All that an image asks of a board: a console, a clock and storage. docs/porting.md says how to
- * write one. No function here may allocate, and none is called from an interrupt. */
+/* All that an image asks of a board: a console, a clock, a watchdog and storage.
+ * docs/porting.md says how to write one. No function here may allocate, and none is called from an
+ * interrupt. */
 #ifndef THIMBLE_FIRMWARE_BOARD_H
 #define THIMBLE_FIRMWARE_BOARD_H
 
@@ -23,6 +24,13 @@ void board_idle(void);
 
 /* Since any fixed moment; it may wrap. */
 uint32_t board_clock_ms(void);
+
+/* Starts a watchdog, for good: `timeout_ms` without a feed then ends in a fault or a reset. It is
+ * at most 120,000. False if there is none. A board that has none may leave out both functions. */
+bool board_start_watchdog(uint32_t timeout_ms);
+
+/* It is also called when the watchdog has not been started. */
+void board_feed_watchdog(void);
 
 /* Flash that the image may write, or NULL. Read-only storage is the FILES region of memory.ld. */
 const thimble_flash* board_flash(void);

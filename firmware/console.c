@@ -3,6 +3,7 @@
 #include <stdarg.h>
 
 #include "firmware/board.h"
+#include "firmware/watchdog.h"
 
 enum { kCtrlC = 3, kCtrlD = 4, kDelete = 127, kTypeAhead = 256, kIdleMs = 250 };
 
@@ -63,9 +64,10 @@ bool interrupted(void) {
 
 /* `idle` may be NULL. */
 static int next_byte(void (*idle)(void)) {
+  feed_watchdog();
   int byte = 0;
   if (waiting.count == 0) {
-    for (uint32_t since = board_clock_ms(); (byte = board_get()) < 0; board_idle()) {
+    for (uint32_t since = board_clock_ms(); (byte = board_get()) < 0; feed_watchdog_and_idle()) {
       if (idle == NULL || board_clock_ms() - since < kIdleMs) continue;
       since = board_clock_ms();
       idle();

@@ -14,7 +14,7 @@ __attribute__((format(printf, 1, 2))) void print(const char* format, ...);
 /* Reads and echoes a line, which Backspace edits and Ctrl-C empties. `*size` is its whole length:
  * if that is over `capacity`, the line is not all there. Ctrl-D ends a line too, and on an empty
  * one the result is false. While the line is empty and no key comes, it calls `idle` four times a
- * second. */
+ * second. It feeds the watchdog. */
 bool read_line(char* line, size_t capacity, size_t* size, void (*idle)(void));
 
 /* Whether Ctrl-C was typed. What came before it is dropped, and other input waits for read_line. */

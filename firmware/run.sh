@@ -7,11 +7,15 @@ usage() {
   cat <<END
 usage: firmware/run.sh BOARD MODEL [OPTION...]
   BOARD               one of: $(cd "$root/firmware/boards" && echo *)
-  MODEL               as for the thimble command
+  MODEL               as for the thimble command. One with no chat format continues raw text
   --system-file FILE  the system prompt, whose prefix file goes into the image
-  -c, --ctx N         tokens of system prompt, question and answer; default 384
+  -c, --ctx N         tokens of prompt and answer; default 384, or 512 for raw text
+  -b, --batch N       tokens evaluated together; default 32, or 4 for raw text
   --kv-quant SETTING  default auto
-  -n, --max-tokens N  the longest answer; default 128
+  -n, --max-tokens N  the longest answer; default 128, or no limit for raw text
+  --watchdog MS       the watchdog's timeout, or 0 for none; default 10000
+  --flash SIZE        fail unless the code and the files fit this much flash, such as 64M
+  --ram SIZE          fail unless the image fits this much RAM, such as 512K
   -o, --output FILE   write the image there, and do not boot it
 END
 }
@@ -23,14 +27,20 @@ refuse() {
 }
 
 names=() output=""
-system=$root/firmware/assistant/system.txt context=384 kv=auto max_tokens=128
+system=$root/firmware/assistant/system.txt kv=auto
+# CMake gives an empty setting its default.
+context="" batch="" max_tokens="" watchdog="" flash="" ram=""
 while [[ $# -gt 0 ]]; do
   case $1 in
     -h | --help) usage && exit ;;
     --system-file) system=$(realpath -m -- "${2:-.}") ;;
     -c | --ctx) context=${2:-} ;;
+    -b | --batch) batch=${2:-} ;;
     --kv-quant) kv=${2:-} ;;
     -n | --max-tokens) max_tokens=${2:-} ;;
+    --watchdog) watchdog=${2:-} ;;
+    --flash) flash=${2:-} ;;
+    --ram) ram=${2:-} ;;
     -o | --output) output=${2:-} ;;
     -*) refuse "There is no option $1." ;;
     *) names+=("$1") && shift && continue ;;
@@ -61,11 +71,10 @@ source "$root/firmware/boards/$board/board.sh"
   cmake --preset "$preset" -DTHIMBLE_BOARD="$board" -DTHIMBLE_IMAGE_MODEL="$model" \
     -DTHIMBLE_COMMAND="${THIMBLE_COMMAND:-$root/build/bin/thimble}" \
     -DTHIMBLE_IMAGE_SYSTEM_FILE="$system" -DTHIMBLE_IMAGE_CONTEXT="$context" \
-    -DTHIMBLE_IMAGE_KV="$kv" -DTHIMBLE_IMAGE_MAX_TOKENS="$max_tokens"
-  if ! cmake --build --preset "$preset" -j "$(nproc)"; then
-    echo "If the region RAM overflowed, lower --ctx or --kv-quant: see \`thimble plan\`."
-    exit 1
-  fi
+    -DTHIMBLE_IMAGE_KV="$kv" -DTHIMBLE_IMAGE_MAX_TOKENS="$max_tokens" \
+    -DTHIMBLE_IMAGE_BATCH="$batch" -DTHIMBLE_IMAGE_WATCHDOG_MS="$watchdog" \
+    -DTHIMBLE_IMAGE_FLASH="$flash" -DTHIMBLE_IMAGE_RAM="$ram"
+  cmake --build --preset "$preset" -j "$(nproc)" || exit 1
 ) >&2 </dev/null
 
 image=$root/build-$preset/bin/assistant.elf

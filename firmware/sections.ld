@@ -17,7 +17,7 @@ SECTIONS {
   .text : {
     KEEP(*(.vectors))
     *(.text .text.*)
-    *(.rodata .rodata.* .data.rel.ro .data.rel.ro.* .got .got.plt)
+    *(.rodata .rodata.* .srodata .srodata.* .data.rel.ro .data.rel.ro.* .got .got.plt)
     . = ALIGN(8);
     link_constructors_start = .;
     KEEP(*(SORT_BY_INIT_PRIORITY(.init_array.*) .init_array))
@@ -32,14 +32,14 @@ SECTIONS {
 
   .data : ALIGN(8) {
     link_data_start = .;
-    *(.data .data.*)
+    *(.data .data.* .sdata .sdata.*)
     link_data_end = .;
   } > RAM AT > CODE :data
   link_data_source = LOADADDR(.data);
 
   .bss (NOLOAD) : {
     link_bss_start = .;
-    *(.bss .bss.* COMMON)
+    *(.bss .bss.* .sbss .sbss.* COMMON)
     link_bss_end = .;
   } > RAM AT > RAM :NONE
 
@@ -55,3 +55,13 @@ link_ram_start = ORIGIN(RAM);
 link_ram_end = ORIGIN(RAM) + LENGTH(RAM);
 link_files_start = ORIGIN(FILES);
 link_files_end = ORIGIN(FILES) + LENGTH(FILES);
+
+/* What the image takes of each region, for check_size.cmake. */
+link_code_bytes = ABSOLUTE(link_data_source + SIZEOF(.data) - ORIGIN(CODE));
+link_ram_bytes = ABSOLUTE(link_bss_end) - ORIGIN(RAM);
+link_files_bytes = ABSOLUTE(SIZEOF(.files));
+
+ASSERT(link_ram_bytes <= LENGTH(RAM),
+       "The image needs more RAM than the board has. Lower the context, the batch or the KV cache's bits: see `thimble plan`.")
+ASSERT(link_files_bytes <= LENGTH(FILES),
+       "The files are larger than the board's FILES region. Use a smaller model, or fewer bits.")

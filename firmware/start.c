@@ -2,6 +2,7 @@
 
 #include "firmware/board.h"
 #include "firmware/console.h"
+#include "firmware/watchdog.h"
 
 extern char link_data_start[], link_data_end[], link_data_source[];
 extern char link_bss_start[], link_bss_end[];
@@ -18,7 +19,11 @@ static size_t bytes_between(const void* first, const void* last) {
 
 static void paint_stack(void) {
   uintptr_t in_use = 0;
+#ifdef __riscv
+  __asm__ volatile("mv %0, sp" : "=r"(in_use));
+#else
   __asm__ volatile("mov %0, sp" : "=r"(in_use));
+#endif
   for (uintptr_t at = (uintptr_t)link_ram_start; at < in_use; at += 4) *mmio(at) = kPaint;
 }
 
@@ -43,6 +48,11 @@ void start(void) {
     (*next)();
   }
   board_halt(main());
+}
+
+void report_peaks(void) {
+  print("\nlongest step: %zu ms\n", (size_t)longest_step_ms());
+  print("stack: %zu of %zu bytes used\n", stack_used_bytes(), stack_bytes());
 }
 
 void report_fault(const char* cause, uintptr_t code, uintptr_t pc, uintptr_t address) {

@@ -4,6 +4,7 @@
 #include "firmware/board.h"
 #include "firmware/console.h"
 #include "firmware/start.h"
+#include "firmware/watchdog.h"
 #include "image.h"
 #include "plan.h"
 
@@ -33,6 +34,7 @@ static bool open_model(Assistant* a) {
       thimble_model_open(&a->model, model_file, FILE_BYTES(model_file), &a->error);
   for (bool done = false; !status && !done;) {
     status = thimble_model_verify(&a->model, &done, &a->error);
+    feed_watchdog();
   }
   if (status || thimble_model_describe(&a->model, &info, &a->error) ||
       thimble_request_defaults(&a->model, &a->request, &a->error)) {
@@ -61,6 +63,7 @@ static thimble_status run_to_end(Assistant* a, thimble_step* step) {
   thimble_status status = THIMBLE_OK;
   while (!status && step->stop == THIMBLE_STOP_NONE) {
     status = thimble_session_step(a->session, step, &a->error);
+    feed_watchdog();
   }
   return status;
 }
@@ -110,6 +113,7 @@ static void save_prefix(Assistant* a, const thimble_storage* flash) {
   thimble_status status = thimble_pool_save(a->pool, flash, NULL, &a->error);
   while (!status && state == THIMBLE_SAVE_RUNNING) {
     status = thimble_pool_save_step(a->pool, &state, &a->error);
+    feed_watchdog();
   }
   if (status) {
     complain(a, "prefix: not saved");
@@ -148,5 +152,5 @@ bool boot(Assistant* assistant) {
   print("Thimble " THIMBLE_VERSION " on " IMAGE_BOARD "\n");
   assistant->system = (thimble_message){THIMBLE_ROLE_SYSTEM, system_text, FILE_BYTES(system_text)};
   return open_model(assistant) && open_session(assistant) && test_self(assistant) &&
-         pin_system_prompt(assistant);
+         (!IMAGE_CHATS || pin_system_prompt(assistant));
 }

@@ -13,7 +13,7 @@ typedef struct {
   thimble_error error;     /* of the last call */
 } Assistant;
 
-/* Verifies the model, tests the arithmetic and pins the system prompt, and prints how each went.
+/* Verifies the model, tests the arithmetic and pins any system prompt, and prints how each went.
  * False if the image must not answer. */
 bool boot(Assistant* assistant);
 

@@ -8,7 +8,8 @@ import pytest
 from command import BIN, ROOT, result
 from devices import run
 
-PRESETS = {"virt": "cortex-a", "mps3-an547": "cortex-m55"}
+M55, M7, RV32 = "mps3-an547", "mps2-an500", "virt-rv32"
+PRESETS = {"virt": "cortex-a", M55: "cortex-m55", M7: "cortex-m7", RV32: "riscv32"}
 SYSTEM = ROOT / "firmware" / "assistant" / "system.txt"
 REPLY = re.compile(
     r"(?P<text>.*)\n\[(?P<stop_reason>\w+): (?P<count>\d+) tokens in \d+ ms, "
@@ -20,6 +21,12 @@ REPLY = re.compile(
 def using(board):
     """A board's images are built in one folder, so its tests stay on one worker."""
     return pytest.mark.xdist_group(board)
+
+
+def on_boards(*boards, long=()):
+    """Parameters for a test that runs on `boards`, and with --long on those in `long` too."""
+    always = [pytest.param(board, marks=using(board)) for board in boards]
+    return always + [pytest.param(board, marks=[using(board), pytest.mark.long]) for board in long]
 
 
 def build_folder(board):

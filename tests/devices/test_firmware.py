@@ -9,15 +9,27 @@ import pexpect
 import pytest
 from command import BIN, ROOT
 from devices import FAMILIES, run
-from images import PRESETS, Image, boot, build_folder, figure, replies, run_script, using
+from images import (
+    M7,
+    M55,
+    RV32,
+    Image,
+    boot,
+    build_folder,
+    figure,
+    on_boards,
+    replies,
+    run_script,
+    using,
+)
 from pexpect.popen_spawn import PopenSpawn
 
 QUESTION = "Is the exit near?"
 CAPITAL = "What is the capital of France?"
-M55 = "mps3-an547"
 
 
-@pytest.fixture(scope="session", params=[pytest.param(b, marks=using(b)) for b in PRESETS])
+# What these tests check is mostly the same code on every board. test_stories.py runs the other two.
+@pytest.fixture(scope="session", params=on_boards("virt", M55, long=(M7, RV32)))
 def board(request):
     return request.param
 
@@ -30,7 +42,7 @@ def image(board, packed, tmp_path_factory):
 def test_one_command_builds_boots_and_answers(image, packed):
     out = run_script(image.board, packed(), "-n", image.tokens, stdin=QUESTION.encode())
     image.check(out.replace("\r\n", "\n"), QUESTION)
-    assert f"the {'scalar' if image.board == M55 else 'neon'} backend's logits equal" in out
+    assert ("the neon backend's logits equal" in out) == (image.board == "virt")
 
 
 def test_an_image_has_no_heap_and_no_file_call(image):
@@ -147,6 +159,7 @@ def test_the_whole_context_is_usable_after_a_recomputation(board, packed, tmp_pa
 
 
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name != "llama"])
+@pytest.mark.parametrize("board", on_boards("virt", M55, M7, long=(RV32,)))
 def test_every_family_answers_as_on_the_host(board, packed, family, tmp_path):
     system = tmp_path / "system.txt"
     system.write_text("You are the guide of a small museum. Be brief.")
@@ -157,25 +170,6 @@ def test_every_family_answers_as_on_the_host(board, packed, family, tmp_path):
     out = boot(board, image.flipping(image.prefix, len(image.prefix) - 1), QUESTION)
     assert "refused" in out
     image.check(out, QUESTION)
-
-
-@pytest.mark.parametrize(
-    ("command", "cause"),
-    [
-        ("overflow", "stack overflow"),
-        ("undefined", "undefined instruction"),
-        ("write code", "access not allowed"),
-        ("write files", "access not allowed"),
-    ],
-)
-def test_a_fault_is_named_and_halts(board, command, cause):
-    out = boot(board, build_folder(board) / "bin/bring_up.elf", command, status=3)
-    assert f"\nfault: {cause} (code 0x" in out
-
-
-def test_static_data_is_set_up_and_the_clock_runs(board):
-    out = boot(board, build_folder(board) / "bin/bring_up.elf", "memory\nclock\n")
-    assert "data 12345, zeroed 0" in out and "a second has passed" in out
 
 
 @using("virt")
@@ -215,7 +209,7 @@ def test_a_wrong_request_for_an_image_is_explained(packed, tmp_path):
     assert "must be a number" in run_script(M55, packed(), "-n", "many", status=1)
     assert "missing.thimble" in run_script(M55, tmp_path / "missing.thimble", status=1)
     assert "more tokens than the context" in run_script(M55, packed(), "-c", 16, status=1)
-    assert "region `RAM' overflowed" in run_script(M55, packed(), "-c", 30000, status=1)
+    assert "more RAM than the board has" in run_script(M55, packed(), "-c", 30000, status=1)
 
 
 @using(M55)
@@ -239,7 +233,7 @@ def run_on_m55(source, files, image, *flags):
     compiling = ("-Os", "-ffreestanding", f"-I{ROOT}", f"-I{ROOT / 'runtime'}", *flags)
     layout = ("-nostartfiles", f"-L{board}", f"-T{firmware / 'sections.ld'}", "-Wl,--gc-sections")
     sources = [ROOT / "tests/devices" / source, board / "board.c", *firmware.glob("cpu/*_m/*.[cS]")]
-    sources += [firmware / "start.c", firmware / "console.c"]
+    sources += [firmware / name for name in ("start.c", "console.c", "watchdog.c")]
     library = build_folder(M55) / "lib/libthimble.a"
     run("arm-none-eabi-gcc", *target, *compiling, *layout, *sources, library, "-o", image)
     assert not re.search(r" _*(malloc|sbrk|(exp|log|tanh|sqrt)f?)$", run("nm", image), re.MULTILINE)
@@ -288,6 +282,7 @@ def test_the_real_model_answers_with_the_hosts_bits(real, tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("board", on_boards("virt", M55, RV32))
 def test_the_real_model_reuses_its_prefix_and_survives_damage_to_it(board, real, tmp_path):
     image = Image(board, real, tmp_path / "real.elf", tokens=10)
     out = image.boot(CAPITAL)

@@ -20,6 +20,7 @@ class Processor:
         triple, folder = {
             "aarch64": ("aarch64-linux-gnu", ROOT / "build-aarch64-linux" / "bin"),
             "arm": ("arm-linux-gnueabihf", ROOT / "build-armv7-linux" / "bin"),
+            "riscv64": ("riscv64-linux-gnu", ROOT / "build-riscv64-linux" / "bin"),
             "x86_64": (None, BIN),
         }[self.architecture]
         libraries = ("-L", f"/usr/{triple}") if triple else ()
@@ -46,6 +47,7 @@ BARE = {
     "conroe": Processor("x86_64", "Conroe", "scalar ssse3"),
     "x86-without-ssse3": Processor("x86_64", "qemu64", "scalar"),
     "arm-without-neon": Processor("arm", "cortex-a7,neon=off", "scalar"),
+    "riscv64": Processor("riscv64", "rv64", "scalar"),
 }
 ALL = VECTOR | BARE
 

@@ -197,6 +197,7 @@ json::object plan_json(const Setup& setup, const Plan& plan) {
   json::object out = summary_json(setup.model(), plan);
   for (const Part& part : parts_of(plan)) out[part.key] = part.bytes;
   out.insert({{"model_file", std::filesystem::absolute(setup.model().name()).string()},
+              {"chat_format", setup.model().info().chat_format},
               {"kv_quant", setup.settings()[0].name()},
               {"batch", plan.batch},
               {"draft", plan.draft},

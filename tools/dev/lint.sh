@@ -9,7 +9,8 @@ source tools/dev/common.sh
 
 stage "linter packages" tools/install-deps.sh git clang-format-14 clang-tidy-22 shellcheck \
   g++-aarch64-linux-gnu g++-arm-linux-gnueabihf picolibc-aarch64-linux-gnu \
-  gcc-arm-none-eabi libstdc++-arm-none-eabi-dev picolibc-arm-none-eabi
+  gcc-arm-none-eabi libstdc++-arm-none-eabi-dev picolibc-arm-none-eabi \
+  gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf
 pip_install 'ruff>=0.14,<0.15' 'mypy>=1.18,<2' 'nanobind>=3,<4'
 
 # The fixtures of a release are never edited.
@@ -39,6 +40,8 @@ cp build/tests/devices/light.h build-lint/release/tests/devices
 export THIMBLE_CACHE=$PWD/build-lint/models
 configure_for_linting cortex-a -DTHIMBLE_BOARD=virt -DTHIMBLE_IMAGE_MODEL="$PWD/tests/fixtures/llama"
 configure_for_linting cortex-m55 -DTHIMBLE_BOARD=mps3-an547
+configure_for_linting cortex-m7 -DTHIMBLE_BOARD=mps2-an500
+configure_for_linting riscv32 -DTHIMBLE_BOARD=virt-rv32
 cmake -S tools/python -B build-lint/python -DPython_EXECUTABLE="$PWD/build/venv/bin/python" \
   -DTHIMBLE_JOIN=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON >/dev/null
 
@@ -50,12 +53,16 @@ in_build() {
   mapfile -d '' -O "${#arguments[@]}" arguments < <(files "${@:2}")
 }
 cortex_m=('firmware/cpu/cortex_m/*.c' 'firmware/boards/mps3-an547/*.c')
+cortex_m7=('firmware/cpu/cortex_m/*.c' 'firmware/boards/mps2-an500/*.c')
+riscv=('firmware/cpu/riscv/*.c' 'firmware/boards/virt-rv32/*.c')
 # The last two instantiate every template of backends/neon.
 neon=(backends/backend.cpp backends/simd128/simd128.cpp backends/simd128/attend_codes.cpp)
 in_build release '*.cpp' '*.c' ':!firmware' ':!tools/python' ':!tests/devices/claim_sdot.c'
 in_build python 'tools/python/*.cpp'
 in_build aarch64-linux "${neon[@]}"
 in_build armv7-linux "${neon[@]}" tests/devices/claim_sdot.c
-in_build cortex-a 'firmware/*.c' "${cortex_m[@]/#/:!}"
+in_build cortex-a 'firmware/*.c' "${cortex_m[@]/#/:!}" "${cortex_m7[@]/#/:!}" "${riscv[@]/#/:!}"
 in_build cortex-m55 "${cortex_m[@]}"
+in_build cortex-m7 "${cortex_m7[@]}"
+in_build riscv32 "${riscv[@]}"
 stage clang-tidy build/venv/bin/python tools/dev/tidy.py "${arguments[@]}"

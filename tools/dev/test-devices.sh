@@ -15,15 +15,19 @@ source tools/dev/common.sh
 
 stage "device packages" tools/install-deps.sh git clang pkg-config dpkg-dev file qemu-user \
   qemu-system-arm g++-aarch64-linux-gnu g++-arm-linux-gnueabihf picolibc-aarch64-linux-gnu \
-  gcc-arm-none-eabi libstdc++-arm-none-eabi-dev picolibc-arm-none-eabi
+  gcc-arm-none-eabi libstdc++-arm-none-eabi-dev picolibc-arm-none-eabi \
+  qemu-system-misc g++-riscv64-linux-gnu gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf
 stage "device Python packages" pip_install -r tests/devices/requirements.txt
 
 configure release
 configure aarch64-linux -DTHIMBLE_TESTS=ON
 configure armv7-linux -DTHIMBLE_TESTS=ON
+configure riscv64-linux -DTHIMBLE_TESTS=ON
 configure cortex-a -DTHIMBLE_BOARD=virt -DTHIMBLE_IMAGE_MODEL=
 configure cortex-m55 -DTHIMBLE_BOARD=mps3-an547 -DTHIMBLE_IMAGE_MODEL=
-for preset in release aarch64-linux armv7-linux cortex-a cortex-m55; do
+configure cortex-m7 -DTHIMBLE_BOARD=mps2-an500 -DTHIMBLE_IMAGE_MODEL=
+configure riscv32 -DTHIMBLE_BOARD=virt-rv32 -DTHIMBLE_IMAGE_MODEL=
+for preset in release aarch64-linux armv7-linux riscv64-linux cortex-a cortex-m55 cortex-m7 riscv32; do
   stage "$preset build" build "$preset"
 done
 stage "device tests" build/venv/bin/pytest tests/devices --numprocesses "$jobs" --dist loadgroup "$@"

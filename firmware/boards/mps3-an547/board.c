@@ -1,35 +1,33 @@
-/* The MPS3 AN547: a CMSDK UART, and no flash that a program can write. */
+/* The MPS3 AN547: a CMSDK UART, the watchdog on the slow clock, and no flash that a program can
+ * write. */
 #include "firmware/board.h"
 
 #include "firmware/cpu/cortex_m/cpu.h"
-#include "firmware/start.h"
+#include "firmware/drivers/cmsdk.h"
 
-#define UART_DATA (*mmio(0x59303000))
-#define UART_STATE (*mmio(0x59303004))
-#define UART_CONTROL (*mmio(0x59303008))
-#define UART_DIVISOR (*mmio(0x59303010))
-
-enum { kProcessorHz = 32000000, kPeripheralHz = 25000000, kBaud = 115200 };
-enum { kTransmitterFull = 1, kReceiverFull = 2 };
+enum { kUart = 0x59303000, kWatchdog = 0x5802E000 };
+enum { kProcessorHz = 32000000, kPeripheralHz = 25000000, kSlowHz = 32768 };
 
 void board_init(void) {
-  UART_DIVISOR = kPeripheralHz / kBaud;
-  UART_CONTROL = 3; /* send and receive */
+  cmsdk_uart_start(kUart, kPeripheralHz);
   cpu_start_clock(kProcessorHz);
 }
 
 void board_halt(int status) { cpu_semihosting_exit(status); }
 
-void board_put(char byte) {
-  while ((UART_STATE & kTransmitterFull) != 0) {
-  }
-  UART_DATA = (unsigned char)byte;
-}
+void board_put(char byte) { cmsdk_uart_put(kUart, byte); }
 
-int board_get(void) { return (UART_STATE & kReceiverFull) != 0 ? (int)(UART_DATA & 0xFFU) : -1; }
+int board_get(void) { return cmsdk_uart_get(kUart); }
 
 void board_idle(void) { cpu_sleep(); }
 
 uint32_t board_clock_ms(void) { return cpu_clock_ms(); }
+
+bool board_start_watchdog(uint32_t timeout_ms) {
+  cmsdk_watchdog_start(kWatchdog, kSlowHz, timeout_ms);
+  return true;
+}
+
+void board_feed_watchdog(void) { cmsdk_watchdog_feed(kWatchdog); }
 
 const thimble_flash* board_flash(void) { return NULL; }

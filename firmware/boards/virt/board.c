@@ -1,8 +1,10 @@
-/* qemu's virt board: a PL011 UART and a GICv2, which only wakes the core. */
+/* qemu's virt board: a PL011 UART, a watchdog in PCI slot 1, and a GICv2, which only wakes the
+ * core. */
 #include "firmware/board.h"
 
 #include "firmware/boards/virt/map.h"
 #include "firmware/cpu/cortex_a/cpu.h"
+#include "firmware/drivers/i6300esb.h"
 #include "firmware/start.h"
 
 #define UART_DATA (*mmio(kUart))
@@ -20,6 +22,8 @@ const CpuMapping board_mappings[] = {
     {kFlashCommands, kFlash, kFlashBytes, CPU_DEVICE},
     {kInterruptDistributor, kInterruptDistributor, 0x200000, CPU_DEVICE},
     {kUart, kUart, 0x200000, CPU_DEVICE},
+    {kPciWindow, kPciWindow, 0x200000, CPU_DEVICE},
+    {kPciConfiguration, PCI_CONFIGURATION_PHYSICAL, 0x200000, CPU_DEVICE},
     {0}};
 
 void board_init(void) {
@@ -36,6 +40,8 @@ void board_init(void) {
   *mmio(kInterruptDistributor) = 1;
   *mmio(kInterruptInterface + 4) = 0xFF; /* of any priority */
   *mmio(kInterruptInterface) = 1;
+
+  i6300esb_init(kPciConfiguration + kPciSlotBytes, kPciWindow);
 }
 
 void board_halt(int status) { cpu_semihosting_exit(status); }
@@ -51,3 +57,7 @@ int board_get(void) { return (UART_FLAGS & kReceiverEmpty) != 0 ? -1 : (int)(UAR
 void board_idle(void) { cpu_sleep(); }
 
 uint32_t board_clock_ms(void) { return cpu_clock_ms(); }
+
+bool board_start_watchdog(uint32_t timeout_ms) { return i6300esb_start(timeout_ms); }
+
+void board_feed_watchdog(void) { i6300esb_feed(); }

@@ -10,6 +10,7 @@ void cpu_tick(void);
 #define SYST_CSR (*mmio(0xE000E010))
 #define SYST_RVR (*mmio(0xE000E014))
 #define SYST_CVR (*mmio(0xE000E018))
+#define ICSR (*mmio(0xE000ED04))
 #define VTOR (*mmio(0xE000ED08))
 #define CCR (*mmio(0xE000ED14))
 #define CFSR (*mmio(0xE000ED28))
@@ -18,12 +19,6 @@ void cpu_tick(void);
 #define CLIDR (*mmio(0xE000ED78))
 #define CCSIDR (*mmio(0xE000ED80))
 #define CSSELR (*mmio(0xE000ED84))
-#define MPU_TYPE (*mmio(0xE000ED90))
-#define MPU_CTRL (*mmio(0xE000ED94))
-#define MPU_RNR (*mmio(0xE000ED98))
-#define MPU_RBAR (*mmio(0xE000ED9C))
-#define MPU_RLAR (*mmio(0xE000EDA0))
-#define MPU_MAIR0 (*mmio(0xE000EDC0))
 #define ICIALLU (*mmio(0xE000EF50))
 #define DCISW (*mmio(0xE000EF60))
 
@@ -31,30 +26,9 @@ static volatile uint32_t ticks;
 
 static void synchronise(void) { __asm__ volatile("dsb\n\tisb" : : : "memory"); }
 
-static void set_region(uint32_t number, const char* first, const char* end, uint32_t access) {
-  MPU_RNR = number;
-  MPU_RBAR = (uintptr_t)first | access;
-  MPU_RLAR = ((uintptr_t)end - 32) | 1U; /* enabled, with attribute 0 */
-}
-
-/* Devices keep the default map. Memory is not shareable, as the M55 would then not cache it. */
-static void protect_memory(void) {
-  enum { kNoExecute = 1, kReadOnly = 4, kWriteBack = 0xFF, kEnable = 1, kDefaultMap = 4 };
-  MPU_CTRL = 0;
-  for (uint32_t number = 0; number < (MPU_TYPE >> 8U & 0xFFU); ++number) {
-    MPU_RNR = number;
-    MPU_RLAR = 0;
-  }
-  MPU_MAIR0 = kWriteBack;
-  set_region(0, link_code_start, link_code_end, kReadOnly);
-  set_region(1, link_ram_start, link_ram_end, kNoExecute);
-  set_region(2, link_files_start, link_files_end, kReadOnly | kNoExecute);
-  MPU_CTRL = kEnable | kDefaultMap;
-  synchronise();
-}
-
 static void enable_caches(void) {
-  enum { kHasData = 2, kData = 1 << 16, kInstructions = 1 << 17, kLoopsAndBranches = 1 << 19 };
+  enum { kHasData = 2, kData = 1 << 16, kInstructions = 1 << 17 };
+  enum { kLoopsAndBranches = __ARM_ARCH >= 8 ? 1 << 19 : 0 };
   /* If a boot loader left the data cache on, invalidating it would lose what was written. */
   if ((CLIDR & kHasData) != 0 && (CCR & kData) == 0) {
     CSSELR = 0;
@@ -72,7 +46,13 @@ static void enable_caches(void) {
 
 void cpu_start(void) {
   VTOR = (uintptr_t)link_code_start;
-  protect_memory();
+  cpu_protect_memory();
+#ifndef __ARM_FEATURE_UNALIGNED
+  /* The compiler was told to make no unaligned access, so hold it to that. */
+  enum { kTrapUnaligned = 1 << 3 };
+  CCR |= kTrapUnaligned;
+#endif
+  synchronise();
   enable_caches();
   start();
 }
@@ -84,14 +64,18 @@ void cpu_fault(uintptr_t pc) {
     kBus = 0x3F00,
     kBusAddress = 0x8000,
     kInstruction = 0xF0000,
-    kStack = 0x100000
+    kUnaligned = 0x1000000,
+    kStack = 0x101010 /* past its limit, or an exception's frame could not be pushed */
   };
+  enum { kActiveException = 0x1FF, kNmi = 2 };
   const uint32_t status = CFSR;
   const char* cause = "unexpected exception";
   if ((status & kBus) != 0) cause = "no memory or device at the address";
   if ((status & kMemory) != 0) cause = "access not allowed";
   if ((status & kInstruction) != 0) cause = "undefined instruction";
+  if ((status & kUnaligned) != 0) cause = "unaligned access";
   if ((status & kStack) != 0) cause = "stack overflow";
+  if ((ICSR & kActiveException) == kNmi) cause = FAULT_WATCHDOG;
   uintptr_t address = 0;
   if ((status & kBusAddress) != 0) address = BFAR;
   if ((status & kMemoryAddress) != 0) address = MMFAR;

@@ -1,1 +1,2 @@
-target_sources(thimble_board PRIVATE ${CMAKE_CURRENT_LIST_DIR}/reset.S ${CMAKE_CURRENT_LIST_DIR}/cpu.c)
+set(cpu ${CMAKE_CURRENT_LIST_DIR})
+target_sources(thimble_board PRIVATE ${cpu}/reset.S ${cpu}/mpu.c ${cpu}/cpu.c)

@@ -1,8 +1,12 @@
-/* Armv8.1-M with a floating-point unit, as in the Cortex-M55, for a board to build on. */
+/* Armv7E-M or Armv8.1-M with floats and an MPU, as in the Cortex-M7 and M55, for a board to build
+ * on. The NMI is taken to be the watchdog's. */
 #ifndef THIMBLE_FIRMWARE_CORTEX_M_H
 #define THIMBLE_FIRMWARE_CORTEX_M_H
 
 #include <stdint.h>
+
+/* Sets up the MPU from memory.ld. It is called before `start`. */
+void cpu_protect_memory(void);
 
 /* Has SysTick interrupt every millisecond. */
 void cpu_start_clock(uint32_t processor_hz);

@@ -1,0 +1,2 @@
+include(cpu/cortex_m/cpu.cmake)
+target_sources(thimble_board PRIVATE ${board}/board.c)

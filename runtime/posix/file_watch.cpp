@@ -26,7 +26,7 @@ struct Watch {
   Watch* next = nullptr;
   std::atomic<std::byte*> data = nullptr;  // null if this watch is free
   std::atomic<size_t> size = 0;
-  std::atomic<bool> has_faulted = false;
+  std::atomic<int> has_faulted = 0;  // a word: RISC-V has no instruction that exchanges a byte
 
   // The handler reads none of these.
   int descriptor = -1;
@@ -77,9 +77,9 @@ void on_bus_error(int number, siginfo_t* info, void* context) {
     const size_t page = offset / page_bytes * page_bytes;
     // The flag is set before the zeros are mapped, for a thread that reads them at once. It is set
     // again afterwards, in case another thread has cleared it in between.
-    watch->has_faulted = true;
+    watch->has_faulted = 1;
     is_mended = map_zeros(watch->data + page, watch->size - page, PROT_READ);
-    watch->has_faulted = true;
+    watch->has_faulted = 1;
   }
   if (!is_mended) pass_on(number, info, context);
   errno = earlier_errno;
@@ -162,7 +162,7 @@ int watch_mapping(std::span<std::byte> range, int descriptor, uint64_t offset) {
   watch->has_zeros = false;
   watch->stamp = FileStamp::of_descriptor(descriptor);
   watch->is_settled = false;
-  watch->has_faulted = false;
+  watch->has_faulted = 0;
   watch->size = range.size();
   watch->data = range.data();
   ++watches_in_use;
@@ -204,7 +204,7 @@ uint64_t thimble::core::count_file_changes(const void* address) {
   const std::scoped_lock lock(posix::mutex);
   posix::Watch* watch = posix::watch_at(address);
   if (watch == nullptr) return 0;
-  const bool has_faulted = watch->has_faulted.exchange(false);
+  const bool has_faulted = watch->has_faulted.exchange(0) != 0;
   watch->has_zeros |= has_faulted;
   // A write changes a file's times before its bytes, so it shows here if its bytes have been read.
   const auto stamp = posix::FileStamp::of_descriptor(watch->descriptor);

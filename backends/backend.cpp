@@ -1,6 +1,7 @@
 // The table of backends, and the only place where the processor is probed.
 #include "backends/backend.hpp"
 
+#include "backends/micro/micro.hpp"
 #include "backends/scalar/scalar.hpp"
 #include "backends/target.hpp"
 
@@ -113,18 +114,28 @@ bool has_i8mm() {
 #endif
 
 constexpr BackendEntry kBackends[] = {
+#if THIMBLE_OFFERS_SCALAR
     {"scalar", &scalar::kBackend, always},
+#endif
+#if THIMBLE_MICRO_BACKEND
+    {micro::kBackend.name, &micro::kBackend, always},
+#endif
 #if THIMBLE_NEON_BACKEND
-    {"neon-plain", &simd128::kPlain, has_neon},      {"neon-sdot", &simd128::kWithSdot, has_sdot},
+    {"neon-plain", &simd128::kPlain, has_neon},
+    {"neon-sdot", &simd128::kWithSdot, has_sdot},
 #if defined(__aarch64__)
     {"neon-i8mm", &simd128::kWithI8mm, has_i8mm},
 #endif
 #endif
 #if THIMBLE_X86_BACKENDS
-    {"ssse3", &simd128::kPlain, has_ssse3},          {"avx2-plain", &avx2::kPlain, has_avx2},
-    {"avx2-vex", &avx2::kWithAvxVnni, has_avx_vnni}, {"avx512-plain", &avx512::kPlain, has_avx512},
-    {"avx2-vnni", &avx2::kWithVnni, has_vnni},       {"avx512-vbmi", &avx512::kWithVbmi, has_vbmi},
-    {"avx512-zen4", &avx512::kForZen4, is_zen4},     {"avx512-zen5", &avx512::kForZen5, is_zen5},
+    {"ssse3", &simd128::kPlain, has_ssse3},
+    {"avx2-plain", &avx2::kPlain, has_avx2},
+    {"avx2-vex", &avx2::kWithAvxVnni, has_avx_vnni},
+    {"avx512-plain", &avx512::kPlain, has_avx512},
+    {"avx2-vnni", &avx2::kWithVnni, has_vnni},
+    {"avx512-vbmi", &avx512::kWithVbmi, has_vbmi},
+    {"avx512-zen4", &avx512::kForZen4, is_zen4},
+    {"avx512-zen5", &avx512::kForZen5, is_zen5},
 #endif
 };
 
@@ -133,6 +144,9 @@ constexpr BackendEntry kBackends[] = {
 std::span<const BackendEntry> built_backends() { return kBackends; }
 
 const Backend* find_backend(std::string_view name) {
+#if !THIMBLE_OFFERS_SCALAR
+  if (name == "scalar") name = "auto";  // which gives the same bits
+#endif
   const Backend* found = nullptr;
   for (const BackendEntry& entry : kBackends) {
     const bool named = name == "auto" || name == entry.backend->name || name == entry.variant;

@@ -63,7 +63,7 @@ include(${CMAKE_CURRENT_LIST_DIR}/backends.cmake)
 thimble_objects(thimble_core_objects ${portable_sources} ${backend_sources})
 # These read few headers and take long to optimise, so they gain nothing from being joined.
 set(kernel_sources ${portable_sources})
-list(FILTER kernel_sources INCLUDE REGEX "^backends/scalar/")
+list(FILTER kernel_sources INCLUDE REGEX "^backends/(micro|scalar)/")
 set_source_files_properties(${kernel_sources} ${backend_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(count_edges)
   target_compile_options(thimble_core_objects PRIVATE ${count_edges})

@@ -6,6 +6,10 @@ set(portable_sources
   codecs/weights.cpp
   backends/head_codec.cpp
   backends/known_answer.cpp
+  backends/micro/attend.cpp
+  backends/micro/helium.cpp
+  backends/micro/multiply.cpp
+  backends/micro/words.cpp
   backends/scalar/attend.cpp
   backends/scalar/encode.cpp
   backends/scalar/multiply.cpp

@@ -1,4 +1,4 @@
-# Cortex-M55 with no operating system; it runs the scalar backend.
+# Cortex-M55 with no operating system.
 # Debian: gcc-arm-none-eabi libstdc++-arm-none-eabi-dev picolibc-arm-none-eabi.
 set(CMAKE_SYSTEM_PROCESSOR arm)
 set(triple arm-none-eabi)

@@ -1,28 +1,25 @@
 // Matrix products and the operations between them. A strip of 32 columns is summed on its own
 // (exactly, if it is quantized), and strips are added in order.
-#include <numeric>
+#include "backends/scalar/multiply.hpp"
 
-#include "backends/scalar/scalar.hpp"
-#include "codecs/half.hpp"
+#include <numeric>
 
 namespace thimble::core::scalar {
 namespace {
 
-constexpr uint32_t kTokensAtOnce = 16;
-using PanelSums = std::array<std::array<float, kPanelRows>, kTokensAtOnce>;
-
-void add_f16_strip(const std::byte* strip, const float* values, size_t stride, uint32_t tokens,
-                   PanelSums& sums) {
-  std::array<float, size_t{kPanelRows} * kStripSize> weights{};
-  for (size_t i = 0; i < weights.size(); ++i) weights[i] = from_f16(load<uint16_t>(strip + 2 * i));
-  for (uint32_t token = 0; token < tokens; ++token) {
-    std::array<float, kPanelRows> part{};
+void add_f16_strip(const StripWork& work, const float* values, size_t stride) {
+  std::array<float, size_t{kPanelRows} * kStripSize> weights;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    weights[i] = from_f16(load<uint16_t>(work.strip + 2 * i));
+  }
+  for (size_t token = 0; token < work.sums.size(); ++token) {
+    RowSums part{};
     for (size_t term = 0; term < kStripSize; ++term) {
       for (size_t lane = 0; lane < kPanelRows; ++lane) {
         part[lane] += weights[term * kPanelRows + lane] * values[token * stride + term];
       }
     }
-    for (size_t lane = 0; lane < kPanelRows; ++lane) sums[token][lane] += part[lane];
+    for (size_t lane = 0; lane < kPanelRows; ++lane) work.sums[token][lane] += part[lane];
   }
 }
 
@@ -45,62 +42,83 @@ void unpack_levels(WeightType type, const std::byte* strip, SlabLevels& levels) 
   }
 }
 
-// Takes the products with each side of a strip, and leaves what the scales and the extras are
-// multiplied by.
-void apply_factors(const std::byte* factors, const ActivationStrip& input, SlabSums& first,
-                   SlabSums& second) {
-#pragma GCC unroll 1
-  for (size_t lane = 0; lane < kPanelRows; ++lane) {
-    const int word = load<uint16_t>(factors + 2 * lane);
-    const auto factor = [&](int shift) { return word >> shift & kLargestFactor; };
-    first[lane] =
-        first[lane] * factor(scale_factor_shift(0)) + second[lane] * factor(scale_factor_shift(1));
-    second[lane] = input.first_sum * factor(extra_factor_shift(0)) +
-                   (input.sum - input.first_sum) * factor(extra_factor_shift(1));
-  }
-}
-
-void add_quantized_strip(WeightType type, const std::byte* strip, const StripScales& at,
-                         const ActivationStrip* inputs, size_t stride, uint32_t tokens,
-                         PanelSums& sums) {
+void add_quantized_strip(const Matrix& matrix, const StripWork& work,
+                         const ActivationStrip* inputs) {
   SlabLevels levels;
-  unpack_levels(type, strip, levels);
-  std::array<float, size_t{2} * kPanelRows> scales{};  // and then the extras
-  scales.fill(1);                                      // a row's own scale is applied at the end
-  for (size_t i = 0; i < weight_header_bytes(type) / 2; ++i) {
-    const std::byte* halves = i < kPanelRows ? at.scales : at.extras;
-    scales[i] = from_f16(load<uint16_t>(halves + 2 * (i % kPanelRows)));
-  }
-  const bool has_extras = weight_header_bytes(type) > kWeightScaleBytes;
-  for (uint32_t token = 0; token < tokens; ++token) {
-    const ActivationStrip& input = inputs[token * stride];
-    SlabSums dots{};
-    SlabSums extra_dots{};  // what the extras are multiplied by
-    add_products<0, kSlabTerms / 2>(levels, input.codes.data(), dots);
-    add_products<kSlabTerms / 2>(levels, input.codes.data(),
-                                 has_two_scales(type) || has_factors(type) ? extra_dots : dots);
-    if (has_factors(type)) {
-      apply_factors(at.factors, input, dots, extra_dots);
-    } else if (has_minimum(type)) {
-      extra_dots.fill(input.sum);
-    }
-    for (size_t lane = 0; lane < kPanelRows; ++lane) {
-      const auto product = static_cast<float>(dots[lane]);
-      const float extra = static_cast<float>(extra_dots[lane]) * scales[kPanelRows + lane];
-      sums[token][lane] += has_extras ? (product * scales[lane] + extra) * input.scale
-                                      : product * (scales[lane] * input.scale);
-    }
+  unpack_levels(matrix.type, work.strip, levels);
+  const StripScaling scaling(matrix, work);
+  for (size_t token = 0; token < work.sums.size(); ++token) {
+    const ActivationStrip& input = inputs[token * matrix.strips()];
+    SlabSums first{};
+    SlabSums second{};
+    add_products<0, kSlabTerms / 2>(levels, input.codes.data(), first);
+    add_products<kSlabTerms / 2>(levels, input.codes.data(), second);
+    scaling.add(first, second, input, work.sums[token]);
   }
 }
 
-void scale_rows(const std::byte* scales, uint32_t tokens, PanelSums& sums) {
+constexpr RowSums kOnes = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+
+RowSums read_halves(const std::byte* halves) {
+  RowSums values;
   for (size_t lane = 0; lane < kPanelRows; ++lane) {
-    const float scale = from_f16(load<uint16_t>(scales + 2 * lane));
-    for (uint32_t token = 0; token < tokens; ++token) sums[token][lane] *= scale;
+    values[lane] = from_f16(load<uint16_t>(halves + 2 * lane));
   }
+  return values;
 }
 
 }  // namespace
+
+StripScaling::StripScaling(const Matrix& matrix, const StripWork& work) : type_(matrix.type) {
+  const StripScales at(type_, work.strip, work.index, matrix.strips());
+  factors_ = at.factors;
+  // A row's own scale is applied at the end.
+  scales_ = has_row_scales(type_) ? kOnes : read_halves(at.scales);
+  if (has_extras(type_)) extras_ = read_halves(at.extras);
+}
+
+void StripScaling::add(const SlabSums& first, const SlabSums& second, const ActivationStrip& input,
+                       RowSums& sums) const {
+  const float input_scale = input.scale;
+  const auto add_with_extra = [&](size_t lane, int32_t dot, int32_t extra_dot) {
+    const float extra = static_cast<float>(extra_dot) * extras_[lane];
+    sums[lane] += (static_cast<float>(dot) * scales_[lane] + extra) * input_scale;
+  };
+  if (has_factors(type_)) {
+    for (size_t lane = 0; lane < kPanelRows; ++lane) {
+      const int word = load<uint16_t>(factors_ + 2 * lane);
+      const auto factor = [&](int shift) { return word >> shift & kLargestFactor; };
+      add_with_extra(lane,
+                     first[lane] * factor(scale_factor_shift(0)) +
+                         second[lane] * factor(scale_factor_shift(1)),
+                     input.first_sum * factor(extra_factor_shift(0)) +
+                         (input.sum - input.first_sum) * factor(extra_factor_shift(1)));
+    }
+  } else if (has_minimum(type_)) {
+    for (size_t lane = 0; lane < kPanelRows; ++lane) {
+      add_with_extra(lane, first[lane] + second[lane], input.sum);
+    }
+  } else if (has_two_scales(type_)) {
+    for (size_t lane = 0; lane < kPanelRows; ++lane)
+      add_with_extra(lane, first[lane], second[lane]);
+  } else {
+    for (size_t lane = 0; lane < kPanelRows; ++lane) {
+      sums[lane] += static_cast<float>(first[lane] + second[lane]) * (scales_[lane] * input_scale);
+    }
+  }
+}
+
+void finish_panel(const Matrix& matrix, uint32_t panel, std::span<RowSums> sums, float* out) {
+  const RowSums scales = has_row_scales(matrix.type)
+                             ? read_halves(matrix.data + matrix.row_scales_offset(panel))
+                             : kOnes;
+  const uint32_t rows = std::min(kPanelRows, matrix.rows - panel * kPanelRows);
+  out += size_t{panel} * kPanelRows;
+  for (const RowSums& of_token : sums) {
+    for (size_t lane = 0; lane < rows; ++lane) out[lane] = of_token[lane] * scales[lane];
+    out += matrix.rows;
+  }
+}
 
 void rotate_input(const float* gains, std::span<float> values) {
   for (size_t i = 0; i < values.size(); ++i) values[i] *= gains[i];
@@ -119,32 +137,19 @@ void quantize(std::span<const float> values, ActivationStrip* strips) {
   }
 }
 
+void multiply_f16(const Matrix& matrix, Range panels, const Activations& input, float* out) {
+  multiply_by_strips(matrix, panels, input.tokens, out, [&](const StripWork& work) {
+    const size_t first = work.first_token * matrix.columns + work.index * kStripSize;
+    add_f16_strip(work, input.values + first, matrix.columns);
+  });
+}
+
 void multiply(const Matrix& matrix, Range panels, const Activations& input, float* out) {
-  for (uint32_t panel = panels.begin; panel < panels.end; ++panel) {
-    const uint32_t first_row = panel * kPanelRows;
-    const uint32_t rows = std::min(kPanelRows, matrix.rows - first_row);
-    for (size_t first = 0; first < input.tokens; first += kTokensAtOnce) {
-      const uint32_t tokens = std::min(kTokensAtOnce, input.tokens - static_cast<uint32_t>(first));
-      const std::byte* strip = matrix.data + panel * matrix.panel_bytes();
-      PanelSums sums{};
-      for (size_t i = 0; i < matrix.strips(); ++i, strip += weight_strip_bytes(matrix.type)) {
-        if (matrix.type == WeightType::kF16) {
-          add_f16_strip(strip, input.values + first * matrix.columns + i * kStripSize,
-                        matrix.columns, tokens, sums);
-        } else {
-          add_quantized_strip(matrix.type, strip, {matrix.type, strip, i, matrix.strips()},
-                              input.strips + first * matrix.strips() + i, matrix.strips(), tokens,
-                              sums);
-        }
-      }
-      if (has_row_scales(matrix.type)) {
-        scale_rows(matrix.data + matrix.row_scales_offset(panel), tokens, sums);
-      }
-      for (uint32_t token = 0; token < tokens; ++token) {
-        std::copy_n(sums[token].begin(), rows, out + (first + token) * matrix.rows + first_row);
-      }
-    }
-  }
+  if (matrix.type == WeightType::kF16) return multiply_f16(matrix, panels, input, out);
+  multiply_by_strips(matrix, panels, input.tokens, out, [&](const StripWork& work) {
+    add_quantized_strip(matrix, work,
+                        input.strips + work.first_token * matrix.strips() + work.index);
+  });
 }
 
 void activate(Activation activation, std::span<float> gate, const float* up) {

@@ -28,6 +28,13 @@ inline constexpr Backend kBackend = {
 using SlabLevels = std::array<std::array<int16_t, kSlabLanes>, kSlabTerms>;
 using SlabSums = std::array<int32_t, kSlabLanes>;
 
+// As `sums = {}`, but with no call of memset, which in small C libraries goes a byte at a time.
+template <typename Sum>
+[[gnu::always_inline]] inline void clear(std::array<Sum, kSlabLanes>& sums) {
+#pragma GCC unroll 16
+  for (Sum& sum : sums) sum = 0;
+}
+
 template <typename ToLevel>
 void unpack_slab(const std::byte* slab, unsigned bits, ToLevel to_level, SlabLevels& levels) {
   for (size_t quad = 0; quad < kSlabQuads; ++quad) {

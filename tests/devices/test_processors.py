@@ -38,16 +38,18 @@ VECTOR = {
     "cortex-a53": Processor("aarch64", "cortex-a53", "scalar neon-plain"),
     "cortex-a76": Processor("aarch64", "cortex-a76", WITH_SDOT),
     "aarch64-with-i8mm": Processor("aarch64", "max,sve=off,pauth=off", WITH_SDOT + " neon-i8mm"),
-    "cortex-a7": Processor("arm", "cortex-a7", "scalar neon-plain"),
-    "aarch32-with-sdot": Processor("arm", "max", WITH_SDOT, {"THIMBLE_TEST_CLAIM_SDOT": 1}),
-    "nehalem": Processor("x86_64", "Nehalem", "scalar ssse3"),
+    "cortex-a7": Processor("arm", "cortex-a7", "scalar portable neon-plain"),
+    "aarch32-with-sdot": Processor(
+        "arm", "max", "scalar portable neon-plain neon-sdot", {"THIMBLE_TEST_CLAIM_SDOT": 1}
+    ),
+    "nehalem": Processor("x86_64", "Nehalem", "scalar portable ssse3"),
 }
 # The Conroe has no SSE4, like the first Atoms.
 BARE = {
-    "conroe": Processor("x86_64", "Conroe", "scalar ssse3"),
-    "x86-without-ssse3": Processor("x86_64", "qemu64", "scalar"),
-    "arm-without-neon": Processor("arm", "cortex-a7,neon=off", "scalar"),
-    "riscv64": Processor("riscv64", "rv64", "scalar"),
+    "conroe": Processor("x86_64", "Conroe", "scalar portable ssse3"),
+    "x86-without-ssse3": Processor("x86_64", "qemu64", "scalar portable"),
+    "arm-without-neon": Processor("arm", "cortex-a7,neon=off", "scalar portable"),
+    "riscv64": Processor("riscv64", "rv64", "scalar portable"),
 }
 ALL = VECTOR | BARE
 
@@ -79,7 +81,7 @@ def check_generation(processor, *case):
 @pytest.mark.parametrize("name", ALL)
 def test_the_kernels_equal_scalar_and_the_right_ones_are_chosen(name):
     assert "0 failed | 0 skipped" in ALL[name].run("kernel_tests")
-    if ALL[name].architecture == "x86_64" and ALL[name].backends != "scalar":
+    if ALL[name].architecture == "x86_64" and ALL[name].backends.endswith("ssse3"):
         assert "SUCCESS" in ALL[name].run("backends_tests")
 
 

@@ -44,10 +44,10 @@ inline CLI::App& add_common(CLI::App& to, Flags& flags) {
   CLI::App& common = *to.add_option_group("Common");
   add_threads(common, flags);
   common.add_option("--backend", f.backend, "The kernels or the device; default auto")
-      ->check(
-          CLI::IsMember({"auto", "scalar", "ssse3", "avx2", "avx2-plain", "avx2-vex", "avx2-vnni",
-                         "avx512", "avx512-plain", "avx512-vbmi", "avx512-zen4", "avx512-zen5",
-                         "neon", "neon-plain", "neon-sdot", "neon-i8mm", "metal", "xdna"}));
+      ->check(CLI::IsMember({"auto", "scalar", "portable", "ssse3", "avx2", "avx2-plain",
+                             "avx2-vex", "avx2-vnni", "avx512", "avx512-plain", "avx512-vbmi",
+                             "avx512-zen4", "avx512-zen5", "neon", "neon-plain", "neon-sdot",
+                             "neon-i8mm", "metal", "xdna"}));
   add_json(common, flags);
   return common;
 }

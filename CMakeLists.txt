@@ -30,6 +30,7 @@ set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(cmake/flags.cmake)
+include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
 if(THIMBLE_TOOLS OR THIMBLE_HOSTED)
   add_subdirectory(tools)

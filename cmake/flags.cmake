@@ -46,21 +46,6 @@ elseif(THIMBLE_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL Clang
   set(count_edges -fsanitize-coverage=inline-8bit-counters,pc-table)
 endif()
 
-# Stops, unless `variable` says that `what` was found. `package` is its name on Debian.
-function(thimble_require variable what package)
-  if(NOT ${variable})
-    message(FATAL_ERROR "${what} was not found. Install ${package}, or run tools/install-deps.sh."
-                        "${THIMBLE_INSTALL_ADVICE}")
-  endif()
-endfunction()
-
-# Finds a header that has no CMake package on every distribution. The host's serves a cross build.
-function(thimble_find_header variable header package)
-  find_path(${variable} ${header} PATHS /usr/local/include /usr/include /opt/homebrew/include
-            NO_CMAKE_FIND_ROOT_PATH)
-  thimble_require(${variable} ${header} ${package})
-endfunction()
-
 # Most files are small, and would spend their time reading headers. So with THIMBLE_JOIN a target's
 # files are compiled a folder at a time. A file with options of its own is left out by CMake.
 function(thimble_join_by_folder target)

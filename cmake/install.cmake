@@ -44,7 +44,8 @@ foreach(package ${packages})
   install(FILES ${PROJECT_BINARY_DIR}/${package}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endforeach()
 
-# dpkg-shlibdeps reads only the host's packages, so a cross build gets an archive.
+# dpkg-shlibdeps knows only the host's packages, so a cross build gets an archive.
+# tools/package-arm64.sh tells it of the target's, and asks for a Debian package.
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)
   if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT CMAKE_CROSSCOMPILING)

@@ -1,27 +1,9 @@
 # thimble_core is the part with no heap, no exceptions and no system calls. The libraries that users
 # link, thimble::thimble and thimble::shared, add runtime/posix where that is built.
 
-find_program(THIMBLE_FLATC flatc NO_CMAKE_FIND_ROOT_PATH)
-thimble_require(THIMBLE_FLATC flatc flatbuffers-compiler)
-thimble_find_header(THIMBLE_FLATBUFFERS_DIR flatbuffers/flatbuffers.h libflatbuffers-dev)
-thimble_find_header(THIMBLE_XXHASH_DIR xxhash.h libxxhash-dev)
-
 set(generated_dir ${PROJECT_BINARY_DIR}/generated)
-set(schemas "")
-set(schema_headers "")
-set(schema_folders "")
-foreach(schema model/model prefix/prefix encoder/encoder search/index)
-  cmake_path(GET schema PARENT_PATH folder)
-  cmake_path(GET schema FILENAME name)
-  list(APPEND schemas ${PROJECT_SOURCE_DIR}/runtime/${schema}.fbs)
-  list(APPEND schema_headers ${generated_dir}/${name}_generated.h)
-  list(APPEND schema_folders -I ${PROJECT_SOURCE_DIR}/runtime/${folder})
-endforeach()
-add_custom_command(
-  OUTPUT ${schema_headers}
-  COMMAND ${THIMBLE_FLATC} --cpp --scoped-enums --gen-object-api ${schema_folders} -o ${generated_dir} ${schemas}
-  DEPENDS ${schemas}
-  VERBATIM)
+include(${CMAKE_CURRENT_LIST_DIR}/schemas.cmake)
+add_custom_command(OUTPUT ${schema_headers} COMMAND ${compile_schemas} DEPENDS ${schemas} VERBATIM)
 add_custom_target(thimble_schemas DEPENDS ${schema_headers})
 
 # A cross compiler must not see the host's other headers, so those that it needs are linked to from

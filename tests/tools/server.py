@@ -72,9 +72,9 @@ def writable_memory(pid):
 
 
 class Server:
-    def __init__(self, model, *flags, port=0, **options):
+    def __init__(self, model, *flags, port=0, program=(BIN / "thimble",), **options):
         self.errors = tempfile.TemporaryFile()  # noqa: SIM115
-        command = [BIN / "thimble", "serve", model, "--json", "-t", 1, "--port", port, *flags]
+        command = [*program, "serve", model, "--json", "-t", 1, "--port", port, *flags]
         self.process = subprocess.Popen(
             list(map(str, command)), stdout=subprocess.PIPE, stderr=self.errors, **options
         )

@@ -1,4 +1,4 @@
-# The sources of the core, from the root of the project.
+# The sources of the core, from the root of the project. tools/bundle.py reads them too.
 
 set(portable_sources
   codecs/checksum.cpp
@@ -104,9 +104,18 @@ set(portable_sources
   runtime/text/split.cpp
   runtime/text/tokenizer.cpp)
 
+# The table of backends, which probes the processor.
+set(probe_sources backends/backend.cpp)
+
 # Each set's first file compiles the float kernels of backends/vector, and the others are its integer
 # products.
-foreach(name avx2 avx512 simd128)
+set(instruction_sets avx2 avx512 simd128)
+foreach(name ${instruction_sets})
   set(${name}_sources
     backends/${name}/${name}.cpp backends/${name}/attend_codes.cpp backends/${name}/multiply.cpp)
 endforeach()
+
+# Where each set can be compiled, in the words of backends/target.hpp.
+set(avx2_condition THIMBLE_X86_BACKENDS)
+set(avx512_condition THIMBLE_X86_BACKENDS)
+set(simd128_condition "THIMBLE_X86_BACKENDS || THIMBLE_NEON_BACKEND")

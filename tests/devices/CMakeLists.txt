@@ -7,6 +7,9 @@ add_compile_options($<$<CONFIG:Release>:-O1>)
 add_executable(generate generate.c)
 target_link_libraries(generate PRIVATE thimble::thimble)
 
+add_executable(bundle_bits bundle_bits.c)
+target_link_libraries(bundle_bits PRIVATE thimble::thimble)
+
 add_executable(search_bits search_bits.c)
 target_link_libraries(search_bits PRIVATE thimble::thimble)
 

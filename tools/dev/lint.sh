@@ -25,6 +25,21 @@ quick_linters() {
 }
 stage "clang-format, shellcheck, ruff and mypy" quick_linters
 
+# Debian has no actionlint, and conda-forge has.
+lint_workflows() {
+  local PATH=$PATH:$PWD/build/actionlint/bin
+  if ! command -v actionlint >/dev/null && command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes --prefix "$PWD/build/actionlint" -c conda-forge 'actionlint=1.7'
+  fi
+  if command -v actionlint >/dev/null; then
+    actionlint .github/workflows/*.yml
+  else
+    echo "The workflows were NOT linted. Install actionlint, or micromamba to fetch it." >&2
+    [[ -z ${CI:-} ]]
+  fi
+}
+stage actionlint lint_workflows
+
 # Each file is checked with the command that compiles it, for its own processor. The folders are the
 # linter's own, so that it can run beside a build, and it cannot read GCC's precompiled headers.
 configure_for_linting() {

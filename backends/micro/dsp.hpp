@@ -18,15 +18,18 @@ THIMBLE_MICRO_INLINE uint32_t factor_pair(int first, int second) {
   return pair;
 }
 
-THIMBLE_MICRO_INLINE uint32_t add_even_bytes(uint32_t pair, uint32_t bytes) {
-  return __uxtab16(pair, bytes);
+// Bytes 0 and 2 are for the first pair, and 1 and 3 for the second.
+using Raises = uint32_t;
+
+constexpr Raises make_raises(const std::array<uint8_t, 4>& by) {
+  return level_pair(by[0], by[1]) | level_pair(by[2], by[3]) << 8U;
 }
 
-// The intrinsics cannot rotate their operand.
-THIMBLE_MICRO_INLINE uint32_t add_odd_bytes(uint32_t pair, uint32_t bytes) {
-  uint32_t sum = 0;
-  __asm__("uxtab16 %0, %1, %2, ror #8" : "=r"(sum) : "r"(pair), "r"(bytes));
-  return sum;
+// This and the next are in assembly, as the intrinsics cannot rotate their operand.
+THIMBLE_MICRO_INLINE TwoPairs raise(TwoPairs levels, Raises by) {
+  uint32_t second = 0;
+  __asm__("uxtab16 %0, %1, %2, ror #8" : "=r"(second) : "r"(levels.second), "r"(by));
+  return {__uxtab16(levels.first, by), second};
 }
 
 THIMBLE_MICRO_INLINE int32_t odd_bytes(int32_t bytes) {

@@ -7,15 +7,22 @@ namespace thimble::core::micro {
 
 inline constexpr uint32_t kEachByte = 0x01010101;
 
-// Unlike memcpy, this is one access even where the compiler may make no unaligned one.
 template <typename Word>
-struct [[gnu::may_alias, gnu::packed, gnu::aligned(4)]] InMemory {
+struct [[gnu::may_alias]] InMemory {
   Word word;
 };
 
+// Reads a word, or a vector of them. It is one access even where the compiler may make no
+// unaligned one.
 template <typename Word>
 THIMBLE_MICRO_INLINE Word load_aligned(const void* from) {
-  return static_cast<const InMemory<Word>*>(from)->word;
+  if constexpr (sizeof(Word) == 4) {
+    return static_cast<const InMemory<Word>*>(from)->word;
+  } else {
+    Word words;
+    __builtin_memcpy(&words, __builtin_assume_aligned(from, 4), sizeof words);
+    return words;
+  }
 }
 
 // A hint that `value` is to be worked out before any later load. Compilers otherwise start all the
@@ -71,6 +78,12 @@ THIMBLE_MICRO_INLINE void visit_table_width(unsigned bits, Visit visit) {
   static_assert(kWidestTable == kWidestBand);
   visit_band_width(bits, visit);
 }
+
+// The levels of one lane at the same term of a half's four quads. Each word is a pair, in the form
+// that portable.hpp or dsp.hpp gives it.
+struct TwoPairs {
+  uint32_t first, second;
+};
 
 // The type with row scales of this width.
 constexpr WeightType row_type(unsigned bits) {

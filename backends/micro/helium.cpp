@@ -55,40 +55,28 @@ THIMBLE_MICRO_INLINE Bytes as_bytes(Words words) { return vreinterpretq_s8_u32(w
 
 constexpr Words kFourLines = {0, kLineBytes, 2 * kLineBytes, 3 * kLineBytes};
 constexpr size_t kVectorLanes = 4;
-
-// Fills `decoded`, given read(half, lane, quads) for the levels of four lanes.
-template <typename Read>
-THIMBLE_MICRO_INLINE void decode_with(std::byte* decoded, Read read) {
-  constexpr Words kFourLanes = {0, kSlabTerms, 2 * kSlabTerms, 3 * kSlabTerms};
-#pragma GCC unroll 1
-  for (size_t half = 0; half < 2; ++half) {
-    Words places = starting_at(decoded + half * kHalfTerms, kFourLanes);
-#pragma GCC unroll 1
-    for (size_t lane = 0; lane < kSlabLanes; lane += kVectorLanes) {
-      read(half, lane, places);
-      places = vaddq_n_u32(places, kVectorLanes * kSlabTerms - kHalfTerms);
-    }
-  }
-}
+constexpr Words kFourLanes = {0, kSlabTerms, 2 * kSlabTerms, 3 * kSlabTerms};
 
 template <unsigned kBits>
-[[gnu::flatten]] void decode(const std::byte* slab, const int8_t* levels, std::byte* decoded) {
-  decode_with(decoded, [=](size_t half, size_t lane, Words& places) {
-    Words quads[kHalfQuads];
-    HalfSlab<kBits>(slab, half).read(lane, quads);
+[[gnu::noinline, gnu::flatten]] void decode_half(const std::byte* slab, size_t half,
+                                                 const int8_t* levels, std::byte* decoded) {
+  Words places = starting_at(decoded + half * kHalfTerms, kFourLanes);
+#pragma GCC unroll 1
+  for (size_t lane = 0; lane < kSlabLanes; lane += kVectorLanes) {
+    if constexpr (kBits == 8) {
+      const std::byte* line = slab + half * kHalfQuads * kLineBytes + 4 * lane;
 #pragma GCC unroll 4
-    for (const Words codes : quads) scatter_next(places, look_up(levels, codes));
-  });
-}
-
-[[gnu::flatten]] void reorder(const std::byte* slab, std::byte* decoded) {
-  decode_with(decoded, [=](size_t half, size_t lane, Words& places) {
-    const std::byte* line = slab + half * kHalfQuads * kLineBytes + 4 * lane;
+      for (size_t quad = 0; quad < kHalfQuads; ++quad) {
+        scatter_next(places, load_next<Bytes, kLineBytes>(line));
+      }
+    } else {
+      Words quads[kHalfQuads];
+      HalfSlab<kBits>(slab, half).read(lane, quads);
 #pragma GCC unroll 4
-    for (size_t quad = 0; quad < kHalfQuads; ++quad) {
-      scatter_next(places, load_next<Bytes, kLineBytes>(line));
+      for (const Words codes : quads) scatter_next(places, look_up(levels, codes));
     }
-  });
+    places = vaddq_n_u32(places, kVectorLanes * kSlabTerms - kHalfTerms);
+  }
 }
 
 // A plane of a lane, as four words. Word i starts with the field of quad 2i, which that of quad
@@ -127,14 +115,36 @@ constexpr auto kLevelOfByte = [] {
   return levels;
 }();
 
-// The low four bits of each byte of `low`, with those of `high` above them.
-THIMBLE_MICRO_INLINE Words join_nibbles(Words low, Words high) {
-  return vreinterpretq_u32_u8(vsliq_n_u8(vreinterpretq_u8_u32(low), vreinterpretq_u8_u32(high), 4));
+// Keeps the low four bits of each byte, and puts those of `high` above them. As intrinsics, this
+// and the next cost copies of registers.
+THIMBLE_MICRO_INLINE void join_nibbles(Words& low, Words high) {
+  __asm__ volatile("vsli.8 %q0, %q1, #4" : "+w"(low) : "w"(high));
+}
+
+// The same for the odd quads: the upper four bits of each byte, below the second field of `high`.
+template <unsigned kHighBits>
+THIMBLE_MICRO_INLINE Words odd_codes(Words low, Words high) {
+  Words codes;
+  __asm__ volatile(
+      "vshl.i8 %q0, %q2, %3\n"
+      "vsri.8 %q0, %q1, #4"
+      : "=&w"(codes)
+      : "w"(low), "w"(high), "i"(4 - kHighBits));
+  return codes;
+}
+
+// Adds the products of the indexes' levels with 16 factors.
+template <bool kStarts>
+THIMBLE_MICRO_INLINE void add_levels(const int8_t* table, Words indexes, Bytes factors,
+                                     int32_t& dot) {
+  const Bytes levels = look_up(table, indexes);
+  dot = kStarts ? vmladavq_s8(levels, factors) : vmladavaq_s8(dot, levels, factors);
+  keep_order(dot);
 }
 
 template <unsigned kBits>
-[[gnu::flatten]] void multiply_rows_of(const std::byte* slab, const int8_t* factors,
-                                       int32_t* dots) {
+[[gnu::noinline, gnu::flatten]] void multiply_rows_of(const std::byte* slab, const int8_t* factors,
+                                                      int32_t* dots) {
   constexpr unsigned kLowBits = low_plane_bits(kBits);
   constexpr unsigned kHighBits = kBits - kLowBits;
   Words places = starting_at(factors, Words{0, 8, 16, 24});
@@ -142,26 +152,26 @@ template <unsigned kBits>
   const Bytes odd_factors = as_bytes(gather_next(places));
   PlaneReader<kLowBits> low_plane(slab);
   [[maybe_unused]] PlaneReader<kHighBits> high_plane(slab + slab_bytes(kLowBits));
-#pragma GCC unroll 16
-  for (size_t lane = 0; lane < kSlabLanes; ++lane) {
-    Words even = low_plane.next_lane();
-    int32_t dot = 0;
-    if constexpr (kBits <= 4) {
-      // Both quads' codes fit in one byte.
-      if constexpr (kBits == 3) even = join_nibbles(even, high_plane.next_lane());
-      dot = vmladavq_s8(look_up(kLevelOfByte<kBits, 0, 4>.data(), even), even_factors);
-      dot = vmladavaq_s8(dot, look_up(kLevelOfByte<kBits, kLowBits, 5>.data(), even), odd_factors);
-    } else {
-      const Words high = high_plane.next_lane();
-      const uint8x16_t odd_high = vshlq_n_u8(vreinterpretq_u8_u32(high), 4 - kHighBits);
-      Words odd = vreinterpretq_u32_u8(vsriq_n_u8(odd_high, vreinterpretq_u8_u32(even), 4));
-      __asm__("" : "+w"(odd), "+w"(even));  // in this order, `even` needs no copy
-      even = join_nibbles(even, high);
-      const int8_t* levels = kLevelOfByte<kBits, 0, 4>.data();
-      dot = vmladavq_s8(look_up(levels, even), even_factors);
-      dot = vmladavaq_s8(dot, look_up(levels, odd), odd_factors);
+#pragma GCC unroll 1
+  for (size_t first = 0; first < kSlabLanes; first += kVectorLanes) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kVectorLanes; ++i) {
+      Words even = low_plane.next_lane();
+      int32_t dot = 0;
+      if constexpr (kBits <= 4) {
+        // The codes of an even quad and of the next fit in one byte.
+        if constexpr (kBits == 3) join_nibbles(even, high_plane.next_lane());
+        add_levels<true>(kLevelOfByte<kBits, 0, 4>.data(), even, even_factors, dot);
+        add_levels<false>(kLevelOfByte<kBits, kLowBits, 5>.data(), even, odd_factors, dot);
+      } else {
+        const Words high = high_plane.next_lane();
+        const Words odd = odd_codes<kHighBits>(even, high);
+        join_nibbles(even, high);
+        add_levels<true>(kLevelOfByte<kBits, 0, 4>.data(), even, even_factors, dot);
+        add_levels<false>(kLevelOfByte<kBits, 0, 4>.data(), odd, odd_factors, dot);
+      }
+      dots[first + i] = dot;
     }
-    dots[lane] = dot;
   }
 }
 
@@ -179,12 +189,15 @@ THIMBLE_MICRO_INLINE void add_next(const int32_t*& dots, Floats units, float*& s
 SlabProducts::SlabProducts(const std::byte* slab, const Code& code, size_t vectors)
     : slab_(slab), code_(code), is_decoded_(code.bits < 8 || vectors > 2) {
   if (!is_decoded_) return;
+  const auto decode = [&](auto bits) {
+    decode_half<bits>(slab, 0, code.levels.data(), decoded_.data());
+    decode_half<bits>(slab, 1, code.levels.data(), decoded_.data());
+  };
   if (code.bits == 8) {
-    reorder(slab, decoded_.data());
-    return;
+    decode(std::integral_constant<unsigned, 8>());
+  } else {
+    visit_table_width(code.bits, decode);
   }
-  visit_table_width(code.bits,
-                    [&](auto bits) { decode<bits>(slab, code.levels.data(), decoded_.data()); });
 }
 
 [[gnu::flatten]] void SlabProducts::multiply(const int8_t* factors, SlabSums& dots) const {

@@ -33,15 +33,16 @@ template <typename Add>
                                                    const Activations& input, float* out, Add add) {
   const ActivationStrip* inputs = input.strips;
   const size_t stride = matrix.strips();
-  scalar::multiply_by_strips(matrix, panels, input.tokens, out, [=](const StripWork& work) {
-    add(work, [&](auto visit) {
-      size_t at = work.first_token * stride + work.index;
-      for (RowSums& sums : work.sums) {
-        visit(inputs[at], sums);
-        at += stride;
-      }
-    });
-  });
+  scalar::multiply_by_strips<read_halves>(matrix, panels, input.tokens, out,
+                                          [=](const StripWork& work) {
+                                            add(work, [&](auto visit) {
+                                              size_t at = work.first_token * stride + work.index;
+                                              for (RowSums& sums : work.sums) {
+                                                visit(inputs[at], sums);
+                                                at += stride;
+                                              }
+                                            });
+                                          });
 }
 
 }  // namespace

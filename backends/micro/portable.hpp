@@ -16,13 +16,15 @@ THIMBLE_MICRO_INLINE uint32_t factor_pair(int first, int second) {
   return level_pair(second, first);
 }
 
-// Adds bytes 0 and 2 of a word to a pair of levels.
-THIMBLE_MICRO_INLINE uint32_t add_even_bytes(uint32_t pair, uint32_t bytes) {
-  return pair + (bytes & 0x00FF00FFU);
+// What the high plane adds to the four levels of two pairs. None is negative.
+using Raises = TwoPairs;
+
+constexpr Raises make_raises(const std::array<uint8_t, 4>& by) {
+  return {level_pair(by[0], by[1]), level_pair(by[2], by[3])};
 }
 
-THIMBLE_MICRO_INLINE uint32_t add_odd_bytes(uint32_t pair, uint32_t bytes) {
-  return add_even_bytes(pair, bytes >> 8U);
+THIMBLE_MICRO_INLINE TwoPairs raise(TwoPairs levels, const Raises& by) {
+  return {levels.first + by.first, levels.second + by.second};
 }
 
 // A running sum of the products of pairs. Its lower half is waste, and starts in the middle of its

@@ -36,7 +36,8 @@ template <size_t kQuads>
 }
 
 template <unsigned kBits>
-void decode_half(const std::byte* slab, size_t half, const int8_t* levels, std::byte* decoded) {
+[[gnu::noinline, gnu::flatten]] void decode_half(const std::byte* slab, size_t half,
+                                                 const int8_t* levels, std::byte* decoded) {
   const HalfSlab<kBits> codes(slab, half);
   auto* out = reinterpret_cast<int8_t*>(decoded + half * kHalfQuads * kLineBytes);
 #pragma GCC unroll 1
@@ -51,8 +52,9 @@ void decode_half(const std::byte* slab, size_t half, const int8_t* levels, std::
 }
 
 template <unsigned kBits>
-void add_coded_half(const std::byte* slab, size_t half, const int8_t* levels, const int8_t* factors,
-                    int32_t* dots) {
+[[gnu::noinline, gnu::flatten]] void add_coded_half(const std::byte* slab, size_t half,
+                                                    const int8_t* levels, const int8_t* factors,
+                                                    int32_t* dots) {
   const HalfSlab<kBits> codes(slab, half);
 #pragma GCC unroll 1
   for (size_t lane = 0; lane < kSlabLanes; ++lane) {
@@ -85,77 +87,97 @@ constexpr auto kLevelPairs = [] {
   return pairs;
 }();
 
-// What four quads' high fields add to their levels: bytes 0 and 2 for the first pair, and 1 and 3
-// for the second.
+// What the high fields of a half's four quads add to their levels.
 template <unsigned kBits>
-constexpr auto kHighLevels = [] {
+constexpr auto kRaises = [] {
   constexpr unsigned kWidth = kBits - 4;
-  std::array<uint32_t, 1U << 4 * kWidth> words{};
-  for (unsigned index = 0; index < words.size(); ++index) {
-    for (unsigned quad = 0; quad < 4; ++quad) {
+  std::array<Raises, 1U << 4 * kWidth> raises{};
+  for (unsigned index = 0; index < raises.size(); ++index) {
+    std::array<uint8_t, kHalfQuads> by{};
+    for (unsigned quad = 0; quad < kHalfQuads; ++quad) {
       const unsigned field = (index >> quad * kWidth) % (1U << kWidth);
-      const auto level = static_cast<uint8_t>(row_levels(row_type(kBits)).high[field]);
-      words[index] |= uint32_t{level} << (quad % 2 * 16 + quad / 2 * 8);
+      by[quad] = static_cast<uint8_t>(row_levels(row_type(kBits)).high[field]);
+    }
+    raises[index] = make_raises(by);
+  }
+  return raises;
+}();
+
+// Reads one half of one lane as pairs.
+template <unsigned kBits>
+class PairReader {
+ public:
+  // `lane` points into the slab's first line.
+  THIMBLE_MICRO_INLINE void start(const std::byte* lane, size_t half) {
+    lane_ = reinterpret_cast<const uint8_t*>(lane);
+    half_ = half;
+    if constexpr (kBits == 3) {
+      const auto low = load_aligned<uint32_t>(lane + half * kLineBytes);
+      const uint32_t high = load_aligned<uint32_t>(lane + 2 * kLineBytes) >> 4 * half;
+      indexes_ = {(low & 0x0F * kEachByte) | (high << 4U & 0x30 * kEachByte),
+                  (low >> 4U & 0x0F * kEachByte) | (high << 2U & 0x30 * kEachByte)};
     }
   }
-  return words;
-}();
+
+  // `term` is counted within a quad.
+  [[nodiscard]] THIMBLE_MICRO_INLINE TwoPairs read(size_t term) const {
+    constexpr const uint32_t* kPairs = kLevelPairs<kBits>.data();
+    if constexpr (kBits == 3) {
+      return {kPairs[byte_of(indexes_.first, term)], kPairs[byte_of(indexes_.second, term)]};
+    }
+    const TwoPairs low = {kPairs[byte(2 * half_, term)], kPairs[byte(2 * half_ + 1, term)]};
+    if constexpr (kBits > 4) {
+      constexpr const Raises* kByIndex = kRaises<kBits>.data();
+      const uint32_t index = kBits == 5 ? (byte(4, term) >> 4 * half_) % 16 : byte(4 + half_, term);
+      return raise(low, kByIndex[index]);
+    }
+    return low;
+  }
+
+ private:
+  [[nodiscard]] THIMBLE_MICRO_INLINE uint32_t byte(size_t line, size_t term) const {
+    return lane_[line * kLineBytes + term];
+  }
+
+  const uint8_t* lane_ = nullptr;
+  size_t half_ = 0;
+  TwoPairs indexes_{};  // at 3 bits, a byte for each term
+};
 
 // A lane is multiplied in steps. Each takes the same term of a half's four quads, as two pairs.
 constexpr size_t kRowSteps = kSlabTerms / 4;
 
-struct TwoPairs {
-  uint32_t first, second;
-};
-
-// `bytes` points at that lane and term in the slab's first line.
 template <unsigned kBits>
-THIMBLE_MICRO_INLINE TwoPairs read_pairs(const uint8_t* bytes, size_t half, const uint32_t* pairs,
-                                         const uint32_t* high_levels) {
-  const auto line = [=](size_t number) -> uint32_t { return bytes[number * kLineBytes]; };
-  if constexpr (kBits == 3) {
-    const uint32_t low = line(half);
-    const uint32_t high = line(2) >> 4 * half;
-    return {pairs[low % 16 + (high % 4 << 4U)], pairs[low / 16 + ((high & 12U) << 2U)]};
-  }
-  const TwoPairs low = {pairs[line(2 * half)], pairs[line(2 * half + 1)]};
-  if constexpr (kBits == 4) return low;
-  const uint32_t high = high_levels[kBits == 5 ? (line(4) >> 4 * half) % 16 : line(4 + half)];
-  return {add_even_bytes(low.first, high), add_odd_bytes(low.second, high)};
-}
-
-template <unsigned kBits>
-[[gnu::flatten]] void multiply_rows_of(const std::byte* slab, const TwoPairs* factors,
-                                       int32_t* dots) {
+[[gnu::noinline, gnu::flatten]] void multiply_rows_of(const std::byte* slab,
+                                                      const TwoPairs* factors, int32_t* dots) {
   constexpr size_t kLanesAtOnce = kBits == 4 ? 4 : 2;
-  constexpr int kLargestStep = 4 * 127 * -weight_level(row_type(kBits), 0);
-  static_assert(-weight_level(row_type(kBits), 0) >= highest_level(row_type(kBits)));
+  constexpr int kLargestLevel = -weight_level(row_type(kBits), 0);
+  static_assert(kLargestLevel >= highest_level(row_type(kBits)));
   constexpr size_t kStepsInASum =
-      std::bit_floor(std::min<size_t>(kRowSteps, kLargestPairSum / kLargestStep));
-  const uint32_t* pairs = kLevelPairs<kBits>.data();
-  const uint32_t* high_levels = nullptr;
-  if constexpr (kBits > 4) high_levels = kHighLevels<kBits>.data();
-  const auto* bytes = reinterpret_cast<const uint8_t*>(slab);
+      std::bit_floor(std::min<size_t>(kRowSteps, kLargestPairSum / (4 * 127 * kLargestLevel)));
 #pragma GCC unroll 1
   for (const int32_t* end = dots + kSlabLanes; dots != end; dots += kLanesAtOnce) {
-    int32_t totals[kLanesAtOnce] = {};
+    PairReader<kBits> lanes[kLanesAtOnce];
     uint32_t sums[kLanesAtOnce] = {};
+    int32_t totals[kLanesAtOnce] = {};
 #pragma GCC unroll 8
     for (size_t step = 0; step < kRowSteps; ++step) {
       const TwoPairs by = factors[step];
 #pragma GCC unroll 4
       for (size_t i = 0; i < kLanesAtOnce; ++i) {
-        const TwoPairs levels =
-            read_pairs<kBits>(bytes + 4 * i + step % 4, step / 4, pairs, high_levels);
+        if (step % 4 == 0) lanes[i].start(slab + 4 * i, step / 4);
         if (step % kStepsInASum == 0) sums[i] = kEmptyPairSum;
+        const TwoPairs levels = lanes[i].read(step % 4);
         sums[i] = add_pair(add_pair(sums[i], levels.first, by.first), levels.second, by.second);
         keep_order(sums[i]);
-        if ((step + 1) % kStepsInASum == 0) totals[i] += total_of(sums[i]);
+        if ((step + 1) % kStepsInASum != 0) continue;
+        totals[i] += total_of(sums[i]);
+        keep_order(totals[i]);
       }
     }
 #pragma GCC unroll 4
     for (size_t i = 0; i < kLanesAtOnce; ++i) dots[i] = totals[i];
-    bytes += 4 * kLanesAtOnce;
+    slab += 4 * kLanesAtOnce;
   }
 }
 
@@ -189,10 +211,8 @@ SlabProducts::SlabProducts(const std::byte* slab, const Code& code, size_t vecto
     : slab_(slab), code_(code), is_decoded_(code.bits < 8 && vectors > 1) {
   if (!is_decoded_) return;
   visit_table_width(code.bits, [&](auto bits) {
-#pragma GCC unroll 1
-    for (size_t half = 0; half < 2; ++half) {
-      decode_half<bits>(slab, half, code.levels.data(), decoded_.data());
-    }
+    decode_half<bits>(slab, 0, code.levels.data(), decoded_.data());
+    decode_half<bits>(slab, 1, code.levels.data(), decoded_.data());
   });
 }
 
@@ -205,8 +225,7 @@ void SlabProducts::multiply(const int8_t* factors, SlabSums& dots) const {
   add_half(1, factors + kHalfTerms, dots);
 }
 
-[[gnu::noinline]] void SlabProducts::add_half(size_t half, const int8_t* factors,
-                                              SlabSums& dots) const {
+void SlabProducts::add_half(size_t half, const int8_t* factors, SlabSums& dots) const {
   if (is_decoded_ || code_.bits == 8) {
     const std::byte* bytes = is_decoded_ ? decoded_.data() : slab_;
     return multiply_bytes<kHalfQuads>(bytes + half * kHalfQuads * kLineBytes, factors, dots.data());

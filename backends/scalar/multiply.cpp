@@ -42,6 +42,21 @@ void unpack_levels(WeightType type, const std::byte* strip, SlabLevels& levels) 
   }
 }
 
+// Takes the products with each side of a strip, and leaves what the scales and the extras are
+// multiplied by.
+void apply_factors(const std::byte* factors, const ActivationStrip& input, SlabSums& first,
+                   SlabSums& second) {
+#pragma GCC unroll 1
+  for (size_t lane = 0; lane < kPanelRows; ++lane) {
+    const int word = load<uint16_t>(factors + 2 * lane);
+    const auto factor = [&](int shift) { return word >> shift & kLargestFactor; };
+    first[lane] =
+        first[lane] * factor(scale_factor_shift(0)) + second[lane] * factor(scale_factor_shift(1));
+    second[lane] = input.first_sum * factor(extra_factor_shift(0)) +
+                   (input.sum - input.first_sum) * factor(extra_factor_shift(1));
+  }
+}
+
 void add_quantized_strip(const Matrix& matrix, const StripWork& work,
                          const ActivationStrip* inputs) {
   SlabLevels levels;
@@ -57,64 +72,58 @@ void add_quantized_strip(const Matrix& matrix, const StripWork& work,
   }
 }
 
-constexpr RowSums kOnes = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+}  // namespace
 
-RowSums read_halves(const std::byte* halves) {
-  RowSums values;
+[[gnu::noinline]] void read_halves(const std::byte* halves, float* values) {
+#pragma GCC unroll 1
   for (size_t lane = 0; lane < kPanelRows; ++lane) {
     values[lane] = from_f16(load<uint16_t>(halves + 2 * lane));
   }
-  return values;
 }
-
-}  // namespace
 
 StripScaling::StripScaling(const Matrix& matrix, const StripWork& work) : type_(matrix.type) {
   const StripScales at(type_, work.strip, work.index, matrix.strips());
   factors_ = at.factors;
-  // A row's own scale is applied at the end.
-  scales_ = has_row_scales(type_) ? kOnes : read_halves(at.scales);
-  if (has_extras(type_)) extras_ = read_halves(at.extras);
+  if (has_row_scales(type_)) {
+    scales_.fill(1);  // a row's own scale is applied at the end
+  } else {
+    read_halves(at.scales, scales_.data());
+  }
+  if (has_extras(type_)) read_halves(at.extras, extras_.data());
 }
 
-void StripScaling::add(const SlabSums& first, const SlabSums& second, const ActivationStrip& input,
+void StripScaling::add(SlabSums& first, SlabSums& second, const ActivationStrip& input,
                        RowSums& sums) const {
-  const float input_scale = input.scale;
-  const auto add_with_extra = [&](size_t lane, int32_t dot, int32_t extra_dot) {
-    const float extra = static_cast<float>(extra_dot) * extras_[lane];
-    sums[lane] += (static_cast<float>(dot) * scales_[lane] + extra) * input_scale;
-  };
+  // `first` becomes what the scales are multiplied by, and `second` what the extras are.
   if (has_factors(type_)) {
+    apply_factors(factors_, input, first, second);
+  } else if (!has_two_scales(type_)) {
+    for (size_t lane = 0; lane < kPanelRows; ++lane) first[lane] += second[lane];
+    second.fill(input.sum);
+  }
+  const float unit = input.scale;
+  RowSums parts;
+  if (has_extras(type_)) {
+#pragma GCC unroll 4
     for (size_t lane = 0; lane < kPanelRows; ++lane) {
-      const int word = load<uint16_t>(factors_ + 2 * lane);
-      const auto factor = [&](int shift) { return word >> shift & kLargestFactor; };
-      add_with_extra(lane,
-                     first[lane] * factor(scale_factor_shift(0)) +
-                         second[lane] * factor(scale_factor_shift(1)),
-                     input.first_sum * factor(extra_factor_shift(0)) +
-                         (input.sum - input.first_sum) * factor(extra_factor_shift(1)));
+      const float extra = static_cast<float>(second[lane]) * extras_[lane];
+      parts[lane] = (static_cast<float>(first[lane]) * scales_[lane] + extra) * unit;
     }
-  } else if (has_minimum(type_)) {
-    for (size_t lane = 0; lane < kPanelRows; ++lane) {
-      add_with_extra(lane, first[lane] + second[lane], input.sum);
-    }
-  } else if (has_two_scales(type_)) {
-    for (size_t lane = 0; lane < kPanelRows; ++lane)
-      add_with_extra(lane, first[lane], second[lane]);
   } else {
+#pragma GCC unroll 4
     for (size_t lane = 0; lane < kPanelRows; ++lane) {
-      sums[lane] += static_cast<float>(first[lane] + second[lane]) * (scales_[lane] * input_scale);
+      parts[lane] = static_cast<float>(first[lane]) * (scales_[lane] * unit);
     }
   }
+  for (size_t lane = 0; lane < kPanelRows; ++lane) sums[lane] += parts[lane];
 }
 
-void finish_panel(const Matrix& matrix, uint32_t panel, std::span<RowSums> sums, float* out) {
-  const RowSums scales = has_row_scales(matrix.type)
-                             ? read_halves(matrix.data + matrix.row_scales_offset(panel))
-                             : kOnes;
+[[gnu::noinline]] void store_panel(const Matrix& matrix, uint32_t panel, const RowSums& scales,
+                                   std::span<const RowSums> sums, float* out) {
   const uint32_t rows = std::min(kPanelRows, matrix.rows - panel * kPanelRows);
   out += size_t{panel} * kPanelRows;
   for (const RowSums& of_token : sums) {
+#pragma GCC unroll 1
     for (size_t lane = 0; lane < rows; ++lane) out[lane] = of_token[lane] * scales[lane];
     out += matrix.rows;
   }

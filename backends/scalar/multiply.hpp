@@ -24,9 +24,9 @@ class StripScaling {
  public:
   StripScaling(const Matrix& matrix, const StripWork& work);
 
-  // Takes one token's products with the strip's first 16 columns, and with the other 16.
-  void add(const SlabSums& first, const SlabSums& second, const ActivationStrip& input,
-           RowSums& sums) const;
+  // Takes one token's products with the strip's first 16 columns and with the other 16, and
+  // overwrites them.
+  void add(SlabSums& first, SlabSums& second, const ActivationStrip& input, RowSums& sums) const;
 
  private:
   WeightType type_;
@@ -34,17 +34,26 @@ class StripScaling {
   RowSums scales_, extras_;
 };
 
-// Applies the rows' own scales, if they have any, and stores the tokens' sums from `out` on.
-void finish_panel(const Matrix& matrix, uint32_t panel, std::span<RowSums> sums, float* out);
+// Converts a half for each row of a panel.
+void read_halves(const std::byte* halves, float* values);
+
+// Stores the tokens' sums times the rows' scales. `out` is the first token's output.
+void store_panel(const Matrix& matrix, uint32_t panel, const RowSums& scales,
+                 std::span<const RowSums> sums, float* out);
 
 // Backend::multiply, given an add_strip(StripWork) that adds one strip's products to the sums.
-template <typename AddStrip>
+template <auto kReadHalves = read_halves, typename AddStrip>
 void multiply_by_strips(const Matrix& matrix, Range panels, uint32_t tokens, float* out,
                         AddStrip add_strip) {
   const size_t strips = matrix.strips();
   const size_t strip_bytes = weight_strip_bytes(matrix.type);
   std::array<RowSums, kTokensAtOnce> all_sums;
+  RowSums row_scales;
+  row_scales.fill(1);
   for (uint32_t panel = panels.begin; panel < panels.end; ++panel) {
+    if (has_row_scales(matrix.type)) {
+      kReadHalves(matrix.data + matrix.row_scales_offset(panel), row_scales.data());
+    }
     for (size_t first = 0; first < tokens; first += kTokensAtOnce) {
       const std::span sums(all_sums.data(), std::min<size_t>(kTokensAtOnce, tokens - first));
       for (RowSums& of_token : sums) clear(of_token);
@@ -52,7 +61,7 @@ void multiply_by_strips(const Matrix& matrix, Range panels, uint32_t tokens, flo
       for (size_t i = 0; i < strips; ++i, strip += strip_bytes) {
         add_strip(StripWork{strip, i, first, sums});
       }
-      finish_panel(matrix, panel, sums, out + first * matrix.rows);
+      store_panel(matrix, panel, row_scales, sums, out + first * matrix.rows);
     }
   }
 }

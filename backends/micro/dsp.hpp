@@ -27,9 +27,10 @@ constexpr Raises make_raises(const std::array<uint8_t, 4>& by) {
 
 // This and the next are in assembly, as the intrinsics cannot rotate their operand.
 THIMBLE_MICRO_INLINE TwoPairs raise(TwoPairs levels, Raises by) {
-  uint32_t second = 0;
-  __asm__("uxtab16 %0, %1, %2, ror #8" : "=r"(second) : "r"(levels.second), "r"(by));
-  return {__uxtab16(levels.first, by), second};
+  TwoPairs raised;
+  __asm__("uxtab16 %0, %1, %2" : "=r"(raised.first) : "r"(levels.first), "r"(by));
+  __asm__("uxtab16 %0, %1, %2, ror #8" : "=r"(raised.second) : "r"(levels.second), "r"(by));
+  return raised;
 }
 
 THIMBLE_MICRO_INLINE int32_t odd_bytes(int32_t bytes) {

@@ -48,7 +48,7 @@ class SlabProducts {
 
  private:
   const std::byte* slab_;
-  const Code& code_;
+  [[maybe_unused]] const Code& code_;  // Helium needs it only to decode
   bool is_decoded_;
   alignas(16) std::array<std::byte, slab_bytes(8)> decoded_;  // in an order of the variant's own
 };

@@ -10,6 +10,7 @@ INCLUDES = ("-std=gnu++20", f"-I{ROOT}", f"-I{BIN.parent / 'generated'}")
 # These hold all of the scalar backend's float code, and most of the rest of the core's.
 FLOAT_SOURCES = [
     *sorted(ROOT.glob("backends/scalar/*.cpp")),
+    ROOT / "backends/micro/words.cpp",
     *(ROOT / "backends" / name for name in ("head_codec.cpp", "known_answer.cpp")),
     *(
         ROOT / "runtime/forward" / f"{name}.cpp"

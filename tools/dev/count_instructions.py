@@ -23,6 +23,7 @@ COMMAND = os.environ.get("THIMBLE_COMMAND", ROOT / "build/bin/thimble")
 ICOUNT = ("-icount", "shift=6,sleep=off")
 INSTRUCTIONS_PER_MS = 1_000_000 // 2**6
 FILE_ALIGNMENT = 64
+PROMPT = (ROOT / "tests/fixtures/prose.txt").read_text()[:1150]
 
 
 def output_of(*command: object) -> str:
@@ -109,7 +110,7 @@ class Token:
     instructions: int
 
 
-def count_token(build: Build, model: Path, prompt: str) -> Token:
+def count_token(build: Build, model: Path, prompt: str = PROMPT) -> Token:
     """The step that evaluates the reply's first token and draws its second, greedily."""
     program = build.program("count_token")
     with tempfile.TemporaryDirectory() as folder:
@@ -141,15 +142,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path, metavar="MODEL.thimble")
     parser.add_argument("--target", action="append", choices=TARGETS, help="default: all")
-    parser.add_argument(
-        "--prompt-bytes", type=int, default=1150, help="of tests/fixtures/prose.txt; default 1150"
-    )
+    parser.add_argument("-p", "--prompt", default=PROMPT, help="default: about 250 tokens of prose")
     arguments = parser.parse_args()
-    prompt = (ROOT / "tests/fixtures/prose.txt").read_text()[: arguments.prompt_bytes]
     for name in arguments.target or TARGETS:
         build = TARGETS[name].configure(name)
         for model in arguments.models:
-            token = count_token(build, model.absolute(), prompt)
+            token = count_token(build, model.absolute(), arguments.prompt)
             millions = token.instructions / 1e6
             print(f"{name}: {model.name} after {token.depth} tokens: {millions:.1f} million")
         if not arguments.models:

@@ -72,12 +72,13 @@ cortex_m7=('firmware/cpu/cortex_m/*.c' 'firmware/boards/mps2-an500/*.c')
 riscv=('firmware/cpu/riscv/*.c' 'firmware/boards/virt-rv32/*.c')
 # The last two instantiate every template of backends/neon.
 neon=(backends/backend.cpp backends/simd128/simd128.cpp backends/simd128/attend_codes.cpp)
-in_build release '*.cpp' '*.c' ':!firmware' ':!tools/python' ':!tests/devices/claim_sdot.c'
+in_build release '*.cpp' '*.c' ':!firmware' ':!tools/python' ':!tests/devices/claim_sdot.c' \
+  ':!tests/devices/on_board'
 in_build python 'tools/python/*.cpp'
 in_build aarch64-linux "${neon[@]}"
 in_build armv7-linux "${neon[@]}" tests/devices/claim_sdot.c
 in_build cortex-a 'firmware/*.c' "${cortex_m[@]/#/:!}" "${cortex_m7[@]/#/:!}" "${riscv[@]/#/:!}"
-in_build cortex-m55 "${cortex_m[@]}"
-in_build cortex-m7 "${cortex_m7[@]}"
+in_build cortex-m55 "${cortex_m[@]}" backends/micro/helium.cpp 'tests/devices/on_board/*.c*'
+in_build cortex-m7 "${cortex_m7[@]}" backends/micro/words.cpp
 in_build riscv32 "${riscv[@]}"
 stage clang-tidy build/venv/bin/python tools/dev/tidy.py "${arguments[@]}"

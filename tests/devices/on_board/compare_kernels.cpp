@@ -97,7 +97,8 @@ class Comparison {
           size_t{format.widths.value}, size_t{queries}, size_t{fill});
   }
 
-  const Backend& backend_ = *find_backend("auto");
+  // A board has only its own backend, which it also gives to a caller who asks for this one.
+  const Backend& backend_ = *find_backend("scalar");
   Random random_{1};
   ProductCase product_;
   AttentionCase attention_;

@@ -1,0 +1,67 @@
+"""The kernels for microcontrollers on emulated boards: their bits, and their instructions.
+
+qemu counts instructions exactly, so a cap on them is no test of time.
+"""
+
+import re
+
+import pytest
+from command import REAL_MODEL, ROOT, skip_if_offline
+from count_instructions import PROMPT, TARGETS, Build, count_kernels, count_token
+from devices import run
+from images import M7, M55, PRESETS, RV32, build_folder, on_boards, using
+
+BOARDS = on_boards(M55, M7, RV32)
+BACKENDS = {M55: "helium", M7: "dsp", RV32: "portable"}
+# For each use of a weight or a cached value, on the M55, the M7 and RISC-V. They are about a tenth
+# above today's counts.
+CAPS = {
+    ("weight", "q8", 1): (9, 9, 9),
+}
+TOKEN_CAPS = {M55: 1e9, M7: 1e9, RV32: 1e9}
+
+
+def build_for(board):
+    """The board's usual folder, without whatever image another test left it set up for."""
+    cleared = ("-UTHIMBLE_IMAGE_*", f"-DTHIMBLE_BOARD={board}")
+    run("cmake", "--preset", PRESETS[board], *cleared, cwd=ROOT)
+    return Build(build_folder(board), board)
+
+
+@pytest.mark.parametrize("board", BOARDS)
+def test_every_format_gives_the_scalar_backends_bits(board):
+    build = build_for(board)
+    printed = build.boot(build.program("compare_kernels"))
+    assert re.fullmatch(rf"{BACKENDS[board]}: \d{{4}} cases, 0 differ\n", printed)
+
+
+@pytest.mark.parametrize("board", BOARDS)
+def test_the_kernels_keep_to_their_instructions(board):
+    counts = count_kernels(build_for(board))
+    for case, caps in CAPS.items():
+        cap = caps[list(BACKENDS).index(board)]
+        assert cap / 2 < counts[case] <= cap, case
+
+
+@pytest.mark.parametrize("board", BOARDS)
+def test_a_token_has_the_hosts_bits_and_keeps_to_its_instructions(board, packed):
+    token = count_token(build_for(board), packed(weights="q5"), PROMPT[:330])
+    assert token.backend == BACKENDS[board] and token.depth > 150
+    assert TOKEN_CAPS[board] / 2 < token.instructions <= TOKEN_CAPS[board]
+
+
+@using(M55)
+def test_an_image_links_one_set_of_products():
+    symbols = run("nm", "--demangle", build_for(M55).program("count_token"))
+    assert "micro::multiply(" in symbols and "micro::attend(" in symbols
+    assert "scalar::multiply(" not in symbols and "scalar::attend(" not in symbols
+
+
+@pytest.mark.long
+@pytest.mark.xdist_group("counts")
+def test_a_token_of_the_real_model_at_q8_keeps_to_its_instructions(tmp_path):
+    model = tmp_path / "q8.thimble"
+    skip_if_offline("pack", REAL_MODEL, "--weights", "q8", "-o", model)
+    for name, cap in {"helium": 150e6, "dsp": 450e6, "portable": 600e6}.items():
+        token = count_token(TARGETS[name].configure(name), model)
+        assert token.backend == name and token.instructions <= cap

@@ -27,10 +27,11 @@ constexpr Raises make_raises(const std::array<uint8_t, 4>& by) {
 
 // This and the next are in assembly, as the intrinsics cannot rotate their operand.
 THIMBLE_MICRO_INLINE TwoPairs raise(TwoPairs levels, Raises by) {
-  TwoPairs raised;
-  __asm__("uxtab16 %0, %1, %2" : "=r"(raised.first) : "r"(levels.first), "r"(by));
-  __asm__("uxtab16 %0, %1, %2, ror #8" : "=r"(raised.second) : "r"(levels.second), "r"(by));
-  return raised;
+  uint32_t first = 0;
+  uint32_t second = 0;
+  __asm__("uxtab16 %0, %1, %2" : "=r"(first) : "r"(levels.first), "r"(by));
+  __asm__("uxtab16 %0, %1, %2, ror #8" : "=r"(second) : "r"(levels.second), "r"(by));
+  return {first, second};
 }
 
 THIMBLE_MICRO_INLINE int32_t odd_bytes(int32_t bytes) {

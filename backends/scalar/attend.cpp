@@ -99,7 +99,7 @@ TileScales read_scales(const AttendJob& job, size_t tile, Side side) {
   } else {
     const std::byte* halves = job.side(tile, side);
     for (size_t row = 0; row < kTileTokens; ++row) {
-      scales[row] = from_bf16(load<uint16_t>(halves + 2 * row));
+      scales[row] = from_bf16(load_half(halves + 2 * row));
     }
   }
   return scales;
@@ -155,7 +155,7 @@ void score_f16(const AttendJob& job, size_t tile) {
     std::array<float, kTileTokens> column{};
     for (size_t row = 0; row < kTileTokens; ++row) {
       column[row] =
-          from_f16(load<uint16_t>(keys + f16_place(Side::kKey, job.head_size(), row, channel)));
+          from_f16(load_half(keys + f16_place(Side::kKey, job.head_size(), row, channel)));
     }
     for (size_t q = 0; q < job.queries.size(); ++q) {
       float* scores = &job.scratch.scores[q][tile * kTileTokens];
@@ -171,8 +171,7 @@ void sum_f16(const AttendJob& job, size_t tile, float* sums) {
   for (size_t row = 0; row < kTileTokens; ++row) {
     std::array<float, turboquant::kMaxSize> value;
     for (size_t channel = 0; channel < size; ++channel) {
-      value[channel] =
-          from_f16(load<uint16_t>(values + f16_place(Side::kValue, size, row, channel)));
+      value[channel] = from_f16(load_half(values + f16_place(Side::kValue, size, row, channel)));
     }
     for (size_t q = 0; q < job.queries.size(); ++q) {
       if (row >= job.rows(q, tile)) continue;

@@ -10,7 +10,7 @@ namespace {
 void add_f16_strip(const StripWork& work, const float* values, size_t stride) {
   std::array<float, size_t{kPanelRows} * kStripSize> weights;
   for (size_t i = 0; i < weights.size(); ++i) {
-    weights[i] = from_f16(load<uint16_t>(work.strip + 2 * i));
+    weights[i] = from_f16(load_half(work.strip + 2 * i));
   }
   for (size_t token = 0; token < work.sums.size(); ++token) {
     RowSums part{};
@@ -48,7 +48,7 @@ void apply_factors(const std::byte* factors, const ActivationStrip& input, SlabS
                    SlabSums& second) {
 #pragma GCC unroll 1
   for (size_t lane = 0; lane < kPanelRows; ++lane) {
-    const int word = load<uint16_t>(factors + 2 * lane);
+    const int word = load_half(factors + 2 * lane);
     const auto factor = [&](int shift) { return word >> shift & kLargestFactor; };
     first[lane] =
         first[lane] * factor(scale_factor_shift(0)) + second[lane] * factor(scale_factor_shift(1));
@@ -77,7 +77,7 @@ void add_quantized_strip(const Matrix& matrix, const StripWork& work,
 [[gnu::noinline]] void read_halves(const std::byte* halves, float* values) {
 #pragma GCC unroll 1
   for (size_t lane = 0; lane < kPanelRows; ++lane) {
-    values[lane] = from_f16(load<uint16_t>(halves + 2 * lane));
+    values[lane] = from_f16(load_half(halves + 2 * lane));
   }
 }
 

@@ -28,6 +28,13 @@ inline constexpr Backend kBackend = {
 using SlabLevels = std::array<std::array<int16_t, kSlabLanes>, kSlabTerms>;
 using SlabSums = std::array<int32_t, kSlabLanes>;
 
+// Halves are aligned. Saying so spares a call of memcpy where there is no unaligned access.
+inline uint16_t load_half(const std::byte* from) {
+  uint16_t half = 0;
+  std::memcpy(&half, __builtin_assume_aligned(from, sizeof half), sizeof half);
+  return half;
+}
+
 // As `sums = {}`, but with no call of memset, which in small C libraries goes a byte at a time.
 template <typename Sum>
 [[gnu::always_inline]] inline void clear(std::array<Sum, kSlabLanes>& sums) {

@@ -16,9 +16,17 @@ BACKENDS = {M55: "helium", M7: "dsp", RV32: "portable"}
 # For each use of a weight or a cached value, on the M55, the M7 and RISC-V. They are about a tenth
 # above today's counts.
 CAPS = {
-    ("weight", "q8", 1): (9, 9, 9),
+    ("weight", "q8", 1): (0.43, 2.4, 4.3),
+    ("weight", "row6", 1): (0.62, 3.5, 6.7),
+    ("weight", "row5", 1): (0.62, 3.8, 6.7),
+    ("weight", "row4", 1): (0.42, 2.3, 4.2),
+    ("weight", "row3", 1): (0.58, 3.3, 5.1),
+    ("weight", "q8", 32): (0.32, 2.1, 3.9),
+    ("weight", "row6", 32): (0.33, 2.3, 4.2),
+    ("value", "bands", 3): (1.5, 4.7, 7.5),
+    ("value", "tq4", 3): (1.4, 4.5, 7.3),
 }
-TOKEN_CAPS = {M55: 1e9, M7: 1e9, RV32: 1e9}
+TOKEN_CAPS = {M55: 900_000, M7: 3_000_000, RV32: 4_000_000}
 
 
 def build_for(board):

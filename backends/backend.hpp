@@ -195,7 +195,12 @@ struct Kernels {
 struct Backend {
   const char* name;
   Kernels kernels;
-  bool has_avx2 = false;  // for backends/widened.hpp
+  bool has_avx2 = false;          // for backends/widened.hpp
+  bool takes_half_slabs = false;  // tiles whose width is an odd multiple of 16
+
+  [[nodiscard]] bool takes(const TileFormat& format) const {
+    return format.is_valid() && (format.suits_kernels() || takes_half_slabs);
+  }
 
   // As codecs/input_rotation.hpp defines it. Does nothing if there are no gains.
   void rotate_input(std::span<const float> gains, std::span<float> values) const {
@@ -240,13 +245,14 @@ struct Backend {
   }
 
   void rotate(const turboquant::Rotation& rotation, bool inverse, std::span<float> vector) const {
-    THIMBLE_ASSERT(vector.size() == rotation.size() && rotation.size() > 0);
+    THIMBLE_ASSERT(vector.size() == rotation.size() &&
+                   turboquant::is_supported_size(vector.size()));
     kernels.rotate(rotation, inverse, vector);
   }
 
   // Puts channel order[i] at place i and then mixes each band, or undoes that.
   void rotate_bands(const uint8_t* order, bool inverse, std::span<float> vector) const {
-    THIMBLE_ASSERT(turboquant::is_supported_size(vector.size()) && vector.size() <= kMaxBandedSize);
+    THIMBLE_ASSERT(turboquant::is_vector_size(vector.size()) && vector.size() <= kMaxBandedSize);
     kernels.rotate_bands(order, inverse, vector);
   }
 
@@ -254,15 +260,14 @@ struct Backend {
   // already rotated. False, with the tile unchanged, if it cannot be represented.
   bool encode(const TileFormat& format, Side side, uint32_t row, std::span<const float> vector,
               std::byte* tile) const {
-    THIMBLE_ASSERT(format.suits_kernels() && vector.size() == format.head_size &&
-                   row < kTileTokens);
+    THIMBLE_ASSERT(takes(format) && vector.size() == format.head_size && row < kTileTokens);
     THIMBLE_ASSERT(!format.is_banded());
     return kernels.encode(format, side, row, vector, tile);
   }
 
   // The same for banded tiles, and a vector that is already mixed.
   [[nodiscard]] bool encode_bands(const BandedWrite& write, std::span<const float> vector) const {
-    THIMBLE_ASSERT(write.format.is_valid() && write.format.is_banded() && write.row < kTileTokens);
+    THIMBLE_ASSERT(takes(write.format) && write.format.is_banded() && write.row < kTileTokens);
     THIMBLE_ASSERT(vector.size() == write.format.head_size);
     THIMBLE_ASSERT(write.harm.size() == write.format.band_count());
     return kernels.encode_bands(write, vector);
@@ -272,7 +277,7 @@ struct Backend {
   // effect on it: later ones may hold anything, and hidden ones anything finite.
   void attend(const Segment& segment, std::span<const Query> queries, AttendScratch& scratch,
               Partial* partials, float* sums) const {
-    THIMBLE_ASSERT(segment.format.suits_kernels() && segment.first_position % kTileTokens == 0);
+    THIMBLE_ASSERT(takes(segment.format) && segment.first_position % kTileTokens == 0);
     THIMBLE_ASSERT(!queries.empty() && queries.size() <= kMaxQueries);
     THIMBLE_ASSERT(segment.is_seen_in_order_by(queries));
     kernels.attend(segment, queries, scratch, partials, sums);

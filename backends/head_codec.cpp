@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "backends/scalar/scalar.hpp"
 #include "backends/vector_ops.hpp"
 #include "backends/widened.hpp"
 
@@ -27,8 +28,10 @@ struct HeadConditioning {
 
 // Takes a conditioned vector to where its codes are, or back.
 void rotate(const LayerCodec& codec, const uint8_t* order, bool inverse, std::span<float> vector) {
-  if (order == nullptr) return codec.backend->rotate(*codec.rotation, inverse, vector);
-  codec.backend->rotate_bands(order, inverse, vector);
+  if (order != nullptr) return codec.backend->rotate_bands(order, inverse, vector);
+  if (!turboquant::is_supported_size(vector.size()))
+    return scalar::rotate(*codec.rotation, inverse, vector);
+  codec.backend->rotate(*codec.rotation, inverse, vector);
 }
 
 void prefetch_side(const TileFormat& format, Side side, const std::byte* tile) {

@@ -50,6 +50,7 @@ set(portable_sources
   runtime/forward/products.cpp
   runtime/forward/recurrent.cpp
   runtime/forward/residual.cpp
+  runtime/forward/small_heads.cpp
   runtime/kv/block.cpp
   runtime/kv/block_cache.cpp
   runtime/kv/chain.cpp

@@ -102,15 +102,14 @@ struct TileFormat {
     const auto exists = [](unsigned bits) {
       return bits == kF16Bits || turboquant::codebook(bits) != nullptr;
     };
-    if (!turboquant::is_supported_size(head_size)) return false;
+    if (!turboquant::is_vector_size(head_size)) return false;
     if (widths != kBandedWidths) return exists(widths.key) && exists(widths.value);
     return head_size <= kMaxBandedSize && bands.key.is_valid(band_count()) &&
            bands.value.is_valid(band_count());
   }
-  // The CPU kernels also take f16 tiles for heads of 32 channels, which encoders have.
-  [[nodiscard]] constexpr bool suits_kernels() const {
-    return is_valid() || (head_size == 32 && widths == Widths{});
-  }
+  // Whether every CPU backend takes it. The vector ones leave other valid formats to the scalar
+  // one.
+  [[nodiscard]] constexpr bool suits_kernels() const { return head_size % kSlabTerms == 0; }
   [[nodiscard]] constexpr size_t bytes() const {
     if (is_banded()) return bands.bytes();
     return side_bytes(head_size, widths.key) + side_bytes(head_size, widths.value);
@@ -140,18 +139,21 @@ struct CodePlace {
   size_t term;
 };
 
-constexpr CodePlace code_place(Side side, size_t head_size, size_t row, size_t channel) {
-  if (side == Side::kValue) return {channel / kSlabLanes, channel % kSlabLanes, row};
-  return {row / kSlabLanes * (head_size / kSlabTerms) + channel / kSlabTerms, row % kSlabLanes,
-          channel % kSlabTerms};
-}
-
 // A band of keys is a slab too: its first 16 terms are of the first 16 rows, and the rest of the
 // other rows.
 constexpr CodePlace band_code_place(Side side, size_t row, size_t channel) {
   if (side == Side::kValue) return {channel / kBandChannels, channel % kBandChannels, row};
   return {channel / kBandChannels, row % kSlabLanes,
           row / kSlabLanes * kBandChannels + channel % kBandChannels};
+}
+
+// If 16 channels of the keys are left over after the whole slabs, they come last, laid out as a
+// band.
+constexpr CodePlace code_place(Side side, size_t head_size, size_t row, size_t channel) {
+  const size_t depth = head_size / kSlabTerms;
+  if (side == Side::kValue || channel >= depth * kSlabTerms)
+    return band_code_place(side, row, channel);
+  return {row / kSlabLanes * depth + channel / kSlabTerms, row % kSlabLanes, channel % kSlabTerms};
 }
 
 // The offset of a scale in a banded tile. Neighbouring rows are a word apart, so that a vector of

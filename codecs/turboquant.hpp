@@ -27,18 +27,27 @@ namespace thimble::turboquant {
 inline constexpr size_t kMaxSize = 512;
 inline constexpr std::array<unsigned, 6> kWidths = {2, 3, 4, 5, 6, 8};
 
+// A vector may have any such size.
+constexpr bool is_vector_size(size_t size) {
+  return size > 0 && size <= kMaxSize && size % 16 == 0;
+}
+
+// The sizes that a backend's own kernel rotates.
 constexpr bool is_supported_size(size_t size) {
   return size == 64 || size == 128 || size == 256 || size == 512;
 }
 
 // Two rounds of random signs, each followed by a Walsh-Hadamard transform. One round would leave a
 // vector with k large channels only 2^k distinct values, which is far from Gaussian.
+//
+// A size that is no power of two is transformed in groups, of the largest that divides it. Between
+// the rounds the channels are dealt out again, so that every group gets its share of every other.
 class Rotation {
  public:
   static constexpr size_t kRounds = 2;
 
   static constexpr std::optional<Rotation> make(size_t size, uint64_t seed) {
-    if (!is_supported_size(size)) return std::nullopt;
+    if (!is_vector_size(size)) return std::nullopt;
     Rotation rotation;
     rotation.size_ = static_cast<uint32_t>(size);
     core::Random random(seed);
@@ -55,6 +64,7 @@ class Rotation {
 
   void apply(std::span<float> x) const {
     for (size_t round = 0; round < kRounds; ++round) {
+      if (round > 0) transpose(size_ / group(), x);
       flip(round, x);
       hadamard(x);
     }
@@ -65,6 +75,7 @@ class Rotation {
     for (size_t round = kRounds; round-- > 0;) {
       hadamard(x);
       flip(round, x);
+      if (round > 0) transpose(group(), x);
     }
     normalise(x);
   }
@@ -74,11 +85,24 @@ class Rotation {
     for (size_t i = 0; i < size_; ++i) x[i] *= static_cast<float>(signs_[round][i]);
   }
 
-  void hadamard(std::span<float> x) const { core::hadamard_groups(x.first(size_), size_); }
+  [[nodiscard]] size_t group() const { return size_ & (~size_ + 1); }
 
-  // Each transform lengthens the vector by sqrt(size), so two are undone exactly.
+  void hadamard(std::span<float> x) const { core::hadamard_groups(x.first(size_), group()); }
+
+  // Takes `x` as a matrix with this many rows.
+  void transpose(size_t rows, std::span<float> x) const {
+    if (group() == size_) return;
+    std::array<float, kMaxSize> before;
+    std::copy_n(x.begin(), size_, before.begin());
+    const size_t columns = size_ / rows;
+    for (size_t row = 0; row < rows; ++row) {
+      for (size_t i = 0; i < columns; ++i) x[i * rows + row] = before[row * columns + i];
+    }
+  }
+
+  // Each transform lengthens the vector by sqrt(group), so two are undone exactly.
   void normalise(std::span<float> x) const {
-    const float factor = 1.0F / static_cast<float>(size_);
+    const float factor = 1.0F / static_cast<float>(group());
     for (size_t i = 0; i < size_; ++i) x[i] = core::flush_tiny(x[i] * factor);
   }
 

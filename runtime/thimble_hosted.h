@@ -77,13 +77,15 @@ typedef struct thimble_open_options {
   uint32_t fit_context;
   bool skip_weights; /* a language model is not verified, so it can only plan and tokenize */
   const thimble_observer* observer;
+  const char* tokenizer; /* the tokenizer's file, if `name` is a llama2.c checkpoint */
 } thimble_open_options;
 
 /* A model's file, mapped and verified. */
 typedef struct thimble_hosted thimble_hosted;
 
-/* `name` is what the command takes as MODEL: a name on the hub, a folder, a GGUF file or a .thimble
- * file. All but the last are downloaded and packed on first use, into the command's caches. */
+/* `name` is what the command takes as MODEL: a name on the hub, a folder, a GGUF file, a llama2.c
+ * checkpoint or a .thimble file. All but the last are downloaded and packed on first use, into the
+ * command's caches. */
 THIMBLE_API thimble_status thimble_hosted_open(const char* name,
                                                const thimble_open_options* options,
                                                thimble_hosted** hosted,
@@ -115,6 +117,7 @@ typedef struct thimble_pack_options {
   uint32_t threads; /* default: thimble_default_threads() */
   uint32_t batch;
   const thimble_observer* observer;
+  const char* tokenizer; /* the tokenizer's file, for a llama2.c checkpoint */
 } thimble_pack_options;
 
 /* Packs the model `name`, which is downloaded if need be. `output` is written atomically, and only

@@ -70,6 +70,7 @@ thimble_test(runtime
   runtime/draft_test.cpp
   runtime/kv_setting_test.cpp
   runtime/layer_sizes_test.cpp
+  runtime/small_heads_test.cpp
   runtime/memory_test.cpp
   runtime/model_file_test.cpp
   runtime/pool_step_test.cpp

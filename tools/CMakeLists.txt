@@ -27,6 +27,7 @@ add_library(thimble_tools STATIC
   calibrate/written_text.cpp
   draft/draft.cpp
   draft/matrices.cpp
+  draft/padding.cpp
   draft/per_layer.cpp
   draft/vocabulary.cpp
   encoder/bert.cpp
@@ -52,6 +53,8 @@ add_library(thimble_tools STATIC
   import/hf_config.cpp
   import/hf_model.cpp
   import/hf_tokenizer.cpp
+  import/llama2c_model.cpp
+  import/llama2c_tokenizer.cpp
   import/safetensors.cpp
   import/tokenizer_builder.cpp
   import/tools_calls.cpp

@@ -193,14 +193,14 @@ THIMBLE_AVX2_INLINE void decode_value_band(unsigned bits, const std::byte* slab,
   decode_values<kBits, true>(slab, levels, next);
 }
 
-// Values are decoded this many slabs at a time. Every head size is a multiple of it.
-constexpr size_t kValueSlabs = 4;
+// Values are decoded some slabs at a time: four, or two if the head size is no multiple of 64.
+template <size_t kValueSlabs>
 using ValueLevels = Quads[2 * kValueSlabs];
 
 // Adds a tile's part to the decoded slabs' channels of every query.
-template <Vnni kVnni, int kLargestLevel>
-THIMBLE_AVX2_INLINE void add_values(const AttendJob& job, size_t tile, ValueLevels& levels,
-                                    Lookahead& next, float* out) {
+template <Vnni kVnni, size_t kValueSlabs, int kLargestLevel>
+THIMBLE_AVX2_INLINE void add_values(const AttendJob& job, size_t tile,
+                                    ValueLevels<kValueSlabs>& levels, Lookahead& next, float* out) {
   constexpr size_t kGroup = group_for(kLargestLevel * static_cast<int>(kShareLimit));
   const size_t size = job.head_size();
   const size_t count = job.queries.size();
@@ -221,38 +221,38 @@ THIMBLE_AVX2_INLINE void add_values(const AttendJob& job, size_t tile, ValueLeve
   }
 }
 
-template <Vnni kVnni, unsigned kBits>
+template <Vnni kVnni, size_t kValueSlabs, unsigned kBits>
 THIMBLE_AVX2 void multiply_values(const AttendJob& job, Lookahead& next, float* sums) {
   constexpr int kLargest = kBits == 8 ? 128 : kBookOf<kBits, false>.largest();
   for (size_t tile = 0; tile < job.tiles; ++tile) {
     const std::byte* slab = job.side(tile, Side::kValue) + kTileScaleBytes;
     for (size_t channel = 0; channel < job.head_size(); channel += kValueSlabs * kSlabLanes) {
-      ValueLevels levels;
+      ValueLevels<kValueSlabs> levels;
 #pragma GCC unroll 1
       for (size_t i = 0; i < kValueSlabs; ++i, slab += slab_bytes(kBits)) {
         decode_values<kBits, false>(slab, &levels[2 * i], next);
       }
-      add_values<kVnni, kLargest>(job, tile, levels, next, sums + channel);
+      add_values<kVnni, kValueSlabs, kLargest>(job, tile, levels, next, sums + channel);
     }
   }
 }
 
 // Inlined beside six decoders, its sums would not stay in registers.
-template <Vnni kVnni, unsigned kWidest>
+template <Vnni kVnni, size_t kValueSlabs, unsigned kWidest>
 [[gnu::noinline]] THIMBLE_AVX2 void add_value_bands(const AttendJob& job, size_t tile,
-                                                    ValueLevels& levels, Lookahead& next,
-                                                    float* out) {
-  add_values<kVnni, band_book(kWidest).largest()>(job, tile, levels, next, out);
+                                                    ValueLevels<kValueSlabs>& levels,
+                                                    Lookahead& next, float* out) {
+  add_values<kVnni, kValueSlabs, band_book(kWidest).largest()>(job, tile, levels, next, out);
 }
 
-template <Vnni kVnni>
+template <Vnni kVnni, size_t kValueSlabs>
 THIMBLE_AVX2 void multiply_value_bands(const AttendJob& job, Lookahead& next, float* sums) {
   const BandWidths widths = job.bands(Side::kValue);
   const size_t offset = job.segment.format.offset(Side::kValue);
   for (size_t tile = 0; tile < job.tiles; ++tile) {
     const std::byte* slab = job.segment.tiles[tile] + offset;
     for (size_t first = 0; first < job.segment.format.band_count(); first += kValueSlabs) {
-      ValueLevels levels;
+      ValueLevels<kValueSlabs> levels;
       unsigned widest = 0;
 #pragma GCC unroll 1
       for (size_t i = 0; i < kValueSlabs; ++i) {
@@ -263,12 +263,19 @@ THIMBLE_AVX2 void multiply_value_bands(const AttendJob& job, Lookahead& next, fl
       }
       float* out = sums + first * kBandChannels;
       if (widest <= 4) {
-        add_value_bands<kVnni, 4>(job, tile, levels, next, out);
+        add_value_bands<kVnni, kValueSlabs, 4>(job, tile, levels, next, out);
       } else {
-        add_value_bands<kVnni, kWidestBand>(job, tile, levels, next, out);
+        add_value_bands<kVnni, kValueSlabs, kWidestBand>(job, tile, levels, next, out);
       }
     }
   }
+}
+
+template <Vnni kVnni, size_t kValueSlabs>
+void sum_values(const AttendJob& job, Lookahead& next, float* sums) {
+  if (job.is_banded()) return multiply_value_bands<kVnni, kValueSlabs>(job, next, sums);
+  visit_width(job.segment.format.widths.value,
+              [&](auto bits) { multiply_values<kVnni, kValueSlabs, bits.value>(job, next, sums); });
 }
 
 }  // namespace
@@ -290,9 +297,8 @@ void Products<kVnni>::score(const AttendJob& job, const Lanes* offsets, Lookahea
 
 template <Vnni kVnni>
 void Products<kVnni>::sum(const AttendJob& job, Lookahead& next, float* sums) {
-  if (job.is_banded()) return multiply_value_bands<kVnni>(job, next, sums);
-  visit_width(job.segment.format.widths.value,
-              [&](auto bits) { multiply_values<kVnni, bits.value>(job, next, sums); });
+  if (job.head_size() % (4 * kSlabLanes) == 0) return sum_values<kVnni, 4>(job, next, sums);
+  sum_values<kVnni, 2>(job, next, sums);
 }
 
 template void Products<Vnni::kNone>::score(const AttendJob&, const Lanes*, Lookahead&);

@@ -26,7 +26,9 @@ inline constexpr Backend kBackend = {
     kName,
     {scalar::rotate_input, scalar::quantize, multiply, scalar::activate, scalar::convolve,
      scalar::delta_rule, scalar::rotate, scalar::rotate_bands, scalar::encode, scalar::encode_bands,
-     attend}};
+     attend},
+    false,
+    true};
 
 }  // namespace thimble::core::micro
 #endif

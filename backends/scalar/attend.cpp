@@ -32,7 +32,7 @@ using AllKeyDots = std::array<KeyDots, kMaxQueries>;
 
 void multiply_keys(const AttendJob& job, SlabReader& keys, AllKeyDots& dots) {
   for (size_t half = 0; half < kTileTokens / kSlabLanes; ++half) {
-    for (size_t channel = 0; channel < job.head_size(); channel += kSlabTerms) {
+    for (size_t channel = 0; channel + kSlabTerms <= job.head_size(); channel += kSlabTerms) {
       SlabLevels levels;
       keys.unpack_next(levels);
       for (size_t q = 0; q < job.queries.size(); ++q) {
@@ -42,8 +42,8 @@ void multiply_keys(const AttendJob& job, SlabReader& keys, AllKeyDots& dots) {
   }
 }
 
-void multiply_key_bands(const AttendJob& job, SlabReader& keys, AllKeyDots& dots) {
-  for (size_t channel = 0; channel < job.head_size(); channel += kBandChannels) {
+void multiply_key_bands(const AttendJob& job, size_t first, SlabReader& keys, AllKeyDots& dots) {
+  for (size_t channel = first; channel < job.head_size(); channel += kBandChannels) {
     SlabLevels levels;
     keys.unpack_next(levels);
     for (size_t q = 0; q < job.queries.size(); ++q) {
@@ -59,11 +59,10 @@ void multiply_key_bands(const AttendJob& job, SlabReader& keys, AllKeyDots& dots
 void score_codes(const AttendJob& job, size_t tile) {
   SlabReader keys(job, tile, Side::kKey);
   AllKeyDots dots{};
-  if (job.is_banded()) {
-    multiply_key_bands(job, keys, dots);
-  } else {
-    multiply_keys(job, keys, dots);
-  }
+  if (!job.is_banded()) multiply_keys(job, keys, dots);
+  // Plain keys end with a band's slab if 16 channels are left over.
+  const size_t done = job.is_banded() ? 0 : job.head_size() / kSlabTerms * kSlabTerms;
+  multiply_key_bands(job, done, keys, dots);
   const TileScales scales = read_scales(job, tile, Side::kKey);
   for (size_t q = 0; q < job.queries.size(); ++q) write_scores(job, q, tile, scales, dots[q]);
 }

@@ -22,7 +22,9 @@ void attend(const Segment& segment, std::span<const Query> queries, AttendScratc
 inline constexpr Backend kBackend = {
     "scalar",
     {rotate_input, quantize, multiply, activate, convolve, delta_rule, rotate, rotate_bands, encode,
-     encode_bands, attend}};
+     encode_bands, attend},
+    false,
+    true};
 
 // The integers in a slab, as levels[term][lane], for kernels that use them many times.
 using SlabLevels = std::array<std::array<int16_t, kSlabLanes>, kSlabTerms>;

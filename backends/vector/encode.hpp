@@ -9,6 +9,11 @@ namespace thimble::core::THIMBLE_VECTOR_SET {
 
 using Codes = std::array<uint8_t, turboquant::kMaxSize>;
 
+// Codes are searched for a whole vector of bytes at a time. A size is a multiple of kSlabTerms.
+THIMBLE_VECTOR_INLINE bool fills_byte_vectors(std::span<const float> y) {
+  return kVectorBytes <= kSlabTerms || y.size() % kVectorBytes == 0;
+}
+
 // Codebook::nearest for a vector of bytes, which stands for four vectors of floats.
 template <unsigned kBits>
 struct LevelSearch {
@@ -162,6 +167,7 @@ THIMBLE_VECTOR inline bool encode(const TileFormat& format, Side side, uint32_t 
                                   std::span<const float> vector, std::byte* tile) {
   const unsigned bits = format.widths.of(side);
   if (bits == kF16Bits) return encode_f16(side, row, vector, tile + format.offset(side));
+  if (!fills_byte_vectors(vector)) return scalar::encode(format, side, row, vector, tile);
   LaneSums squares{};
   for (size_t i = 0; i < vector.size(); i += kLanes) squares.add_products(&vector[i], &vector[i]);
   const float y_dot_y = squares.total();

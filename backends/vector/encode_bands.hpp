@@ -172,6 +172,7 @@ THIMBLE_VECTOR inline void store_bands(const TileFormat& format, Side side, size
 
 THIMBLE_VECTOR __attribute__((flatten)) inline bool encode_bands(const BandedWrite& write,
                                                                  std::span<const float> y) {
+  if (!fills_byte_vectors(y)) return scalar::encode_bands(write, y);
   const BandEncoder encoder(y);
   if (!encoder.is_finite()) return false;
   BandedRow own;

@@ -20,7 +20,8 @@ struct Plan {
 };
 
 bool has_kernel(uint32_t head_size, Widths widths) {
-  return head_size <= kMaxHeadSize && widths.key != kF16Bits && widths.value != kF16Bits &&
+  return turboquant::is_supported_size(head_size) && head_size <= kMaxHeadSize &&
+         widths.key != kF16Bits && widths.value != kF16Bits &&
          TileFormat::largest(head_size, widths).is_valid();
 }
 

@@ -40,12 +40,15 @@ thimble_status thimble_model_describe(const thimble_model* model, thimble_model_
       const Model* opened = unwrap(model);
       THIMBLE_TRY(require(opened));
       const Shape& s = opened->shape;
+      uint32_t kv_heads = 0;
+      for (uint32_t i = 0; i < s.layers; ++i)
+        kv_heads = std::max(kv_heads, s.layer(i).own_kv_heads());
       out = {0,
              opened->architecture,
              s.layers,
              s.heads,
-             s.widest().kv_heads,
-             s.widest().head_size,
+             kv_heads,
+             s.widest().own_size,
              s.vocabulary,
              s.trained_context,
              weight_bits(opened->layer(0).up.type),

@@ -33,11 +33,14 @@ inline constexpr uint64_t kRotationFeature = 1U << 9U;
 inline constexpr uint64_t kVariantFeature = 1U << 12U;
 // A model file has per-layer embeddings, whose table ends its data.
 inline constexpr uint64_t kPerLayerFeature = 1U << 13U;
+// A model file has heads that are narrower than their tiles.
+inline constexpr uint64_t kSmallHeadsFeature = 1U << 14U;
 
-inline constexpr FileKind kModelFile = {{'T', 'H', 'I', 'M', 'B', 'L', 'E', 'M'},
-                                        1,
-                                        "this is not a Thimble model file",
-                                        kRotationFeature | kVariantFeature | kPerLayerFeature};
+inline constexpr FileKind kModelFile = {
+    {'T', 'H', 'I', 'M', 'B', 'L', 'E', 'M'},
+    1,
+    "this is not a Thimble model file",
+    kRotationFeature | kVariantFeature | kPerLayerFeature | kSmallHeadsFeature};
 inline constexpr FileKind kPrefixFile = {{'t', 'h', 'm', 'b', '-', 'p', 'f', 'x'},
                                          1,
                                          "this is not a Thimble prefix file",

@@ -45,7 +45,7 @@ Status EncoderShape::check() const {
     return {THIMBLE_UNSUPPORTED, "an encoder's widths must be multiples of 32, up to 16,384"};
   }
   if (heads == 0 || hidden_size % heads != 0 || head_size() > 256 ||
-      !TileFormat{head_size()}.suits_kernels()) {
+      (head_size() != 32 && !turboquant::is_supported_size(head_size()))) {
     return {THIMBLE_UNSUPPORTED, "an encoder's heads must have 32, 64, 128 or 256 channels"};
   }
   if (layers == 0 || layers > 64 || vocabulary == 0 || vocabulary > 1U << 22U || positions < 8 ||

@@ -34,9 +34,11 @@ LayerCodec LayerRun::codec() const {
   }
   const std::span<const float> phases =
       layer.unturned ? machine.unturned_phases : machine.block_phases[layer.shape.kind];
-  return {machine.backend,
+  const TileFormat tile = format().tile(layer.owner);
+  const bool is_taken = tile.suits_kernels() || machine.backend->takes_half_slabs;
+  return {is_taken ? machine.backend : find_backend("scalar"),
           &machine.rotations[layer.shape.kind],
-          format().tile(layer.owner),
+          tile,
           layer.keys,
           layer.values,
           phases.data(),
@@ -194,8 +196,8 @@ void Attention::attend_many(const LayerRun& run, const float* queries, float* ou
     const uint32_t parts = group.segments();
     for (uint32_t part = 0; part < parts; ++part) {
       while (group.visible(first) <= group.segment_start(part)) ++first;
-      machine_->backend->attend(segment(group, part), memory.queries.subspan(first, count - first),
-                                memory.scratch[0], &partials[first], &memory.sums[first * size]);
+      codec.backend->attend(segment(group, part), memory.queries.subspan(first, count - first),
+                            memory.scratch[0], &partials[first], &memory.sums[first * size]);
       widened(*machine_->backend, [&] {
         for (uint32_t n = first; n < count; ++n) {
           merge_segment(part == 0, partials[n], &memory.sums[n * size], totals[n],
@@ -222,8 +224,8 @@ void Attention::attend_token(const LayerRun& run, const float* queries, float* o
       const uint32_t part = item % parts;
       if (item == range.begin || part == 0) prepare(group, memory);
       const size_t at = group.row(0) * parts + size_t{part} * group.members.size();
-      machine_->backend->attend(segment(group, part), memory.queries.first(group.members.size()),
-                                memory.scratch[0], &partials_[at], &partial_sums_[at * size]);
+      codec.backend->attend(segment(group, part), memory.queries.first(group.members.size()),
+                            memory.scratch[0], &partials_[at], &partial_sums_[at * size]);
     }
   });
   machine_->tasks.run(groups, [&](uint32_t index, uint32_t thread) {

@@ -22,21 +22,25 @@ AttentionLayer::AttentionLayer(const Machine& machine, uint32_t context, uint32_
                                Layout& layout)
     : machine_(&machine) {
   const LayerShape widest = machine.shape().widest();
-  const uint32_t gate_width = machine.shape().gated_attention ? widest.query_size() : 0;
-  widest_ = {.queries = take_rows(most_rows, widest.query_size(), layout),
-             .keys = take_rows(most_rows, widest.kv_size(), layout),
-             .values = take_rows(most_rows, widest.kv_size(), layout),
-             .gates = take_rows(most_rows, gate_width, layout),
-             .attended = take_rows(most_rows, widest.query_size(), layout)};
+  const uint32_t gate_width = machine.shape().gated_attention ? widest.own_query_size() : 0;
+  widest_.tiled = {.queries = take_rows(most_rows, widest.query_size(), layout),
+                   .keys = take_rows(most_rows, widest.kv_size(), layout),
+                   .values = take_rows(most_rows, widest.kv_size(), layout),
+                   .attended = take_rows(most_rows, widest.query_size(), layout)};
+  widest_.projected = HeadRows::take_projected(machine.shape(), most_rows, layout);
+  widest_.gates = take_rows(most_rows, gate_width, layout);
   attention_ = Attention(machine, context, layout);
 }
 
 AttentionRows AttentionLayer::rows(const Layer& layer) const {
-  return {.queries = {widest_.queries.values, layer.shape.query_size()},
-          .keys = {widest_.keys.values, layer.shape.kv_size()},
-          .values = {widest_.values.values, layer.shape.kv_size()},
-          .gates = {widest_.gates.values, layer.output_gate.rows},
-          .attended = {widest_.attended.values, layer.shape.query_size()}};
+  const LayerShape& shape = layer.shape;
+  const HeadRows tiled{.queries = {widest_.tiled.queries.values, shape.query_size()},
+                       .keys = {widest_.tiled.keys.values, shape.kv_size()},
+                       .values = {widest_.tiled.values.values, shape.kv_size()},
+                       .attended = {widest_.tiled.attended.values, shape.query_size()}};
+  return {.projected = shape.has_small_heads() ? widest_.projected.as_projected(shape) : tiled,
+          .tiled = tiled,
+          .gates = {widest_.gates.values, layer.output_gate.rows}};
 }
 
 Status AttentionLayer::mix(const Layer& layer, const Batch& batch, const Activations& input,
@@ -44,9 +48,9 @@ Status AttentionLayer::mix(const Layer& layer, const Batch& batch, const Activat
   const AttentionRows own = rows(layer);
   machine_->trace(THIMBLE_OPERATION_PROJECT);
   multiply(*machine_,
-           {{layer.query.matrix, own.queries.values.data()},
-            {layer.key.matrix, own.keys.values.data()},
-            {layer.value.matrix, own.values.values.data()},
+           {{layer.query.matrix, own.projected.queries.values.data()},
+            {layer.key.matrix, own.projected.keys.values.data()},
+            {layer.value.matrix, own.projected.values.values.data()},
             {layer.output_gate, own.gates.values.data()}},
            input);
 
@@ -72,13 +76,15 @@ Status AttentionLayer::mix(const Layer& layer, const Batch& batch, const Activat
 }
 
 // Applies the bias, the norm and RoPE. `phases` is null for a vector that is not turned.
-void AttentionLayer::prepare_head(const Projection& projection, uint32_t head, const float* phases,
-                                  std::span<float> vector) const {
+void AttentionLayer::prepare_head(const Layer& layer, const Projection& projection, uint32_t head,
+                                  const float* phases, std::span<float> vector) const {
+  // spread_heads has applied the first two to each of the model's own heads.
+  const bool is_spread = layer.shape.has_small_heads();
   widened(*machine_->backend, [&] {
-    if (!projection.bias.empty()) {
+    if (!is_spread && !projection.bias.empty()) {
       add_to(vector, projection.bias.subspan(head * vector.size(), vector.size()));
     }
-    if (!projection.norm.empty()) {
+    if (!is_spread && !projection.norm.empty()) {
       rms_norm(vector, projection.norm, machine_->model->norm_epsilon, vector);
     }
     if (phases != nullptr) rope(vector, phases, vector);
@@ -90,7 +96,7 @@ void AttentionLayer::prepare_head(const Projection& projection, uint32_t head, c
 bool AttentionLayer::prepare_and_store(const Part& part, Side side, uint32_t head) const {
   const Layer& layer = part.run.layer;
   const bool is_key = side == Side::kKey;
-  const Rows& vectors = is_key ? part.rows.keys : part.rows.values;
+  const Rows& vectors = is_key ? part.rows.tiled.keys : part.rows.tiled.values;
   const auto head_of = [&](std::span<float> row, size_t index) {
     return row.subspan(index * layer.shape.head_size, layer.shape.head_size);
   };
@@ -110,11 +116,12 @@ bool AttentionLayer::prepare_and_store(const Part& part, Side side, uint32_t hea
     const float* phases = layer.unturned ? nullptr : part.phases[row].data();
     const auto vector = head_of(vectors[row], head);
     if (is_key) {
-      prepare_head(layer.key, head, phases, vector);
+      prepare_head(layer, layer.key, head, phases, vector);
     } else {
-      if (!layer.is_shared()) prepare_head(layer.value, head, nullptr, vector);
+      if (!layer.is_shared()) prepare_head(layer, layer.value, head, nullptr, vector);
       for (uint32_t query = head * per_head; query < (head + 1) * per_head; ++query) {
-        prepare_head(layer.query, query, phases, head_of(part.rows.queries[row], query));
+        prepare_head(layer, layer.query, query, phases,
+                     head_of(part.rows.tiled.queries[row], query));
       }
     }
     const uint32_t position = begin + (row - part.first_row);
@@ -130,6 +137,10 @@ bool AttentionLayer::prepare_and_store(const Part& part, Side side, uint32_t hea
 // has only its queries to prepare.
 Status AttentionLayer::store(const Part& part) const {
   machine_->trace(THIMBLE_OPERATION_ENCODE);
+  if (part.run.layer.shape.has_small_heads()) {
+    spread_heads(*machine_, part.run.layer, {part.first_row, part.end_row()}, part.rows.projected,
+                 part.rows.tiled);
+  }
   const uint32_t heads = part.run.layer.shape.kv_heads;
   const uint32_t sides = part.run.layer.is_shared() ? heads : 2 * heads;
   std::array<bool, size_t{2} * kMaxHeads> stored;
@@ -140,7 +151,7 @@ Status AttentionLayer::store(const Part& part) const {
 }
 
 Status AttentionLayer::attend(const Part& part, bool needs_output) const {
-  const AttentionRows& rows = part.rows;
+  const HeadRows& rows = part.rows.tiled;
   const float* queries = rows.queries[part.first_row].data();
   float* out = needs_output ? rows.attended[part.first_row].data() : nullptr;
   if (is_offloaded(*machine_, part.run)) {
@@ -151,9 +162,14 @@ Status AttentionLayer::attend(const Part& part, bool needs_output) const {
     attention_.attend(part.run, queries, out);
   }
   if (!needs_output) return {};
-  const size_t width = rows.gates.width;
-  for (size_t i = part.first_row * width; i < part.end_row() * width; ++i) {
-    rows.attended.values[i] = flush_tiny(rows.attended.values[i] * sigmoid(rows.gates.values[i]));
+  if (part.run.layer.shape.has_small_heads()) {
+    gather_heads(part.run.layer.shape, {part.first_row, part.end_row()}, rows, part.rows.projected);
+  }
+  const Rows& gates = part.rows.gates;
+  for (uint32_t row = part.first_row; gates.width > 0 && row < part.end_row(); ++row) {
+    const std::span<float> attended = part.rows.projected.attended[row];
+    for (size_t i = 0; i < gates.width; ++i)
+      attended[i] = flush_tiny(attended[i] * sigmoid(gates[row][i]));
   }
   return {};
 }

@@ -5,14 +5,15 @@
 #include "runtime/forward/attention.hpp"
 #include "runtime/forward/batch.hpp"
 #include "runtime/forward/products.hpp"
+#include "runtime/forward/small_heads.hpp"
 
 namespace thimble::core {
 
-// One layer's vectors, with a row for each token.
+// One layer's vectors. The two forms are the same rows, unless the layer has small heads.
 struct AttentionRows {
-  Rows queries, keys, values;
-  Rows gates;     // of no width, unless the model gates its attention
-  Rows attended;  // the output
+  HeadRows projected;  // as the matrices write and read them
+  HeadRows tiled;      // as attention does
+  Rows gates;          // of no width, unless the model gates its attention
 };
 
 class AttentionLayer {
@@ -20,18 +21,19 @@ class AttentionLayer {
   AttentionLayer() = default;
   AttentionLayer(const Machine& machine, uint32_t context, uint32_t most_rows, Layout& layout);
 
-  // After `mix`, the queries and the keys are those after RoPE.
+  // After `mix`, the tiled queries and keys are those after RoPE.
   [[nodiscard]] AttentionRows rows(const Layer& layer) const;
 
-  // Fills rows(layer).attended, but for rows that can reach neither the cache nor any logits.
+  // Fills rows(layer).projected.attended, but for rows that can reach neither the cache nor any
+  // logits.
   Status mix(const Layer& layer, const Batch& batch, const Activations& input,
              const Rows& phases) const;
 
  private:
   struct Part;
 
-  void prepare_head(const Projection& projection, uint32_t head, const float* phases,
-                    std::span<float> vector) const;
+  void prepare_head(const Layer& layer, const Projection& projection, uint32_t head,
+                    const float* phases, std::span<float> vector) const;
   [[nodiscard]] bool prepare_and_store(const Part& part, Side side, uint32_t head) const;
   Status store(const Part& part) const;
   Status attend(const Part& part, bool needs_output) const;

@@ -67,7 +67,7 @@ bool is_plain_decoder(const Model& model) {
   if (shape.shared_layers > 0 || shape.per_layer_size > 0 || model.logit_cap() != 0) return false;
   for (uint32_t index = 0; index < shape.layers; ++index) {
     const Layer layer = model.layer(index);
-    if (shape.sizes[index] != shape.sizes[0]) return false;
+    if (shape.sizes[index] != shape.sizes[0] || layer.shape.has_small_heads()) return false;
     if (!layer.output.norm.empty() || !layer.down_norm.empty()) return false;
     if (layer.unturned || !layer.value.norm.empty() || layer.stream_scale != 1) return false;
   }

@@ -55,7 +55,7 @@ Status Forward::decoder_layer(const Layer& layer, const Batch& batch,
     if (observer.observe != nullptr) {
       observer.observe(observer.user, {layer, batch.runs[0].positions(), residual_.rows(), rows});
     }
-    mixed = rows.attended;
+    mixed = rows.projected.attended;
   } else {
     THIMBLE_TRY(recurrent_.mix(layer, batch, input));
     mixed = recurrent_.output();

@@ -14,8 +14,8 @@ Residual::Residual(const Machine& machine, uint32_t most_rows, Layout& layout)
   stream_ = take_rows(most_rows, shape.hidden_size, layout);
   if (shape.per_layer_size > 0) embedded_ = take_rows(most_rows, shape.hidden_size, layout);
   work_ = take_rows(most_rows, shape.hidden_size, layout);
-  const uint32_t widest_input = std::max(
-      {shape.hidden_size, shape.widest().query_size(), shape.delta.values(), shape.per_layer_size});
+  const uint32_t widest_input = std::max({shape.hidden_size, shape.widest().attended_size(),
+                                          shape.delta.values(), shape.per_layer_size});
   strips_ = take_strips(most_rows, widest_input, layout);
 }
 

@@ -88,7 +88,8 @@ double held_bytes(const Shape& shape, LayerKind kind, const TileFormat& format, 
   return static_cast<double>(format.bytes()) + static_cast<double>(recent) / tiles;
 }
 
-// Over the layers of one kind, or of both.
+// Over the layers of one kind, for a budget, or of both, for a report. Only the report counts any
+// padding of small heads as a cost.
 double mean_bits_of(const Model& model, const KvWidths& widths, std::optional<LayerKind> kind,
                     uint32_t context) {
   double bytes = 0;
@@ -96,7 +97,8 @@ double mean_bits_of(const Model& model, const KvWidths& widths, std::optional<La
   for_each_head(model, [&](const Layer& layer, uint32_t head) {
     if (kind && layer.shape.kind != *kind) return;
     bytes += held_bytes(model.shape, layer.shape.kind, widths.tile(layer, head), context);
-    values += 2.0 * layer.shape.head_size * kTileTokens;
+    const LayerShape& shape = layer.shape;
+    values += 2.0 * (kind ? shape.head_size : shape.joined * shape.own_size) * kTileTokens;
   });
   return values == 0 ? 0 : 8 * bytes / values;
 }

@@ -22,6 +22,10 @@ Calibration to_calibration(const schema::Conditioning* stored) {
           stored->auto_bits()};
 }
 
+SmallHeads to_small_heads(const schema::SmallHeads* stored) {
+  return stored == nullptr ? SmallHeads{} : SmallHeads{stored->size(), stored->joined()};
+}
+
 uint32_t own_or(uint32_t own, uint32_t of_model) { return own != 0 ? own : of_model; }
 
 bool in_range(float value, float low, float high) { return value >= low && value <= high; }
@@ -91,8 +95,9 @@ class SizeCheck {
   void layer(const schema::Layer& stored, const Shape& s, uint32_t index) {
     const LayerShape own = s.layer(index);
     const LayerKind kind = own.kind;
-    const uint32_t queries = attends(kind) ? own.query_size() : 0;
-    const uint32_t keys = s.has_tiles(index) ? own.kv_size() : 0;
+    const uint32_t queries = attends(kind) ? own.own_query_size() : 0;
+    const uint32_t keys = s.has_tiles(index) ? own.own_kv_size() : 0;
+    const uint32_t tiled = s.has_tiles(index) ? own.kv_size() : 0;
     const DeltaShape delta = kind == LayerKind::kDelta ? s.delta : DeltaShape{};
     vector(stored.attention_norm(), s.hidden_size);
     matrix(stored.output(), s.hidden_size, s.mixed_size(own));
@@ -106,11 +111,11 @@ class SizeCheck {
     optional(stored.query_bias(), queries);
     optional(stored.key_bias(), keys);
     optional(stored.value_bias(), keys);
-    optional(stored.query_norm(), own.head_size);
-    optional(stored.key_norm(), own.head_size);
-    optional(stored.value_norm(), own.head_size);
-    conditioning(stored.keys(), keys);
-    conditioning(stored.values(), keys);
+    optional(stored.query_norm(), own.own_size);
+    optional(stored.key_norm(), own.own_size);
+    optional(stored.value_norm(), own.own_size);
+    conditioning(stored.keys(), tiled);
+    conditioning(stored.values(), tiled);
 
     matrix(stored.input(), s.input_size(kind), s.hidden_size);
     vector(stored.convolution(), s.taps * s.convolved_size(kind));
@@ -164,6 +169,8 @@ Status Model::read_shape() {
            .taps = stored.convolution_taps(),
            .shared_layers = stored.shared_layers(),
            .per_layer_size = stored.per_layer() == nullptr ? 0 : stored.per_layer()->size()};
+  shape.small_heads = to_small_heads(stored.small_heads());
+  shape.window_small_heads = to_small_heads(stored.window_small_heads());
   if (const schema::Delta* delta = stored.delta()) {
     shape.delta = {delta->key_heads(), delta->value_heads(), delta->key_size(), delta->value_size(),
                    delta->alternating()};

@@ -7,7 +7,7 @@ namespace {
 
 Status unsupported(const char* detail) { return {THIMBLE_UNSUPPORTED, detail}; }
 
-bool is_width(uint32_t size, uint32_t most = 1U << 16U) {
+bool is_width(uint32_t size, uint32_t most = kMaxWidth) {
   return size > 0 && size <= most && size % kStripSize == 0;
 }
 
@@ -16,13 +16,16 @@ bool are_heads(uint32_t heads, uint32_t shared) {
 }
 
 Status check_layer(const Shape& shape, const LayerShape& layer) {
-  if (!turboquant::is_supported_size(layer.head_size)) {
-    return unsupported("the head size must be 64, 128, 256 or 512");
+  if (!turboquant::is_vector_size(layer.head_size)) {
+    return unsupported("the head size must be a multiple of 16, up to 512");
+  }
+  if (layer.own_size % 2 != 0 || layer.own_size * layer.joined > layer.head_size) {
+    return unsupported("small heads must have an even size, and fit into their tiles");
   }
   if (layer.head_size != shape.first_of(layer.kind).head_size) {
     return unsupported("the layers of one kind must have the same head size");
   }
-  if (!are_heads(layer.heads, layer.kv_heads)) {
+  if (!are_heads(layer.heads, layer.own_kv_heads())) {
     return unsupported("there must be 1 to 256 heads, in equal groups for each KV head");
   }
   if (!is_width(shape.hidden_size) || !is_width(layer.ffn_size)) {
@@ -74,6 +77,17 @@ Status check_sharing(const Shape& s) {
 
 }  // namespace
 
+LayerShape Shape::layer(uint32_t index) const {
+  const LayerSizes& own = sizes[index];
+  LayerShape layer{kinds[index], heads, own.kv_heads, own.head_size, own.ffn_size};
+  const SmallHeads small = layer.kind == LayerKind::kWindow ? window_small_heads : small_heads;
+  if (small.size != 0) {
+    layer.own_size = small.size;
+    layer.joined = small.joined;
+  }
+  return layer;
+}
+
 uint32_t Shape::owner_of(uint32_t index) const {
   if (index < owning_layers()) return index;
   for (uint32_t owner = owning_layers(); owner-- > 0;) {
@@ -88,6 +102,7 @@ LayerShape Shape::widest() const {
     const LayerShape next = layer(index);
     most.kv_heads = std::max(most.kv_heads, next.kv_heads);
     most.head_size = std::max(most.head_size, next.head_size);
+    most.own_size = std::max(most.own_size, next.own_size);
     most.ffn_size = std::max(most.ffn_size, next.ffn_size);
   }
   return most;
@@ -110,7 +125,7 @@ uint32_t Shape::convolved_size(LayerKind kind) const {
 }
 
 uint32_t Shape::mixed_size(const LayerShape& layer) const {
-  if (attends(layer.kind)) return layer.query_size();
+  if (attends(layer.kind)) return layer.attended_size();
   return layer.kind == LayerKind::kDelta ? delta.values() : hidden_size;
 }
 

@@ -15,6 +15,7 @@ namespace thimble::core {
 inline constexpr uint32_t kMaxLayers = 128;
 inline constexpr uint32_t kMaxHeads = 256;
 inline constexpr uint32_t kMaxContext = 1U << 20U;
+inline constexpr uint32_t kMaxWidth = 1U << 16U;
 inline constexpr uint32_t kMaxDeltaSize = 256;
 
 // As in model.fbs.
@@ -64,17 +65,46 @@ constexpr std::array<LayerSizes, kMaxLayers> in_every_layer(LayerSizes sizes) {
   return all;
 }
 
+// The model's own heads, where they are narrower than a tile. Both are 0 where they are not.
+struct SmallHeads {
+  uint16_t size = 0;
+  uint16_t joined = 0;  // how many KV heads share a tile
+};
+
 // One layer. A recurrent layer has no use for the heads.
+//
+// `kv_heads` and `head_size` are those that attention and the cache work with: the number of tiles,
+// and their width. runtime/forward/small_heads.hpp says how the model's own heads lie in them.
 struct LayerShape {
   LayerKind kind = LayerKind::kAttention;
   uint32_t heads = 0;
   uint32_t kv_heads = 0;
   uint32_t head_size = 0;
   uint32_t ffn_size = 0;
+  uint32_t own_size = head_size;  // of the model's own heads
+  uint32_t joined = 1;            // how many of its KV heads share a tile
 
   [[nodiscard]] uint32_t query_size() const { return heads * head_size; }
   [[nodiscard]] uint32_t kv_size() const { return kv_heads * head_size; }
   [[nodiscard]] uint32_t queries_per_kv_head() const { return heads / kv_heads; }
+
+  [[nodiscard]] uint32_t own_kv_heads() const { return kv_heads * joined; }
+  // The rows of the query matrix, and of the key and value matrices.
+  [[nodiscard]] uint32_t own_query_size() const { return heads * own_size; }
+  [[nodiscard]] uint32_t own_kv_size() const { return own_kv_heads() * own_size; }
+  // The columns of the output matrix, which are whole strips.
+  [[nodiscard]] uint32_t attended_size() const { return round_up(own_query_size(), kStripSize); }
+  // Whether the matrices' rows and columns are laid out otherwise than attention's vectors.
+  [[nodiscard]] bool has_small_heads() const {
+    return own_size != head_size || attended_size() != query_size();
+  }
+  // Where one of the model's own heads starts, among kv_size or query_size channels.
+  [[nodiscard]] uint32_t kv_start(uint32_t own_head) const {
+    return own_head / joined * head_size + own_head % joined * (own_size / 2);
+  }
+  [[nodiscard]] uint32_t query_start(uint32_t head) const {
+    return head * head_size + kv_start(head / (heads / own_kv_heads())) % head_size;
+  }
 };
 
 struct Shape {
@@ -91,11 +121,9 @@ struct Shape {
   uint32_t per_layer_size = 0;  // of a token's embedding for one layer
   std::array<LayerKind, kMaxLayers> kinds{};
   std::array<LayerSizes, kMaxLayers> sizes{};
+  SmallHeads small_heads, window_small_heads;
 
-  [[nodiscard]] LayerShape layer(uint32_t index) const {
-    const LayerSizes& own = sizes[index];
-    return {kinds[index], heads, own.kv_heads, own.head_size, own.ffn_size};
-  }
+  [[nodiscard]] LayerShape layer(uint32_t index) const;
   // The most that any layer has of each size.
   [[nodiscard]] LayerShape widest() const;
   // The first layer of a kind, or the very first if there is none. Layers of one kind share their

@@ -125,7 +125,8 @@ Status Session::start_text(std::string_view text, const thimble_request& request
   }
   THIMBLE_TRY(engine_->tokenizer.encode(text, request.control_tokens, prompt));
   const bool after_space = request.choices != nullptr && settle_space(prompt, false);
-  return begin(prompt, request, {{}, false, after_space});
+  // After an empty prompt the reply is the whole text, so its first space is the dummy one.
+  return begin(prompt, request, {{}, text.empty(), after_space});
 }
 
 Status Session::start_chat(std::span<const thimble_message> messages,

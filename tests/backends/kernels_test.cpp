@@ -330,10 +330,9 @@ TEST_CASE("rotating and encoding agree, and a value that is not finite leaves th
   }
 }
 
-TEST_CASE("heads of 32 channels are encoded as halves alike, and only as halves") {
+TEST_CASE("heads of 32 channels are encoded as halves alike") {
   const TileFormat format{32};
   CHECK(format.suits_kernels());
-  CHECK_FALSE(TileFormat{32, {4, 4}}.suits_kernels());
   check_backends_agree([&](const Backend& backend) {
     Random random(7);
     Bytes tile(format.bytes());

@@ -99,7 +99,7 @@ TEST_CASE("the levels are the Lloyd-Max levels, rounded, and have the stated err
 
 TEST_CASE("the rotation keeps lengths, can be undone, and depends on its seed") {
   Random random(1);
-  for (const size_t size : {64U, 128U, 256U}) {
+  for (const size_t size : {64U, 128U, 256U, 32U, 48U, 96U, 240U}) {
     const Floats x = normals(size, random);
     Floats y = x;
     Floats other = x;
@@ -111,7 +111,7 @@ TEST_CASE("the rotation keeps lengths, can be undone, and depends on its seed") 
     rotation_of(size, 1).invert(y);
     CHECK(relative_error(x, y) < 1e-12);
   }
-  CHECK_FALSE(Rotation::make(96, 1));
+  CHECK_FALSE(Rotation::make(100, 1));
   CHECK(codebook(7) == nullptr);
 }
 

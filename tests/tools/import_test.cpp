@@ -41,7 +41,7 @@ TEST_CASE("an unsupported or self-contradicting config is refused by name") {
   CHECK(config(R"("default")", R"("yarn")") == doctest::Contains("yarn"));
   CHECK(config(R"("use_sliding_window": false)", R"("use_sliding_window": true)") ==
         doctest::Contains("use_sliding_window"));
-  CHECK(config(R"("head_dim": 64)", R"("head_dim": 80)") == doctest::Contains("head size"));
+  CHECK(config(R"("head_dim": 64)", R"("head_dim": 81)") == doctest::Contains("head size"));
   CHECK(config(R"("hidden_size": 64)", R"("hidden_size": 128)") ==
         doctest::Contains("but config.json implies"));
   CHECK(config(R"("hidden_size": 64)", R"("hidden_size": "64")") ==

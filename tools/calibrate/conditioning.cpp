@@ -62,20 +62,20 @@ namespace {
 void gather(const core::Model& model, const LayerView& view, LayerMoments& moments) {
   const size_t size = view.layer.shape.head_size;
   for (uint32_t token = 1; token < view.positions.size(); ++token) {
-    moments.queries.add(view.rows.queries[token]);
+    moments.queries.add(view.rows.tiled.queries[token]);
   }
   if (view.layer.is_shared()) return;
   const Floats frequencies = frequencies_of(model, view.layer);
-  moments.first_keys.add(view.rows.keys[0]);
-  moments.first_values.add(view.rows.values[0]);
+  moments.first_keys.add(view.rows.tiled.keys[0]);
+  moments.first_values.add(view.rows.tiled.values[0]);
   std::vector<float> key(view.layer.shape.kv_size());
   for (uint32_t token = 1; token < view.positions.size(); ++token) {
-    std::ranges::copy(view.rows.keys[token], key.begin());
+    std::ranges::copy(view.rows.tiled.keys[token], key.begin());
     for (size_t at = 0; at < key.size(); at += size) {
       undo_rope(frequencies, token, std::span(key).subspan(at, size));
     }
     moments.keys.add(key);
-    moments.values.add(view.rows.values[token]);
+    moments.values.add(view.rows.tiled.values[token]);
   }
 }
 
@@ -137,9 +137,10 @@ void add_value_use(const core::Model& model, uint32_t layer, Doubles& use) {
   for (uint32_t i = 0; i < output.rows; ++i) {
     core::unpack_row(output, i, row);
     core::restore_row(stored.gains.output, row);
-    for (size_t column = 0; column < row.size(); ++column) {
-      const size_t kv_head = column / s.head_size / s.queries_per_kv_head();
-      use[kv_head * s.head_size + column % s.head_size] +=
+    for (uint32_t column = 0; column < s.own_query_size(); ++column) {
+      const size_t channel = tiled_channel(s, column);
+      const size_t kv_head = channel / s.head_size / s.queries_per_kv_head();
+      use[kv_head * s.head_size + channel % s.head_size] +=
           static_cast<double>(row[column] * row[column]);
     }
   }

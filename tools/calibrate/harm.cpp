@@ -22,8 +22,8 @@ float channel_weight(const core::Layer& layer, size_t channel) {
 // length of the stream. The weights of a norm after the matrix are left to HeadReads.
 Floats stream_weights(const core::Machine& machine, const LayerView& view) {
   const core::Projection& output = view.layer.output;
-  const auto attended =
-      view.rows.attended.values.first(size_t{view.positions.size()} * output.matrix.columns);
+  const auto attended = view.rows.projected.attended.values.first(size_t{view.positions.size()} *
+                                                                  output.matrix.columns);
   Floats added =
       project(machine, output.matrix, {attended.begin(), attended.end()}, view.layer.gains.output);
   Floats weights(view.positions.size(), 1);
@@ -42,18 +42,20 @@ Floats stream_weights(const core::Machine& machine, const LayerView& view) {
   return weights;
 }
 
-// The output matrix as [column][row], times the weights of any norm after it and of the stream.
+// The output matrix as [tiled channel][row], times the weights of any norm after it and of the
+// stream.
 Floats output_columns(const core::Layer& layer) {
   const core::Projection& output = layer.output;
   const core::Matrix& matrix = output.matrix;
-  Floats columns(size_t{matrix.columns} * matrix.rows);
+  Floats columns(size_t{layer.shape.query_size()} * matrix.rows);
   Floats row(matrix.columns);
   for (uint32_t i = 0; i < matrix.rows; ++i) {
     core::unpack_row(matrix, i, row);
     core::restore_row(layer.gains.output, row);
     const float weight = (output.norm.empty() ? 1 : output.norm[i]) * channel_weight(layer, i);
-    for (size_t column = 0; column < row.size(); ++column) {
-      columns[column * matrix.rows + i] = core::flush_tiny(row[column] * weight);
+    for (uint32_t column = 0; column < layer.shape.own_query_size(); ++column) {
+      columns[tiled_channel(layer.shape, column) * matrix.rows + i] =
+          core::flush_tiny(row[column] * weight);
     }
   }
   return columns;
@@ -96,7 +98,7 @@ Floats relative_energies(Vectors vectors) {
 // What the query heads of one KV head share.
 struct KvHead {
   KvHead(const core::Model& model, const LayerView& view, uint32_t head)
-      : keys(view.rows.keys, view, head), values(view.rows.values, view, head) {
+      : keys(view.rows.tiled.keys, view, head), values(view.rows.tiled.values, view, head) {
     Vectors unturned = keys;
     const Floats frequencies = frequencies_of(model, view.layer);
     for (uint32_t i = 0; i < keys.count(); ++i) {
@@ -235,7 +237,7 @@ class HeadReads {
 // A gate is taken as one factor for the whole head.
 float mean_square_gate(const LayerView& view, uint32_t token, uint32_t head) {
   if (view.rows.gates.width == 0) return 1;
-  const size_t size = view.layer.shape.head_size;
+  const size_t size = view.layer.shape.own_size;
   float sum = 0;
   for (const float gate : view.rows.gates[token].subspan(head * size, size)) {
     sum += core::sigmoid(gate) * core::sigmoid(gate);
@@ -277,7 +279,7 @@ LayerHarm estimate_harm(const core::Machine& machine, const LayerView& view, uin
       HeadReads reads(machine.shape(), view, kv_heads[head / shape.queries_per_kv_head()].value(),
                       std::span(columns).subspan(head * head_floats, head_floats));
       for (uint32_t token = first_query; token < view.positions.size(); token += query_step) {
-        reads.add_query(token, view.rows.queries[token].subspan(head * size, size),
+        reads.add_query(token, view.rows.tiled.queries[token].subspan(head * size, size),
                         weights[token] * mean_square_gate(view, token, head), of_heads[head]);
       }
     });

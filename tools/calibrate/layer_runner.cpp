@@ -122,12 +122,14 @@ void LayerRunner::run(core::Layer layer, Stream& stream, LayerWatch watch) {
   if (layer.is_shared()) store_again(layer, shared);
   watch.attention = [&, outer = watch.attention](LayerView view) {
     if (layer.is_shared()) {
-      view.rows.keys.values = shared.keys;
-      view.rows.values.values = shared.values;
+      view.rows.tiled.keys.values = shared.keys;
+      view.rows.tiled.values.values = shared.values;
     } else if (last_reader_of(shape, layer.index) != layer.index) {
       const size_t count = size_t{tokens} * layer.shape.kv_size();
-      shared.keys.assign(view.rows.keys.values.data(), view.rows.keys.values.data() + count);
-      shared.values.assign(view.rows.values.values.data(), view.rows.values.values.data() + count);
+      shared.keys.assign(view.rows.tiled.keys.values.data(),
+                         view.rows.tiled.keys.values.data() + count);
+      shared.values.assign(view.rows.tiled.values.values.data(),
+                           view.rows.tiled.values.values.data() + count);
     }
     if (outer) outer(view);
   };
@@ -166,6 +168,13 @@ Floats project(const core::Machine& machine, const core::Matrix& matrix, Floats 
   Floats out(size_t{tokens} * matrix.rows);
   core::multiply(machine, {{matrix, out.data()}}, {inputs.data(), strips.data(), tokens});
   return out;
+}
+
+size_t tiled_channel(const core::LayerShape& layer, uint32_t column) {
+  const uint32_t half = layer.own_size / 2;
+  const uint32_t channel = column % layer.own_size;
+  return layer.query_start(column / layer.own_size) + channel / half * (layer.head_size / 2) +
+         channel % half;
 }
 
 Floats frequencies_of(const core::Model& model, const core::Layer& layer) {

@@ -82,6 +82,9 @@ class LayerRunner {
 Floats project(const core::Machine& machine, const core::Matrix& matrix, Floats inputs,
                std::span<const float> gains);
 
+// Which of the channels that attention puts out a column of the output matrix reads.
+size_t tiled_channel(const core::LayerShape& layer, uint32_t column);
+
 // All 0 for a layer with no RoPE.
 Floats frequencies_of(const core::Model& model, const core::Layer& layer);
 

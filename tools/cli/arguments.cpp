@@ -99,9 +99,15 @@ class CommandLine {
     CLI::App& added = command(parent, name, description, action);
     added
         .add_option("MODEL", flags_.runtime.model,
-                    "A .thimble or GGUF file, a Hugging Face folder, or a model on the hub: "
+                    "A .thimble or GGUF file, a llama2.c checkpoint, a Hugging Face folder, or a "
+                    "model on the hub: "
                     "owner/model, owner/model-GGUF:Q4_K_M or its URL")
         ->required();
+    added
+        .add_option("--tokenizer", flags_.runtime.tokenizer,
+                    "The tokenizer of a llama2.c checkpoint")
+        ->type_name("FILE")
+        ->check(not_empty());
     return added;
   }
 

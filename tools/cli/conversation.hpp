@@ -30,6 +30,8 @@ class Conversation {
   void reset();
   // Writes the prefix file and the logits.
   void save();
+  // Whether a prompt is continued as it is, with no chat format.
+  [[nodiscard]] bool is_raw() const { return raw_; }
 
  private:
   struct Turn {

@@ -14,7 +14,8 @@ namespace thimble::tools {
 
 struct RuntimeFlags {
   std::string model;
-  uint32_t context = 0;  // 0, here and below, leaves the choice to the planner
+  std::string tokenizer;  // of a llama2.c checkpoint
+  uint32_t context = 0;   // 0, here and below, leaves the choice to the planner
   std::string memory;
   std::string fit;
   uint32_t threads = 0;

@@ -30,13 +30,15 @@ thimble_hosted open_by_name(const std::string& name, thimble_open_options option
 
 }  // namespace
 
-std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t threads, Verify verify,
+std::unique_ptr<HostedModel> open_model(const std::string& name, const std::string& tokenizer,
+                                        uint32_t threads, Verify verify,
                                         const std::optional<Fit>& fit) {
   return open_by_name(name, {.kind = THIMBLE_KIND_LANGUAGE,
                              .threads = threads,
                              .fit_bytes = fit ? fit->bytes : 0,
                              .fit_context = fit ? fit->context : 0,
-                             .skip_weights = verify == Verify::kMetadata})
+                             .skip_weights = verify == Verify::kMetadata,
+                             .tokenizer = tokenizer.c_str()})
       .model;
 }
 

@@ -11,7 +11,8 @@
 
 namespace thimble::tools {
 
-std::unique_ptr<HostedModel> open_model(const std::string& name, uint32_t threads, Verify verify,
+std::unique_ptr<HostedModel> open_model(const std::string& name, const std::string& tokenizer,
+                                        uint32_t threads, Verify verify,
                                         const std::optional<Fit>& fit);
 std::unique_ptr<HostedEncoder> open_encoder(const std::string& name);
 

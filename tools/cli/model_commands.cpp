@@ -41,7 +41,8 @@ void pack_command(const Flags& flags) {
                 .conditioning = pack.conditioning.c_str(),
                 .backend = flags.runtime.backend.c_str(),
                 .threads = flags.runtime.threads,
-                .batch = flags.runtime.batch});
+                .batch = flags.runtime.batch,
+                .tokenizer = flags.runtime.tokenizer.c_str()});
   if (file_starts_with(flags.output, posix::kEncoderOutput.signature)) {
     return print_packed_encoder(flags);
   }

@@ -6,12 +6,19 @@
 
 #include "runtime/model/model.hpp"
 #include "tools/util/format.hpp"
+#include "tools/util/processors.hpp"
 
 namespace thimble::tools {
 namespace {
 
 size_t draft_option(uint64_t tokens) {
   return tokens == 0 ? THIMBLE_NO_DRAFT : static_cast<size_t>(tokens);
+}
+
+uint32_t threads_to_run(const RuntimeFlags& flags, const HostedModel& model) {
+  if (flags.threads != 0) return flags.threads;
+  return std::min(thimble_default_threads(),
+                  most_default_threads(model.inside().shape.hidden_size));
 }
 
 // With a blank line between them.
@@ -46,8 +53,8 @@ Setup::Setup(const RuntimeFlags& flags, Verify verify)
     : flags_(flags),
       device_(check_backend(flags)),
       arena_bytes_(flags.memory.empty() ? 0 : parse_byte_size(flags.memory)),
-      model_(open_model(flags.model, thread_count(flags), verify, fit_of(flags))),
-      threads_(thread_count(flags)),
+      model_(open_model(flags.model, flags.tokenizer, thread_count(flags), verify, fit_of(flags))),
+      threads_(threads_to_run(flags, *model_)),
       settings_{{flags.kv, ""}},
       options_(threads_.options()) {
   std::string& layers = settings_[0].layers;

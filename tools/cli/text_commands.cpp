@@ -17,8 +17,12 @@ namespace {
 template <typename Partner>
 void run_with(const Flags& flags) {
   const std::string prompt = require_prompt(flags.prompt, LineEnds::kUnix);
-  if (prompt.empty()) fail("the prompt is empty");
+  if (prompt.empty() && has_documents(flags)) fail("the prompt is empty");
   Partner conversation(flags);
+  // Raw text may start from the model's BOS alone.
+  if constexpr (std::is_same_v<Partner, Conversation>) {
+    if (prompt.empty() && !conversation.is_raw()) fail("the prompt is empty");
+  }
   const bool finished = conversation.say(prompt);
   conversation.save();
   if (!finished) fail("interrupted");

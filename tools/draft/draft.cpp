@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "codecs/half.hpp"
+#include "tools/draft/padding.hpp"
 #include "tools/util/failure.hpp"
 
 namespace thimble::tools {
@@ -57,11 +58,21 @@ struct Reader {
   const TensorSource& source;
   uint32_t index = 0;  // of the layer
 
+  // The runtime's widths are whole strips. Sizes elsewhere in this struct are the model's own.
+  [[nodiscard]] static std::pair<uint32_t, uint32_t> stored_size(Role role, uint32_t rows,
+                                                                 uint32_t columns) {
+    const bool feeds_a_matrix = role == Role::kGate || role == Role::kUp;
+    const bool feeds_the_stream = role == Role::kAttentionOutput || role == Role::kDown;
+    return {feeds_a_matrix || feeds_the_stream ? core::round_up(rows, core::kStripSize) : rows,
+            core::round_up(columns, core::kStripSize)};
+  }
+
   [[nodiscard]] std::unique_ptr<schema::MatrixT> pending(Role role, TensorReader reader,
                                                          uint32_t rows, uint32_t columns) const {
     auto stored = std::make_unique<schema::MatrixT>();
-    stored->rows = rows;
-    stored->columns = columns;
+    std::tie(stored->rows, stored->columns) = stored_size(role, rows, columns);
+    if (stored->rows != rows || stored->columns != columns)
+      reader = zero_padded(reader, rows, columns);
     Draft::PendingMatrix matrix{stored.get(), std::move(reader), role, index};
     switch (role) {
       case Role::kPerLayerTable:
@@ -106,7 +117,7 @@ struct Reader {
   }
 
   void keys_and_values(schema::LayerT& layer) const {
-    const core::Shape& s = draft.shape;
+    const core::Shape& s = blueprint.shape;
     const core::LayerShape own = s.layer(index);
     const Features& features = blueprint.features;
     const Order order = rotary_order(blueprint, own, own.kv_heads, own.head_size);
@@ -124,12 +135,12 @@ struct Reader {
           reordered_values(norm(Role::kKeyNorm, own.head_size), rotary_order(blueprint, own, 1, 0));
     }
     if (features.gemma4) layer.value_norm.assign(own.head_size, 1);
-    layer.keys = no_conditioning(own.kv_size());
-    layer.values = no_conditioning(own.kv_size());
+    layer.keys = no_conditioning(draft.shape.layer(index).kv_size());
+    layer.values = no_conditioning(draft.shape.layer(index).kv_size());
   }
 
   void attention(schema::LayerT& layer) const {
-    const core::Shape& s = draft.shape;
+    const core::Shape& s = blueprint.shape;
     const core::LayerShape own = s.layer(index);
     const Features& features = blueprint.features;
     const uint32_t stride = s.gated_attention ? 2 * own.head_size : own.head_size;
@@ -161,8 +172,8 @@ struct Reader {
   }
 
   void feed_forward(schema::LayerT& layer) const {
-    const uint32_t hidden = draft.shape.hidden_size;
-    const uint32_t size = draft.shape.sizes[index].ffn_size;
+    const uint32_t hidden = blueprint.shape.hidden_size;
+    const uint32_t size = blueprint.shape.sizes[index].ffn_size;
     layer.ffn_norm = norm(Role::kFfnNorm, hidden);
     if (blueprint.features.fused_up) {
       const TensorReader both = source(Role::kGate, index, 2 * size, hidden);
@@ -176,7 +187,7 @@ struct Reader {
   }
 
   [[nodiscard]] std::unique_ptr<schema::PerLayerWeightsT> per_layer_weights() const {
-    const uint32_t hidden = draft.shape.hidden_size;
+    const uint32_t hidden = blueprint.shape.hidden_size;
     const uint32_t size = draft.shape.per_layer_size;
     const TensorReader of_all =
         source(Role::kPerLayerProjection, index, draft.shape.layers * size, hidden);
@@ -231,7 +242,8 @@ struct Reader {
     if (own.head_size != draft.model.head_size) layer->head_size = own.head_size;
     if (own.ffn_size != draft.model.ffn_size) layer->ffn_size = own.ffn_size;
     layer->kind = static_cast<schema::LayerKind>(s.kinds[index]);
-    layer->attention_norm = norm(Role::kMixerNorm, s.hidden_size);
+    const uint32_t hidden = blueprint.shape.hidden_size;
+    layer->attention_norm = norm(Role::kMixerNorm, hidden);
     if (core::attends(s.kinds[index])) {
       attention(*layer);
     } else {
@@ -239,8 +251,8 @@ struct Reader {
     }
     feed_forward(*layer);
     if (blueprint.features.gemma) {
-      layer->output_norm = norm(Role::kMixerOutputNorm, s.hidden_size);
-      layer->down_norm = norm(Role::kDownNorm, s.hidden_size);
+      layer->output_norm = norm(Role::kMixerOutputNorm, hidden);
+      layer->down_norm = norm(Role::kDownNorm, hidden);
     }
     if (s.per_layer_size > 0) layer->per_layer = per_layer_weights();
     if (blueprint.features.gemma4) layer->stream_scale = vector(Role::kStreamScale, 1)[0];
@@ -267,8 +279,21 @@ bool write_row(const TensorReader& reader, const core::Matrix& matrix, uint32_t 
   return true;
 }
 
-void describe(const Blueprint& blueprint, schema::ModelT& model) {
-  const core::Shape& shape = blueprint.shape;
+// Each head of a tile has the same frequencies. Channels that do not turn, and padding, have 0.
+Floats tile_frequencies(Floats of_head, const core::LayerShape& layer) {
+  of_head.resize(layer.own_size / 2);
+  Floats all;
+  for (uint32_t head = 0; head < layer.joined; ++head)
+    all.insert(all.end(), of_head.begin(), of_head.end());
+  all.resize(layer.head_size / 2);
+  return all;
+}
+
+std::unique_ptr<schema::SmallHeads> stored_heads(core::SmallHeads heads) {
+  return heads.size == 0 ? nullptr : std::make_unique<schema::SmallHeads>(heads.size, heads.joined);
+}
+
+void describe(const Blueprint& blueprint, const core::Shape& shape, schema::ModelT& model) {
   const core::LayerShape usual = shape.first_of(core::LayerKind::kAttention);
   model.family = blueprint.family;
   for (size_t number = 0; core::numbered_family(number) != nullptr; ++number) {
@@ -290,14 +315,16 @@ void describe(const Blueprint& blueprint, schema::ModelT& model) {
   model.norm_epsilon = blueprint.norm_epsilon;
   model.rotation_seed = kRotationSeed;
   model.sampling = std::make_unique<schema::SamplingT>();
-  model.rope_frequencies = blueprint.rope;
-  model.rope_frequencies.resize(usual.head_size / 2);
-  model.window_rope_frequencies = blueprint.window_rope;
-  const uint32_t window_pairs = shape.first_of(core::LayerKind::kWindow).head_size / 2;
-  model.window_rope_frequencies.resize(shape.has(core::LayerKind::kWindow) ? window_pairs : 0);
+  model.small_heads = stored_heads(shape.small_heads);
+  model.window_small_heads = stored_heads(shape.window_small_heads);
+  model.rope_frequencies = tile_frequencies(blueprint.rope, usual);
+  if (shape.has(core::LayerKind::kWindow)) {
+    model.window_rope_frequencies =
+        tile_frequencies(blueprint.window_rope, shape.first_of(core::LayerKind::kWindow));
+  }
   if (blueprint.features.gemma) {
     model.activation = schema::Activation::Gelu;
-    model.embedding_scale = std::sqrt(static_cast<float>(shape.hidden_size));
+    model.embedding_scale = std::sqrt(static_cast<float>(blueprint.shape.hidden_size));
   }
   if (shape.has(core::LayerKind::kDelta)) {
     model.delta = std::make_unique<schema::DeltaT>();
@@ -331,15 +358,16 @@ std::vector<float> rope_frequencies(double base, uint32_t channels) {
 }
 
 Draft::Draft(const Blueprint& blueprint, const TensorSource& source)
-    : shape(blueprint.shape), tied_output(blueprint.features.tied_output) {
-  describe(blueprint, model);
+    : shape(runnable_shape(blueprint.shape)), tied_output(blueprint.features.tied_output) {
+  describe(blueprint, shape, model);
   Reader reader{*this, blueprint, source};
   for (; reader.index < shape.layers; ++reader.index) model.layers.push_back(reader.layer());
-  model.output_norm = reader.norm(Role::kOutputNorm, shape.hidden_size);
-  if (!tied_output)
-    model.output = reader.matrix(Role::kOutput, shape.vocabulary, shape.hidden_size);
-  model.embedding = reader.matrix(Role::kEmbedding, shape.vocabulary, shape.hidden_size);
+  const uint32_t hidden = blueprint.shape.hidden_size;
+  model.output_norm = reader.norm(Role::kOutputNorm, hidden);
+  if (!tied_output) model.output = reader.matrix(Role::kOutput, shape.vocabulary, hidden);
+  model.embedding = reader.matrix(Role::kEmbedding, shape.vocabulary, hidden);
   if (shape.per_layer_size > 0) model.per_layer = reader.per_layer_embeddings();
+  pad_stream(hidden, model);
   apply(blueprint.multipliers, model);
 }
 

@@ -38,7 +38,7 @@ struct Multipliers {
 // All that an importer reads from a model's settings.
 struct Blueprint {
   std::string_view family;
-  core::Shape shape;
+  core::Shape shape;  // as it was trained
   Features features;
   std::vector<float> rope;  // radians a position, for each pair of channels that turns
   std::vector<float> window_rope;
@@ -77,7 +77,8 @@ struct Draft {
     void write_panel(core::WeightType type, uint32_t index, std::byte* panel) const;
   };
 
-  // With no conditioning, no tokenizer and greedy sampling. The shape must pass its check.
+  // With no conditioning, no tokenizer and greedy sampling. The blueprint's shape must pass
+  // check_trained_shape.
   Draft(const Blueprint& blueprint, const TensorSource& source);
 
   // Adds the chat format's, and puts them in order.
@@ -91,7 +92,7 @@ struct Draft {
   // Of `matrices`.
   [[nodiscard]] uint64_t weight_count() const;
 
-  core::Shape shape;
+  core::Shape shape;  // as the runtime takes it
   bool tied_output;
   // Unless the user asks for a type, each matrix keeps the one that it has in its file.
   bool keeps_types = false;

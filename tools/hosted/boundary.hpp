@@ -14,8 +14,8 @@ namespace thimble::core {
 
 // NOLINTBEGIN(bugprone-sizeof-expression): the size of a pointer is meant.
 THIMBLE_GROWS(thimble_observer, is_cancelled, is_cancelled);
-THIMBLE_GROWS(thimble_open_options, observer, observer);
-THIMBLE_GROWS(thimble_pack_options, observer, observer);
+THIMBLE_GROWS(thimble_open_options, observer, tokenizer);
+THIMBLE_GROWS(thimble_pack_options, observer, tokenizer);
 // NOLINTEND(bugprone-sizeof-expression)
 
 }  // namespace thimble::core

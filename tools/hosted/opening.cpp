@@ -10,14 +10,16 @@ thimble_hosted open_named(const std::string& name, const thimble_open_options& o
   if (options.kind < THIMBLE_KIND_ANY || options.kind > THIMBLE_KIND_ENCODER) {
     throw UsageError(join("there is no kind of model ", options.kind));
   }
+  const Path tokenizer = options.tokenizer != nullptr ? options.tokenizer : "";
   if (options.kind == THIMBLE_KIND_ENCODER ||
-      (options.kind == THIMBLE_KIND_ANY && is_encoder(name))) {
+      (options.kind == THIMBLE_KIND_ANY && tokenizer.empty() && is_encoder(name))) {
     return {.encoder = open_packed_encoder(name)};
   }
   std::optional<Fit> fit;
   if (options.fit_bytes != 0) fit = {options.fit_bytes, options.fit_context};
   const Verify verify = options.skip_weights ? Verify::kMetadata : Verify::kAll;
-  return {.model = open_packed_model(name, threads_or_default(options.threads), verify, fit)};
+  return {.model =
+              open_packed_model(name, tokenizer, threads_or_default(options.threads), verify, fit)};
 }
 
 }  // namespace

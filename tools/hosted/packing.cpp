@@ -71,9 +71,10 @@ void pack_named(const std::string& name, const Path& output, const thimble_pack_
   if (!file_starts_with(output, posix::kEncoderOutput.signature)) {
     check_output(output, posix::kModelOutput);
   }
-  if (!is_encoder(name)) {
+  const Path tokenizer = setting_or(given.tokenizer, "");
+  if (!tokenizer.empty() || !is_encoder(name)) {
     check_output(output, posix::kModelOutput);
-    return pack_model(name, chat_format, options, output);
+    return pack_model(name, tokenizer, chat_format, options, output);
   }
   if (options.vocabulary != 0 || options.calibration_text || chat_format != "auto" ||
       options.remedies != Remedies::kAll || options.fit || given.fit_context != 0) {

@@ -10,6 +10,7 @@
 #include "tools/import/gguf.hpp"
 #include "tools/import/gguf_model.hpp"
 #include "tools/import/hf_model.hpp"
+#include "tools/import/llama2c_model.hpp"
 #include "tools/util/output.hpp"
 
 namespace thimble::tools {
@@ -43,27 +44,46 @@ void refuse_parts(const std::string& name) {
     fail(name, ": give the model's folder, not one file of it");
 }
 
+// A llama2.c checkpoint needs a tokenizer, and nothing else takes one.
+void check_tokenizer(const std::string& name, const Path& tokenizer) {
+  if (tokenizer.empty()) {
+    if (is_llama2c_checkpoint(name)) ask_for_llama2c_tokenizer(name);
+    return;
+  }
+  if (is_llama2c_checkpoint(name)) {
+    if (fs::is_regular_file(tokenizer)) return;
+    fail(tokenizer.string(), fs::exists(tokenizer) ? ": a tokenizer must be a regular file"
+                                                   : ": there is no such file");
+  }
+  if (fs::is_regular_file(name)) refuse_lfs_pointer(map_file(name).bytes(), name);
+  fail(name, fs::exists(name) ? " is not a llama2.c checkpoint" : ": there is no such file",
+       ", and --tokenizer is only for a llama2.c checkpoint on this machine");
+}
+
 void check_packable(const std::string& name) {
   if (const std::optional<HubName> asked = hub_name_of(name)) {
     if (asked->text() == name) refuse_parts(name);
     return;
   }
-  if (fs::is_directory(name) || is_gguf(name)) return;
+  if (fs::is_directory(name) || is_gguf(name) || is_llama2c_checkpoint(name)) return;
   refuse_parts(name);
   if (fs::exists(name))
-    fail(name, ": only a GGUF file, or a Hugging Face folder or repository, can be packed");
+    fail(name,
+         ": only a GGUF file, a llama2.c checkpoint, or a Hugging Face folder or repository, can "
+         "be packed");
   const bool is_like_ollamas = name.find('/') == std::string::npos && !names_a_file(name);
   fail(name, ": there is no such file or folder, and it is not a repository's name like ",
        "owner/model or owner/model-GGUF:Q4_K_M",
        is_like_ollamas ? ". Models come from Hugging Face, and not from Ollama's library" : "");
 }
 
-// A GGUF file or a folder, on this machine.
+// A GGUF file, a llama2.c checkpoint or a folder, on this machine.
 struct Source {
   Path path;
   std::string model;  // as PackedCopies takes it
   // Then its links name their content, and it stays the same when it is copied to another disk.
   bool is_snapshot = false;
+  Path tokenizer;  // only of a checkpoint
 
   [[nodiscard]] std::string stamp_of(const Path& file) const {
     if (is_snapshot && fs::is_symlink(file)) return join(file.filename(), fs::read_symlink(file));
@@ -75,7 +95,7 @@ struct Source {
 
   // Changes when any file that packing reads does.
   [[nodiscard]] std::string stamp() const {
-    std::string all;
+    std::string all = tokenizer.empty() ? "" : stamp_of(fs::weakly_canonical(tokenizer));
     if (!fs::is_directory(path)) {
       for (const Path& part : gguf_parts(path)) {
         all += stamp_of(is_snapshot ? part : fs::weakly_canonical(part));
@@ -109,19 +129,24 @@ struct Source {
   void pack_into(const Path& output, const std::string& chat, PackOptions options,
                  const std::string& before) const {
     options.before_commit = [&] { check_unchanged(before); };
-    const bool is_folder = fs::is_directory(path);
-    pack(*(is_folder ? import_hf_model(path, chat) : import_gguf_model(path, chat)), options,
-         output);
+    pack(*read(chat), options, output);
+  }
+
+  [[nodiscard]] std::unique_ptr<Draft> read(const std::string& chat) const {
+    if (!tokenizer.empty()) return import_llama2c_model(path, tokenizer, chat);
+    return fs::is_directory(path) ? import_hf_model(path, chat) : import_gguf_model(path, chat);
   }
 };
 
-Source local_source(const std::string& name) { return {name, local_model(name)}; }
+Source local_source(const std::string& name, const Path& tokenizer = {}) {
+  return {name, local_model(name), false, tokenizer};
+}
 Source source_in(const HubCache& cache) { return {cache.source(), cache.model().text(), true}; }
 
 // Downloads it if need be.
-Source find_source(const std::string& name) {
+Source find_source(const std::string& name, const Path& tokenizer = {}) {
   const std::optional<HubName> asked = hub_name_of(name);
-  if (!asked) return local_source(name);
+  if (!asked) return local_source(name, tokenizer);
   const std::optional<HubName> cached = find_cached(*asked);
   const bool has_stand_in = !cached && find_cached(*asked, Match::kNearest);
   return source_in(download_model(cached.value_or(*asked), Wanted::kAny,
@@ -130,7 +155,8 @@ Source find_source(const std::string& name) {
 }
 
 // The packed copy that is up to date, if there is one. It downloads no weights.
-std::optional<Path> current_copy(const std::string& name, const std::optional<Fit>& fit) {
+std::optional<Path> current_copy(const std::string& name, const Path& tokenizer,
+                                 const std::optional<Fit>& fit) {
   Source source;
   if (const std::optional<HubName> asked = hub_name_of(name)) {
     const std::optional<HubName> model = find_cached(*asked);
@@ -144,7 +170,7 @@ std::optional<Path> current_copy(const std::string& name, const std::optional<Fi
     }
     if (fs::exists(copies.path_for(source.stamp()))) fetch_missed_files(cache.model());
   } else {
-    source = local_source(name);
+    source = local_source(name, tokenizer);
   }
   const Path path = PackedCopies(source.model, fit).path_for(source.stamp());
   return fs::exists(path) ? std::optional(path) : std::nullopt;
@@ -155,12 +181,13 @@ void pack_language_model(const std::string& name, const Source& source, const st
   PackOptions options;
   options.threads = threads;
   options.fit = fit;
-  const bool keeps_types = !fs::is_directory(source.path);
+  const bool keeps_types = is_gguf(source.path);
   if (!fit) options.kv_search = KvSearch::kQuick;
   if (!fit && !keeps_types) options.weights = WeightSetting::parse("quick");
   source.pack_into(path, "auto", options, stamp);
   if (!fit && !keeps_types) {
     note(join("that was the quick way. For a smaller and faster file, run: thimble pack ", name,
+              source.tokenizer.empty() ? "" : " --tokenizer " + source.tokenizer.string(),
               " -o FILE"));
   }
 }
@@ -203,18 +230,19 @@ auto open_if_sound(const Path& copy, Open open) -> decltype(open(copy)) {
 
 // Returns open(the path of the packed file).
 template <typename Open>
-auto open_packed(const std::string& name, uint32_t threads, const std::optional<Fit>& fit,
-                 Open open) -> decltype(open(name)) {
-  if (names_a_file(name) && !is_gguf(name)) {
+auto open_packed(const std::string& name, const Path& tokenizer, uint32_t threads,
+                 const std::optional<Fit>& fit, Open open) -> decltype(open(name)) {
+  check_tokenizer(name, tokenizer);
+  if (names_a_file(name) && !is_gguf(name) && tokenizer.empty()) {
     refuse_parts(name);
     return open(name);
   }
   check_packable(name);
-  if (const std::optional<Path> path = current_copy(name, fit)) {
+  if (const std::optional<Path> path = current_copy(name, tokenizer, fit)) {
     if (auto opened = open_if_sound(*path, open)) return opened;
   }
   try {
-    const Source source = find_source(name);
+    const Source source = find_source(name, tokenizer);
     const Path copy = pack_copy(name, source, threads, fit);
     PackedCopies(source.model, fit).remove_outdated(copy);
     return open(copy);
@@ -224,7 +252,7 @@ auto open_packed(const std::string& name, uint32_t threads, const std::optional<
         asked ? find_cached(*asked, Match::kNearest) : std::nullopt;
     if (nearest && !find_cached(*asked)) {
       warn(join(failure.what(), "; using ", shortest_name(*nearest), ", which is cached"));
-      return open_packed(nearest->text(), threads, fit, open);
+      return open_packed(nearest->text(), tokenizer, threads, fit, open);
     }
     const std::vector<Path> earlier = PackedCopies(nearest ? nearest->text() : name, fit).all();
     if (earlier.empty()) throw;
@@ -258,7 +286,7 @@ PulledModel pull_model(const std::string& name, uint32_t threads) {
   }
   if (HubSettings().is_offline) fail("`pull` has to ask the hub, but HF_HUB_OFFLINE is set");
   const std::optional<HubName> old = find_cached(*asked);
-  const std::optional<Path> old_copy = current_copy(name, std::nullopt);
+  const std::optional<Path> old_copy = current_copy(name, {}, std::nullopt);
   try {
     const Download download = download_model(*asked, old ? Wanted::kUpdate : Wanted::kNewest);
     const Source source = source_in(download.cache);
@@ -280,10 +308,11 @@ PulledModel pull_model(const std::string& name, uint32_t threads) {
   }
 }
 
-void pack_model(const std::string& name, const std::string& chat, const PackOptions& options,
-                const Path& output) {
+void pack_model(const std::string& name, const Path& tokenizer, const std::string& chat,
+                const PackOptions& options, const Path& output) {
+  check_tokenizer(name, tokenizer);
   check_packable(name);
-  const Source source = find_source(name);
+  const Source source = find_source(name, tokenizer);
   source.pack_into(output, chat, options, source.stamp());
 }
 
@@ -295,7 +324,8 @@ void pack_encoder_model(const std::string& name, core::WeightType weights, const
 
 std::string source_stamp(const std::string& name) {
   try {
-    return fs::is_directory(name) || is_gguf(name) ? local_source(name).stamp() : "";
+    const bool is_source = fs::is_directory(name) || is_gguf(name) || is_llama2c_checkpoint(name);
+    return is_source ? local_source(name).stamp() : "";
   } catch (const fs::filesystem_error&) {
     return "";
   }
@@ -314,9 +344,10 @@ bool is_encoder(const std::string& name) {
   return is_encoder_folder(find_source(name).path);
 }
 
-std::unique_ptr<HostedModel> open_packed_model(const std::string& name, uint32_t threads,
-                                               Verify verify, const std::optional<Fit>& fit) {
-  return open_packed(name, threads, fit, [&](const Path& path) {
+std::unique_ptr<HostedModel> open_packed_model(const std::string& name, const Path& tokenizer,
+                                               uint32_t threads, Verify verify,
+                                               const std::optional<Fit>& fit) {
+  return open_packed(name, tokenizer, threads, fit, [&](const Path& path) {
     if (is_encoder_file(path)) {
       fail(name,
            " is an encoder, and not a language model; see `thimble embed` and `thimble index`");
@@ -330,10 +361,10 @@ std::unique_ptr<HostedEncoder> open_packed_encoder(const std::string& name) {
   if (is_gguf(name) || (asked && means_gguf(*asked, {}))) {
     fail(name, ": an encoder is read from safetensors, and not from GGUF");
   }
-  if (!names_a_file(name) && !is_encoder(name)) {
+  if (is_llama2c_checkpoint(name) || (!names_a_file(name) && !is_encoder(name))) {
     fail(name, " is not an encoder: its model_type must be bert or xlm-roberta");
   }
-  return open_packed(name, 1, std::nullopt, [](const Path& path) {
+  return open_packed(name, {}, 1, std::nullopt, [](const Path& path) {
     return std::make_unique<HostedEncoder>(map_file(path), path.string());
   });
 }

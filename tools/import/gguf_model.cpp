@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include "tools/draft/padding.hpp"
 #include "tools/import/families.hpp"
 #include "tools/import/gguf_blocks.hpp"
 #include "tools/import/gguf_tokenizer.hpp"
@@ -153,7 +154,7 @@ class Importer {
     s.trained_context = std::min(setting("context_length").count(), core::kMaxContext);
     read_kinds(s);
     read_sizes(s);
-    check(s.check(), file_.name());
+    check(check_trained_shape(s), file_.name());
     return s;
   }
 

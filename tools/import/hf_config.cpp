@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "tools/draft/padding.hpp"
 #include "tools/util/failure.hpp"
 
 namespace thimble::tools {
@@ -301,7 +302,7 @@ HfConfig read_hf_config(const JsonDocument& document) {
       std::min(config["max_position_embeddings"].count_or(defaults.context), core::kMaxContext);
   read_kinds(config, family, shape);
   if (family.features.gemma4) read_gemma4_shape(config, family, out);
-  check(shape.check(), document.name());
+  check(check_trained_shape(shape), document.name());
 
   out.rope = read_rope(config, family, shape.first_of(LayerKind::kAttention).head_size);
   const JsonView epsilon = config[is_lfm2 ? "norm_eps" : "rms_norm_eps"];

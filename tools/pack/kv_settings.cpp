@@ -22,8 +22,19 @@ constexpr int kQuickTenths = 34;
 // It scores the other half of the text only if the first is within this share of the limit.
 constexpr float kHalfTextDoubt = 0.15F;
 
-// What a named width spends on scales, in the narrowest head.
-constexpr double kPlainScaleBits = 0.25;
+// What a named width spends on scales, in the model's narrowest tile or in one of 64 channels.
+double plain_scale_bits(const core::Shape& shape) {
+  uint32_t narrowest = 64;
+  for (uint32_t i = 0; i < shape.layers; ++i)
+    narrowest = std::min(narrowest, shape.layer(i).head_size);
+  return 16.0 / narrowest;
+}
+
+// The scales of narrow tiles leave no room for the lowest budgets.
+bool can_have(const core::Model& model, const std::string& setting) {
+  core::KvWidths widths;
+  return core::parse_kv_setting(model, setting, "", widths).ok();
+}
 
 std::string width_name(int bits) { return join("tq", bits); }
 
@@ -110,7 +121,7 @@ std::string KvChooser::smallest_safe() {
   // on.
   for (const int width : {4, 5, 6}) {
     std::string name = width_name(width);
-    const bool is_smaller = width + kPlainScaleBits < tenths / 10.0;
+    const bool is_smaller = width + plain_scale_bits(draft_.shape) < tenths / 10.0;
     if (is_smaller && is_safe(quality_of(name)) && is_safe(settled_quality_of(name))) return name;
   }
   return budget_name(tenths);
@@ -120,6 +131,9 @@ std::string KvChooser::smallest_safe() {
 int KvChooser::least_safe_tenths() {
   int unsafe = kLeastAutoTenths - 1;
   int safe = kMostAutoTenths;
+  for (const auto model = writer_.open(Verify::kMetadata); unsafe + 1 < safe; ++unsafe) {
+    if (can_have(model->inside(), budget_name(unsafe + 1))) break;
+  }
   if (search_ == KvSearch::kQuick) {
     if (is_safe_budget(settled_quality_of(budget_name(kQuickTenths)))) return kQuickTenths;
     unsafe = kQuickTenths;
@@ -161,7 +175,9 @@ void KvChooser::set_auto(const std::string& setting) {
 void KvChooser::measure(std::initializer_list<const char*> names, Effort effort) {
   const auto model = writer_.open();
   std::vector<KvSetting> settings;
-  for (const char* name : names) settings.push_back({name, ""});
+  for (const char* name : names) {
+    if (can_have(model->inside(), name)) settings.push_back({name, ""});
+  }
   std::vector<KlResult> worst(settings.size());
   for (const std::vector<Token>& text : held_out_) {
     std::vector<std::vector<Token>> chunks = {text};

@@ -37,6 +37,8 @@ std::vector<std::byte> file_start(Draft& draft, uint64_t size, uint64_t data_byt
   }
   if (is_variant(draft.model)) features |= core::kVariantFeature;
   if (draft.table) features |= core::kPerLayerFeature;
+  if (draft.model.small_heads || draft.model.window_small_heads)
+    features |= core::kSmallHeadsFeature;
   std::vector<std::byte> bytes = serialise(draft.model);
   const size_t room = size - sizeof(core::FileHeader);
   if (bytes.size() > room) fail("the model's metadata outgrew its place in the file");

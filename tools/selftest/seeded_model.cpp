@@ -79,7 +79,7 @@ std::unique_ptr<Draft> seeded_draft(const ModelSpec& spec) {
       for (float& gain : side->gain) gain = static_cast<float>(0.7 + 0.6 * random.uniform());
       side->sensitivity = static_cast<float>(random.uniform());
       if (!spec.has_bands) continue;
-      const core::LayerShape shape = spec.shape.layer(index);
+      const core::LayerShape shape = draft->shape.layer(index);
       SeededBandTables bands(shape.kv_heads, shape.head_size, random);
       side->band_gain = std::move(bands.gain);
       side->band_harm = std::move(bands.harm);

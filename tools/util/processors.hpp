@@ -11,6 +11,12 @@ namespace thimble::tools {
 // More seldom add memory bandwidth.
 inline constexpr uint32_t kMostDefaultThreads = 8;
 
+// A layer of a very narrow model is done in less time than it takes to share it out, and each
+// thread adds about 30 KiB to an arena that may be little larger.
+constexpr uint32_t most_default_threads(uint32_t hidden_size) {
+  return hidden_size < 128 ? 1 : kMostDefaultThreads;
+}
+
 // One for each fast processor that this process may use, within its cgroup's quota and that limit.
 // Every step waits for its slowest thread, so one on a slow core,
 // or one that is throttled, costs more than it adds.

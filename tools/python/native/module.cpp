@@ -141,8 +141,9 @@ Job* start_compiling(const std::string& schema, std::optional<bool> strict) {
 Job* start_packing(const nb::bytes& name, const nb::bytes& output, const std::string& weights,
                    uint64_t fit_bytes, uint32_t fit_context, uint32_t vocabulary,
                    const std::string& keep_text, const std::string& calibration_text,
-                   const std::string& chat_format, uint32_t threads) {
-  return new Job([=, source = copy_of(name), path = copy_of(output)](const auto& observer) {
+                   const std::string& chat_format, uint32_t threads, const nb::bytes& tokenizer) {
+  return new Job([=, source = copy_of(name), path = copy_of(output),
+                  tokenizer_path = copy_of(tokenizer)](const auto& observer) {
     const thimble_pack_options options = {
         .struct_size = sizeof options,
         .weights = c_string(weights, "weights"),
@@ -153,7 +154,8 @@ Job* start_packing(const nb::bytes& name, const nb::bytes& output, const std::st
         .calibration_text = {calibration_text.data(), calibration_text.size()},
         .chat_format = c_string(chat_format, "chat_format"),
         .threads = threads,
-        .observer = &observer};
+        .observer = &observer,
+        .tokenizer = c_string(tokenizer_path, "tokenizer")};
     call_hosted(thimble_pack, c_string(source, "the name"), c_string(path, "the output"), &options);
     return std::monostate();
   });

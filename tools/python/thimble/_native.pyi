@@ -115,5 +115,6 @@ def pack(
     calibration_text: str,
     chat_format: str,
     threads: int,
+    tokenizer: bytes,
     /,
 ) -> Job[None]: ...

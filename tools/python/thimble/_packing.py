@@ -11,6 +11,7 @@ def pack(
     name: Path,
     output: Path,
     *,
+    tokenizer: Path | None = None,
     weights: str | None = None,
     fit: int | None = None,
     context: int | None = None,
@@ -33,5 +34,6 @@ def pack(
         text_or("", calibration_text, "calibration_text"),
         text_or("auto", chat_format, "chat_format"),
         positive_or_zero(threads, "threads"),
+        b"" if tokenizer is None else os.fsencode(tokenizer),
     )
     finish(job, progress)

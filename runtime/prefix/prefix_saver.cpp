@@ -16,7 +16,7 @@ Status storage_status(int32_t result, const char* detail) {
   return {THIMBLE_SYSTEM, detail, static_cast<uint64_t>(int64_t{result})};
 }
 
-std::span<const std::byte> view(const thimble_storage& storage) {
+std::span<const std::byte> stored_bytes(const thimble_storage& storage) {
   const void* data = nullptr;
   size_t size = 0;
   storage.view(storage.user, &data, &size);
@@ -145,7 +145,7 @@ void PrefixSaver::start_again() {
 }
 
 bool PrefixSaver::is_stored() const {
-  const auto stored = view(storage_);
+  const auto stored = stored_bytes(storage_);
   if (stored.empty()) return count_ == 0;
   if (stored.data() != cache_->file().start()) return false;
   const auto records = cache_->file().records();
@@ -233,14 +233,14 @@ Status PrefixSaver::write_data() {
 }
 
 Status PrefixSaver::commit() {
-  const auto before = view(storage_);
+  const auto before = stored_bytes(storage_);
   const Status status =
       storage_status(storage_.commit(storage_.user), "the prefix file could not be committed");
   if (status.ok()) phase_ = Phase::kIdle;
   // A commit that failed late may still have replaced the content, and the old one is then gone.
-  if (status.ok() || view(storage_).data() != before.data()) {
+  if (status.ok() || stored_bytes(storage_).data() != before.data()) {
     cancel();
-    THIMBLE_TRY(attach_file(*cache_, view(storage_)));
+    THIMBLE_TRY(attach_file(*cache_, stored_bytes(storage_)));
   }
   return status;
 }

@@ -31,6 +31,20 @@ TEST_CASE("a device runs shared layers, layers with no RoPE, and Granite's multi
   check_runs_on_devices(fixture_model("granite4"), "tq6");
 }
 
+TEST_CASE("a device runs small heads that fill a tile of 64, and declines other tiles") {
+  ModelSpec spec;
+  spec.shape.heads = 8;
+  spec.shape.sizes = core::in_every_layer({4, 16, 43});
+  check_runs_on_devices(*seeded_model(spec), "tq6");
+  check_runs_on_devices(*seeded_model(with_bands(spec)), "auto");
+  for (const Simulated& simulator : kSimulators) {
+    const auto device = device_of(simulator.make);
+    CHECK_THROWS_WITH(
+        HostedSession(fixture_model("small_heads"), on_device(device, options_for(64))),
+        doctest::Contains("heads of 64, 128 or 256"));
+  }
+}
+
 TEST_CASE("a device declines heads of 512, and says so") {
   for (const Simulated& simulator : kSimulators) {
     const auto device = device_of(simulator.make);

@@ -46,15 +46,15 @@ def random_blocks(kind, rows, rng):
     return blocks.reshape(rows, -1)
 
 
-def write_model(path, kind, decoded=False, **splitting):
+def write_model(path, kind, decoded=False, heads=4, ffn=WIDTH, **splitting):
     """One Llama layer, with a vocabulary of 48 characters."""
     rng = np.random.default_rng(1)
     writer = gguf.GGUFWriter(path, "llama", **splitting)
     writer.add_block_count(1)
     writer.add_context_length(32)
     writer.add_embedding_length(WIDTH)
-    writer.add_feed_forward_length(WIDTH)
-    writer.add_head_count(4)
+    writer.add_feed_forward_length(ffn)
+    writer.add_head_count(heads)
     writer.add_tokenizer_model("none" if decoded is None else "gpt2")
     writer.add_tokenizer_pre("gpt-2")
     writer.add_token_list([chr(ord("A") + i) for i in range(ROWS)])
@@ -62,9 +62,11 @@ def write_model(path, kind, decoded=False, **splitting):
         writer.add_tensor(f"{name}.weight", np.ones(WIDTH, np.float32))
     layer = ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
     for name in ("token_embd", *(f"blk.0.{part}" for part in layer)):
-        blocks = random_blocks(kind, ROWS if name == "token_embd" else WIDTH, rng)
-        if decoded:
-            writer.add_tensor(f"{name}.weight", gguf.dequantize(blocks, kind))
+        rows = {"token_embd": ROWS, "blk.0.ffn_gate": ffn, "blk.0.ffn_up": ffn}.get(name, WIDTH)
+        columns = ffn if name == "blk.0.ffn_down" else WIDTH
+        blocks = random_blocks(kind, rows, rng)
+        if decoded or columns != WIDTH:  # blocks cannot have such a width
+            writer.add_tensor(f"{name}.weight", gguf.dequantize(blocks, kind)[:, :columns].copy())
         else:
             writer.add_tensor(f"{name}.weight", blocks, raw_dtype=kind)
     writer.write_header_to_file()
@@ -91,6 +93,14 @@ def test_each_type_holds_the_weights_that_gguf_decodes(kind, tmp_path):
     assert error < 0.03  # from rounding the activations
     assert source.with_suffix(".thimble").stat().st_size < 1.17 * source.stat().st_size + 40_000
     assert np.array_equal(logits_of(source, "--weights", "f16"), expected)
+
+
+@pytest.mark.parametrize("kind", [Type.Q2_K, Type.Q4_1, Type.Q6_K], ids=lambda kind: kind.name)
+def test_blocks_are_carried_over_with_small_heads_and_an_odd_width(kind, tmp_path):
+    sizes = {"heads": 32, "ffn": 43}
+    expected = logits_of(write_model(tmp_path / "floats.gguf", kind, decoded=True, **sizes))
+    logits = logits_of(write_model(tmp_path / "blocks.gguf", kind, **sizes))
+    assert np.linalg.norm(logits - expected) / np.linalg.norm(expected) < 0.03
 
 
 def test_a_type_that_is_not_read_is_refused_by_its_name(tmp_path):

@@ -135,6 +135,15 @@ def test_any_head_size_and_width_runs(tmp_path, tokenizer, pieces, head_size, se
     assert channels == -(-kv_heads * head_size // 16) * 16, sizes
 
 
+def test_calibrated_weights_stay_near_the_reference_where_every_width_is_padded(tmp_path, pieces):
+    sizes = Sizes(hidden=120, ffn=43, layers=2, heads=3, kv_heads=1, context=160)
+    checkpoint, tokenizer = write_seeded(tmp_path, sizes)
+    packed = tmp_path / "model.thimble"
+    thimble("pack", checkpoint, "--tokenizer", tokenizer, "-o", packed)
+    tokens = [BOS, *reference_tokens(pieces, TEXT)]
+    assert kl_from(reference_logits(sizes, seeded_weights(sizes), tokens), packed, "auto") < 0.04
+
+
 def test_token_ids_are_the_reference_ids_on_awkward_text(stories, pieces, tmp_path):
     atoms = json.loads((FIXTURES / "awkward.json").read_text())
     # As SentencePiece does, and llama2.c does not, Thimble reads U+2581 as a space.

@@ -9,6 +9,7 @@ import subprocess
 from typing import Literal
 
 import command
+import llama2c
 import numpy as np
 import pydantic
 import pytest
@@ -243,6 +244,14 @@ def test_pack_writes_the_commands_bytes(folder, tmp_path):
         thimble.pack(folder, ours, weights="q1")
     with pytest.raises(thimble.Error, match="is not a model file"):
         thimble.pack(folder, folder / "config.json")
+
+
+def test_pack_takes_a_llama2c_checkpoint_with_its_tokenizer(tmp_path):
+    checkpoint, tokenizer = llama2c.write_seeded(tmp_path, llama2c.Sizes(layers=1, context=64))
+    with pytest.raises(thimble.Error, match="tok512.bin"):
+        thimble.pack(checkpoint, tmp_path / "stories.thimble")
+    thimble.pack(checkpoint, tmp_path / "stories.thimble", tokenizer=tokenizer, weights="f16")
+    assert command.result("plan", tmp_path / "stories.thimble")["vocabulary"] == 512
 
 
 def test_a_locale_with_a_decimal_comma_changes_nothing(folder, model, tmp_path, monkeypatch):

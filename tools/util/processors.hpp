@@ -11,8 +11,8 @@ namespace thimble::tools {
 // More seldom add memory bandwidth.
 inline constexpr uint32_t kMostDefaultThreads = 8;
 
-// A layer of a very narrow model is done in less time than it takes to share it out, and each
-// thread adds about 30 KiB to an arena that may be little larger.
+// A layer of a very narrow model takes only microseconds, which leaves threads little to share. And
+// each adds about 30 KiB to an arena that is meant to be tiny.
 constexpr uint32_t most_default_threads(uint32_t hidden_size) {
   return hidden_size < 128 ? 1 : kMostDefaultThreads;
 }

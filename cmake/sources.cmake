@@ -24,6 +24,7 @@ set(portable_sources
   runtime/base/container.cpp
   runtime/base/file_changes.cpp
   runtime/base/json.cpp
+  runtime/base/pace.cpp
   runtime/base/status.cpp
   runtime/chat/calls.cpp
   runtime/chat/chat.cpp
@@ -99,6 +100,7 @@ set(portable_sources
   runtime/session/session_step.cpp
   runtime/session/settings.cpp
   runtime/session/step.cpp
+  runtime/session/step_work.cpp
   runtime/text/bpe.cpp
   runtime/text/nfc.cpp
   runtime/text/reply_stream.cpp

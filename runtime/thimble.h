@@ -177,6 +177,11 @@ typedef struct thimble_options {
   /* The most tokens of a reply that one pass guesses and checks, or THIMBLE_NO_DRAFT. It changes
    * only the speed. Each takes a row of logits. Default: up to 7, as many as take little memory. */
   size_t draft;
+
+  /* The most work in one step, down to a fraction of a token; a unit is about one multiply-add.
+   * It changes no result. With it, nothing is drafted, each pass serves one session, and the batch
+   * is lowered if it has to be. Default: no limit, so a step is a whole pass. */
+  size_t step_work;
 } thimble_options;
 
 /* The same on 32- and 64-bit targets, but not in every version of the library. */
@@ -202,6 +207,8 @@ typedef struct thimble_plan {
   char weights_warning[128]; /* empty, unless the weights harm this model */
   uint64_t draft;            /* 0 if nothing is drafted */
   uint64_t table_bytes; /* of weights_bytes: a table of which only the tokens in use are read */
+  uint64_t step_work;   /* the most work in one step: the limit, or else that of a full batch */
+  uint64_t token_work;  /* that of one token of a reply, at the end of the context */
 } thimble_plan;
 
 /* `options` may be NULL. */
@@ -523,11 +530,16 @@ typedef struct thimble_step {
   float logprob;        /* of `token` */
   uint32_t choice;      /* at the end of a request with `choices`: the index of the reply */
   double reply_logprob; /* the sum of `logprob` over the reply so far */
+
+  uint64_t work; /* that this step did, if the pool has a `step_work` */
 } thimble_step;
 
 /* Does a bounded piece of work: validates about a MiB, evaluates one batch and perhaps gives a
  * token, or gives the next token of a draft that was right. To cancel, stop calling. After
- * THIMBLE_CACHE_FULL the step may be tried again; any other error ends the request. */
+ * THIMBLE_CACHE_FULL the step may be tried again; any other error ends the request.
+ *
+ * With `step_work` a pass may take many steps, and the steps of other sessions help to finish it.
+ * So close or wipe a cancelled session before you free what its request points to. */
 THIMBLE_API thimble_status thimble_session_step(thimble_session* session, thimble_step* step,
                                                 thimble_error* error);
 

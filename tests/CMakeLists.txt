@@ -78,6 +78,7 @@ thimble_test(runtime
   runtime/sampler_test.cpp
   runtime/session_test.cpp
   runtime/shared_layers_test.cpp
+  runtime/step_work_test.cpp
   runtime/take_back_test.cpp
   runtime/text_test.cpp)
 thimble_test(replies

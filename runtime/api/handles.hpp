@@ -83,12 +83,12 @@ inline constexpr size_t kFirstSize = T::kMissingFromTheListBelow;
 
 // NOLINTBEGIN(bugprone-sizeof-expression): the size of a pointer is meant.
 THIMBLE_GROWS(thimble_model_info, chat_format, end_token_count);
-THIMBLE_GROWS(thimble_options, trace_user, draft);
-THIMBLE_GROWS(thimble_plan, kv_bits_per_value, table_bytes);
+THIMBLE_GROWS(thimble_options, trace_user, step_work);
+THIMBLE_GROWS(thimble_plan, kv_bits_per_value, token_work);
 THIMBLE_GROWS(thimble_memory, kv_bytes, kv_bytes);
 THIMBLE_GROWS(thimble_pool_stats, refused_blocks, refused_blocks);
 THIMBLE_GROWS(thimble_request, seed, will_resume);
-THIMBLE_GROWS(thimble_step, logits_hash, reply_logprob);
+THIMBLE_GROWS(thimble_step, logits_hash, work);
 THIMBLE_GROWS(thimble_call, tool, tool);
 THIMBLE_GROWS(thimble_storage, abort, abort);
 THIMBLE_GROWS(thimble_flash, program, program);

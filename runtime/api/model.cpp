@@ -170,7 +170,8 @@ thimble_status thimble_tokenize(thimble_pool* pool, const char* text, size_t siz
     THIMBLE_TRY(require_data(tokens, capacity));
     TokenSink sink{{tokens, capacity}};
     *count = 0;
-    const Engine& engine = unwrap(pool)->engine;
+    Engine& engine = unwrap(pool)->engine;
+    if (engine.tokenizer_spoils_pass) engine.paused = nullptr;
     const Guards::Raised raised(engine.guards);
     THIMBLE_TRY(settle_device(engine.machine));
     THIMBLE_TRY(engine.tokenizer.encode({text, size}, false, sink));

@@ -155,7 +155,7 @@ Token next_special(const Vocabulary& vocabulary, std::span<const Token> end_toke
 }  // namespace
 
 bool mask_tokens(const Vocabulary& vocabulary, std::span<const Token> end_tokens,
-                 const Lookahead& lookahead, TokenTest test, std::span<float> logits) {
+                 const Lookahead& lookahead, TokenTest test, std::span<float> logits, Token first) {
   // Tokens before this one can be read past their end.
   auto limit = static_cast<Token>(vocabulary.present() ? logits.size() : 0);
   while (limit > 0 && vocabulary.bytes.size() - vocabulary.starts[limit - 1] < 2 + kWordTail)
@@ -163,7 +163,7 @@ bool mask_tokens(const Vocabulary& vocabulary, std::span<const Token> end_tokens
 
   Masker masker(vocabulary, lookahead, test);
   bool any = false;
-  for (Token token = 0; token < logits.size(); ++token) {
+  for (Token token = first; token < logits.size(); ++token) {
     const Token special = next_special(vocabulary, end_tokens, token, limit);
     any |= masker.mask_ordinary(token, special, logits.data());
     token = special;

@@ -35,7 +35,9 @@ struct TokenTest {
 };
 
 // Lowers the logit of each token that does not pass to minus infinity. False if none passes.
+// Tokens before `first` are left out, so that a row can be masked a part at a time.
 [[nodiscard]] bool mask_tokens(const Vocabulary& vocabulary, std::span<const Token> end_tokens,
-                               const Lookahead& lookahead, TokenTest test, std::span<float> logits);
+                               const Lookahead& lookahead, TokenTest test, std::span<float> logits,
+                               Token first = 0);
 
 }  // namespace thimble::core

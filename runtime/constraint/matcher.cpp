@@ -102,7 +102,7 @@ size_t Matcher::take_forced(std::span<char> bytes) {
 }
 
 bool Matcher::mask(const Vocabulary& vocabulary, std::span<const Token> end_tokens,
-                   std::span<float> logits) const {
+                   std::span<float> logits, Token first) const {
   const auto passes = [&](Token token) {
     for (const Token end : end_tokens) {
       if (token == end) return is_complete();
@@ -112,7 +112,7 @@ bool Matcher::mask(const Vocabulary& vocabulary, std::span<const Token> end_toke
   const auto call = [](const void* user, Token token) {
     return (*static_cast<decltype(passes)*>(user))(token);
   };
-  return mask_tokens(vocabulary, end_tokens, lookahead(), {call, &passes}, logits);
+  return mask_tokens(vocabulary, end_tokens, lookahead(), {call, &passes}, logits, first);
 }
 
 }  // namespace thimble::core

@@ -34,8 +34,9 @@ class Matcher {
   [[nodiscard]] Lookahead lookahead() const;
 
   // Lowers the logit of each token that cannot come next to minus infinity. False if none can.
+  // Tokens before `first` are left out.
   [[nodiscard]] bool mask(const Vocabulary& vocabulary, std::span<const Token> end_tokens,
-                          std::span<float> logits) const;
+                          std::span<float> logits, Token first = 0) const;
 
  private:
   class Survey;

@@ -68,7 +68,7 @@ Status AttentionLayer::mix(const Layer& layer, const Batch& batch, const Activat
       whole.positions.begin = whole.positions.end - run.logit_rows;
       return whole.for_each_part(store_and_attend);
     }
-    return run.with_backup({ring_part, whole.recent_part()}, [&](Range positions) {
+    return run.with_backup(machine_->pace, {ring_part, whole.recent_part()}, [&](Range positions) {
       whole.positions = positions;
       return whole.for_each_part(store_and_attend);
     });

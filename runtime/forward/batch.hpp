@@ -16,6 +16,8 @@
 #include <span>
 #include <utility>
 
+#include "runtime/base/pace.hpp"
+#include "runtime/forward/work.hpp"
 #include "runtime/kv/state_layout.hpp"
 #include "runtime/kv/view.hpp"
 
@@ -53,10 +55,11 @@ struct Run {
   // For a layer that is about to change its parts of the state: calls advance(positions) over all
   // of the run, and copies those parts into the backup when the time has come.
   template <typename Advance>
-  Status with_backup(std::initializer_list<StatePart> parts, Advance advance) const {
+  Status with_backup(Pace& pace, std::initializer_list<StatePart> parts, Advance advance) const {
     if (backup.empty()) return advance(positions());
     if (backup_position > position) THIMBLE_TRY(advance(Range{position, backup_position}));
     for (const StatePart part : parts) {
+      if (!pace.takes(work::kByte * part.bytes)) continue;
       std::memcpy(backup.data() + part.offset, view.state.data() + part.offset, part.bytes);
     }
     return advance(Range{backup_position, positions().end});

@@ -80,15 +80,16 @@ bool evaluates_whole(const Accelerator* device, const Model& model) {
 
 Status evaluate_on_device(const Machine& machine, const Run& run, const Residual& residual) {
   machine.trace(THIMBLE_OPERATION_DEVICE);
-  return run.with_backup({StatePart{0, run.view.state.size()}}, [&](Range positions) -> Status {
-    // As in LayerRun::for_each_part, a recent window takes a tile at a time.
-    for (Range part = positions; part.begin < positions.end; part.begin = part.end) {
-      const uint32_t tile_end = round_up(part.begin + 1, kTileTokens);
-      part.end = machine.state.has_recent() ? std::min(tile_end, positions.end) : positions.end;
-      THIMBLE_TRY(evaluate_part(machine, run, part, residual));
-    }
-    return {};
-  });
+  return run.with_backup(
+      machine.pace, {StatePart{0, run.view.state.size()}}, [&](Range positions) -> Status {
+        // As in LayerRun::for_each_part, a recent window takes a tile at a time.
+        for (Range part = positions; part.begin < positions.end; part.begin = part.end) {
+          const uint32_t tile_end = round_up(part.begin + 1, kTileTokens);
+          part.end = machine.state.has_recent() ? std::min(tile_end, positions.end) : positions.end;
+          THIMBLE_TRY(evaluate_part(machine, run, part, residual));
+        }
+        return {};
+      });
 }
 
 }  // namespace thimble::core

@@ -26,18 +26,24 @@ Forward::Forward(const Machine& machine, const Residual& residual, uint32_t cont
 Status Forward::evaluate(std::span<Run> runs) const {
   const Model& model = *machine_->model;
   const Batch batch(runs);
-  for (const Run& run : runs) THIMBLE_TRY(model.verify_records(run.tokens));
-  residual_.embed(batch);
+  Pace& pace = machine_->pace;
+  if (pace.enters(kEmbeddingSection)) {
+    if (pace.takes(work::kByte * model.record_bytes() * batch.rows)) {
+      for (const Run& run : runs) THIMBLE_TRY(model.verify_records(run.tokens));
+    }
+    residual_.embed(batch);
+  }
   if (evaluates_whole(machine_->device, model)) {
     return batch.for_each_run(
         [&](const Run& run) { return evaluate_on_device(*machine_, run, residual_); });
   }
   const uint32_t layers = batch.wants_logits() ? model.shape.layers : model.shape.owning_layers();
   for (uint32_t index = 0; index < layers; ++index) {
+    if (!pace.enters(kFirstLayerSection + index)) continue;
     THIMBLE_TRY(decoder_layer(model.layer(index), batch, {}));
     if (batch.has_all_failed()) return {};
   }
-  return write_logits(batch);
+  return pace.enters(kLogitsSection) ? write_logits(batch) : Status{};
 }
 
 Status Forward::decoder_layer(const Layer& layer, const Batch& batch,
@@ -106,7 +112,8 @@ Status Forward::write_logits(const Batch& batch) const {
   multiply_gathered();
 
   return batch.for_each_run([&](const Run& run) {
-    const std::span<float> logits(run.logits, run.logit_rows * vocabulary);
+    const Range due = machine_->pace.take(run.logit_rows, work::kLogit * vocabulary);
+    const std::span<float> logits(run.logits + due.begin * vocabulary, due.size() * vocabulary);
     const float largest = widened(*machine_->backend, [&] { return max_abs(logits); });
     if (!is_finite(largest)) return kNotFinite;
     cap_logits(*machine_, logits);

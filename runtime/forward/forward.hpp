@@ -35,6 +35,12 @@ struct LayerObserver {
   }
 };
 
+// The sections of a pass, for its pace. The caller reads the logits in the last.
+inline constexpr uint32_t kEmbeddingSection = 0;
+inline constexpr uint32_t kFirstLayerSection = 1;
+inline constexpr uint32_t kLogitsSection = kFirstLayerSection + kMaxLayers;
+inline constexpr uint32_t kReadingSection = kLogitsSection + 1;
+
 // Applies the model's logit cap, if it has one, to finite logits.
 void cap_logits(const Machine& machine, std::span<float> logits);
 
@@ -47,6 +53,8 @@ class Forward {
           Layout& layout);
 
   // A failure of one run is left in that run. One that is returned has spoilt them all.
+  // If the machine's pace has a limit, there is one run. It is given again at each step, until it
+  // fails or the pace is no longer paused.
   Status evaluate(std::span<Run> runs) const;
 
   // One step of that, for calibration, which takes many texts through a layer before the next.

@@ -5,7 +5,9 @@
 #include <span>
 
 #include "backends/backend.hpp"
+#include "runtime/base/pace.hpp"
 #include "runtime/base/tasks.hpp"
+#include "runtime/forward/work.hpp"
 #include "runtime/kv/state_layout.hpp"
 #include "runtime/model/model.hpp"
 
@@ -37,6 +39,7 @@ struct Machine {
   Accelerator* device = nullptr;
   Tasks tasks;
   Trace trace;
+  mutable Pace pace;        // the one part that changes, and only if steps have a limit
   KvFormat window_format;   // of the ring that a state starts with
   uint32_t ring_tiles = 0;  // at least Shape::ring_tiles
   StateLayout state;

@@ -17,7 +17,8 @@ Activations PerLayerEmbedding::gate(const Layer& layer, const Batch& batch,
            residual.quantize(residual.embedded(), {}, batch.rows));
   multiply(*machine_, {{layer.per_layer.gate, gates_.values.data()}},
            residual.quantize(residual.rows(), {}, batch.rows));
-  machine_->tasks.run(batch.rows, [&](uint32_t row, uint32_t) {
+  const Range due = machine_->pace.take(batch.rows, work::kChannel * gates_.width);
+  machine_->tasks.run(due, [&](uint32_t row, uint32_t) {
     const Run& run = batch.run_of(row);
     add_record(layer, run.tokens[row - run.first_row], projected_[row]);
     machine_->backend->activate(machine_->model->activation, gates_[row], projected_[row].data());

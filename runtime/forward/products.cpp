@@ -20,9 +20,11 @@ void multiply(const Machine& machine, std::initializer_list<Product> products,
       first = end;
     }
   };
+  const uint32_t columns = products.begin()->matrix.columns;
+  const Range pairs =
+      machine.pace.take(ceil_div(panels, kPanelsPerStrip), work::of_strip(columns, input.tokens));
   // Some kernels take four panels at a time.
-  machine.tasks.split_in_twos(ceil_div(panels, kPanelsPerStrip), ranges_per_thread(input.tokens),
-                              multiply_range);
+  machine.tasks.split_in_twos(pairs, ranges_per_thread(input.tokens), multiply_range);
 }
 
 }  // namespace thimble::core

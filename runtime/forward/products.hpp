@@ -26,7 +26,7 @@ inline std::span<ActivationStrip> take_strips(uint32_t rows, uint32_t width, Lay
 }
 
 struct Product {
-  const Matrix& matrix;  // may be empty
+  const Matrix& matrix;  // may be empty, but for the first
   float* out;            // [row of the batch][row of the matrix]
 };
 

@@ -15,16 +15,18 @@ struct Recurrence {
 
   [[nodiscard]] const Shape& shape() const { return machine.shape(); }
 
-  // Calls work(token, the convolution of some channels, the first of them, their number).
-  template <typename Work>
-  void over_channels(Work work) const {
+  // Calls visit(token, the convolution of some channels, the first of them, their number).
+  template <typename Visit>
+  void over_channels(Visit visit) const {
     const uint32_t channels = shape().convolved_size(layer.shape.kind);
-    machine.tasks.split(channels / kStripSize, 1, [&](Range range, uint32_t) {
+    const Range due =
+        machine.pace.take(channels / kStripSize, kStripSize * work::kChannel * tokens.size());
+    machine.tasks.split(due, 1, [&](Range range, uint32_t) {
       const size_t first = size_t{range.begin} * kStripSize;
       const Convolution convolution{&layer.convolution[first], state + first, shape().taps,
                                     channels};
       for (uint32_t token = tokens.begin; token < tokens.end; ++token)
-        work(token, convolution, first, size_t{range.size()} * kStripSize);
+        visit(token, convolution, first, size_t{range.size()} * kStripSize);
     });
   }
 };
@@ -83,8 +85,10 @@ void delta_net(const Recurrence& job) {
         job.machine.backend->convolve(convolution, part);
         job.machine.backend->activate(kSilu, part, nullptr);
       });
-  job.machine.tasks.run(job.shape().delta.value_heads,
-                        [&](uint32_t head, uint32_t) { delta_head(job, head); });
+  const DeltaShape& d = job.shape().delta;
+  const Range due = job.machine.pace.take(
+      d.value_heads, work::kState * d.key_size * d.value_size * job.tokens.size());
+  job.machine.tasks.run(due, [&](uint32_t head, uint32_t) { delta_head(job, head); });
 }
 
 }  // namespace
@@ -111,7 +115,7 @@ Status RecurrentLayer::mix(const Layer& layer, const Batch& batch, const Activat
   const StatePart part = state_part(machine_->shape(), machine_->window_format, layer.index);
   return batch.for_each_run([&](const Run& run) {
     auto* state = reinterpret_cast<float*>(&run.view.state[part.offset]);
-    return run.with_backup({part}, [&](Range positions) {
+    return run.with_backup(machine_->pace, {part}, [&](Range positions) {
       const Range tokens{run.row_of(positions.begin), run.row_of(positions.end)};
       const Recurrence job{*machine_, layer, rows_, tokens, state};
       if (layer.shape.kind == LayerKind::kDelta) {

@@ -19,11 +19,15 @@ Residual::Residual(const Machine& machine, uint32_t most_rows, Layout& layout)
   strips_ = take_strips(most_rows, widest_input, layout);
 }
 
+Range Residual::due_rows(uint32_t count, uint32_t width) const {
+  return machine_->pace.take(count, work::kChannel * width);
+}
+
 void Residual::embed(const Batch& batch) const {
   const Model& model = *machine_->model;
   machine_->trace(THIMBLE_OPERATION_EMBED);
   const float rope_gain = model.rope_gain();
-  machine_->tasks.run(batch.rows, [&](uint32_t row, uint32_t) {
+  machine_->tasks.run(due_rows(batch.rows, stream_.width), [&](uint32_t row, uint32_t) {
     const Run& run = batch.run_of(row);
     const uint32_t offset = row - run.first_row;
     unpack_row(model.embedding, run.tokens[offset], stream_[row]);
@@ -43,7 +47,7 @@ Activations Residual::normalise(std::span<const float> weights, std::span<const 
   machine_->trace(THIMBLE_OPERATION_NORM);
   const Backend& backend = *machine_->backend;
   const size_t per_row = work_.width / kStripSize;
-  machine_->tasks.split(from.size(), 1, [&](Range range, uint32_t) {
+  machine_->tasks.split(due_rows(from.size(), work_.width), 1, [&](Range range, uint32_t) {
     for (uint32_t i = range.begin; i < range.end; ++i) {
       const auto normalised = work_[to + i];
       const auto strips = strips_.subspan((to + i) * per_row, per_row);
@@ -63,7 +67,7 @@ Activations Residual::normalise(std::span<const float> weights, std::span<const 
 
 Activations Residual::quantize(const Rows& rows, std::span<const float> gains,
                                uint32_t count) const {
-  machine_->tasks.split(count, 1, [&](Range range, uint32_t) {
+  machine_->tasks.split(due_rows(count, rows.width), 1, [&](Range range, uint32_t) {
     for (uint32_t row = range.begin; row < range.end; ++row) {
       machine_->backend->rotate_input(gains, rows[row]);
       machine_->backend->quantize(rows[row], &strips_[size_t{row} * rows.width / kStripSize]);
@@ -75,7 +79,7 @@ Activations Residual::quantize(const Rows& rows, std::span<const float> gains,
 void Residual::add(const Projection& projection, const Activations& input) const {
   multiply(*machine_, {{projection.matrix, work_.values.data()}}, input);
   const float epsilon = machine_->model->norm_epsilon;
-  machine_->tasks.split(input.tokens, 1, [&](Range range, uint32_t) {
+  machine_->tasks.split(due_rows(input.tokens, work_.width), 1, [&](Range range, uint32_t) {
     for (uint32_t row = range.begin; row < range.end; ++row) {
       widened(*machine_->backend, [&] {
         const auto addend = work_[row];
@@ -90,8 +94,9 @@ void Residual::add(const Projection& projection, const Activations& input) const
 
 void Residual::scale(float factor, uint32_t rows) const {
   if (factor == 1) return;
-  for (float& value : stream_.values.first(size_t{rows} * stream_.width)) {
-    value = flush_tiny(value * factor);
+  const Range due = due_rows(rows, stream_.width);
+  for (uint32_t row = due.begin; row < due.end; ++row) {
+    for (float& value : stream_[row]) value = flush_tiny(value * factor);
   }
 }
 

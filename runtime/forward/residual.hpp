@@ -33,6 +33,9 @@ class Residual {
   void scale(float factor, uint32_t rows) const;
 
  private:
+  // Of a stage that takes so many rows one at a time, those that this step does.
+  [[nodiscard]] Range due_rows(uint32_t count, uint32_t width) const;
+
   const Machine* machine_ = nullptr;
   ByAttendingKind<Rows> phases_;
   Rows stream_, embedded_;

@@ -17,6 +17,8 @@ class ModelCheck {
   // True if the model's file has changed since this was last asked.
   bool notice_change();
   [[nodiscard]] bool is_trusted() const { return passed_ >= trusted_at_; }
+  // While the model is trusted, this number changes only when it comes into doubt again.
+  [[nodiscard]] uint64_t trusted_at() const { return trusted_at_; }
 
   // Checks the next part. Nobody can tell since when a part has been damaged, so a failure refuses
   // every block in the arena. The next step checks the same part again.

@@ -306,10 +306,14 @@ Matrix Model::per_layer_records() const {
   return to_matrix(stored == nullptr ? nullptr : stored->records(), data_);
 }
 
+size_t Model::record_bytes() const {
+  return shape.record_rows() / kPanelRows * per_layer_records().panel_bytes();
+}
+
 Status Model::verify_records(std::span<const Token> tokens) const {
   const Matrix records = per_layer_records();
   if (records.rows == 0) return {};
-  const size_t bytes = shape.record_rows() / kPanelRows * records.panel_bytes();
+  const size_t bytes = record_bytes();
   const auto* sums =
       reinterpret_cast<const std::byte*>(metadata_->per_layer()->checksums()->Data());
   for (const Token token : tokens) {

@@ -96,6 +96,7 @@ class Model {
   // The table of per-layer embeddings is in none of those parts, so that it can stay in the file.
   // A token's record is checked whenever it is about to be read.
   [[nodiscard]] Matrix per_layer_records() const;
+  [[nodiscard]] size_t record_bytes() const;  // of one token
   Status verify_records(std::span<const Token> tokens) const;
 
   [[nodiscard]] Layer layer(uint32_t index) const;

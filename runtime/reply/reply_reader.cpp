@@ -318,9 +318,9 @@ Lookahead ReplyReader::lookahead() const {
   return ahead;
 }
 
-bool ReplyReader::mask(const Model& model, std::span<float> logits) const {
+bool ReplyReader::mask(const Model& model, std::span<float> logits, Token first) const {
   if (grammar_ && is_in_grammar())
-    return grammar_->mask(model.vocabulary, model.end_tokens, logits);
+    return grammar_->mask(model.vocabulary, model.end_tokens, logits, first);
   struct Asked {
     const ReplyReader& reader;
     const Model& model;
@@ -331,7 +331,8 @@ bool ReplyReader::mask(const Model& model, std::span<float> logits) const {
     if (std::ranges::count(of.model.end_tokens, token) > 0) return of.reader.may_end();
     return ReplyReader(of.reader).read(of.model.vocabulary, token);
   };
-  return mask_tokens(model.vocabulary, model.end_tokens, lookahead(), {passes, &asked}, logits);
+  return mask_tokens(model.vocabulary, model.end_tokens, lookahead(), {passes, &asked}, logits,
+                     first);
 }
 
 std::string_view ReplyReader::forced(std::span<char> room) const {

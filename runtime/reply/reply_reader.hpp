@@ -66,7 +66,8 @@ class ReplyReader {
   [[nodiscard]] const Matcher* grammar() const;
 
   // Lowers the logit of each token that cannot come next to minus infinity. False if none can.
-  [[nodiscard]] bool mask(const Model& model, std::span<float> logits) const;
+  // Tokens before `first` are left out.
+  [[nodiscard]] bool mask(const Model& model, std::span<float> logits, Token first = 0) const;
   [[nodiscard]] bool is_finished() const;
   // The start of what has to come next, if that is known. It lies in `room` or in the model.
   [[nodiscard]] std::string_view forced(std::span<char> room) const;

@@ -1,5 +1,5 @@
-// What the sessions of a pool share. Scratch memory holds nothing from one call to the next, so
-// sessions can take turns in any order.
+// What the sessions of a pool share. Scratch memory holds nothing from one call to the next but a
+// paused pass, so sessions can take turns in any order.
 #pragma once
 
 #include <span>
@@ -14,6 +14,8 @@
 
 namespace thimble::core {
 
+class Session;
+
 struct Engine {
   Machine machine;
   CacheIdentity identity;
@@ -25,6 +27,10 @@ struct Engine {
   uint32_t most_rows = 0;   // in one forward pass: the `batch` option
   uint32_t most_draft = 0;  // of those, the rows that are guesses
   std::span<Run> runs;      // room for the runs of one pass
+  // Whose pass a step has left unfinished. Whoever needs the scratch memory sets this to null, and
+  // that session then starts again.
+  Session* paused = nullptr;
+  bool tokenizer_spoils_pass = true;  // because they share their memory
 
   std::span<std::byte> scratch;  // the memory of the next four
   Tokenizer tokenizer;
@@ -44,11 +50,17 @@ struct Engine {
     return cache.notice_change() || model_changed;
   }
 
+  // Of validating or sealing this many blocks, with a state.
+  [[nodiscard]] uint64_t cache_work(uint32_t blocks) const {
+    return work::of_caching(blocks, identity.format.block_bytes(), identity.state_bytes);
+  }
+
   // Zeroes the scratch memory, and every block that is neither pinned nor held.
   void wipe() {
     if (saver.holds_unpinned()) saver.cancel();
     if (machine.device != nullptr) machine.device->wipe();
     cache.slots().wipe();
+    paused = nullptr;
     std::fill(runs.begin(), runs.end(), Run{});
     guards.zero_parts(scratch);
   }

@@ -7,6 +7,7 @@
 #include "runtime/forward/device.hpp"
 #include "runtime/forward/device_decoder.hpp"
 #include "runtime/kv/kv_quality.hpp"
+#include "runtime/session/step_work.hpp"
 
 namespace thimble::core {
 namespace {
@@ -62,6 +63,8 @@ void shorten_default_draft(const Model& model, Settings& settings) {
 Status Plan::make(const Model& model, const thimble_options& options) {
   model_ = &model;
   THIMBLE_TRY(settings_.resolve(model, options));
+  const StepWork work(model, settings_);
+  THIMBLE_TRY(work.fit_batch(settings_.batch));
   if (options.draft == 0) shorten_default_draft(model, settings_);
   Pool::measure(model, settings_, sizes_);
   sizes_.weights_bytes = model.file.size();
@@ -69,6 +72,8 @@ Status Plan::make(const Model& model, const thimble_options& options) {
   sizes_.context = settings_.context;
   sizes_.batch = settings_.batch;
   sizes_.draft = settings_.draft;
+  sizes_.step_work = work.of_longest_step();
+  sizes_.token_work = work.of_token();
   sizes_.threads = settings_.tasks.threads;
   sizes_.sessions = settings_.sessions;
   sizes_.checkpoints = settings_.cache.checkpoints;

@@ -16,6 +16,7 @@ void describe_model(const Model& model, const Settings& settings, Machine& machi
   machine.device = settings.device;
   machine.tasks = settings.tasks;
   machine.trace = settings.trace;
+  machine.pace = Pace(settings.step_work);
   machine.ring_tiles = shape.ring_tiles();
   machine.window_format = settings.widths.format(model, LayerKind::kWindow, layout);
 
@@ -89,6 +90,8 @@ void Pool::lay_out_sessions(const Settings& settings, Layout& layout) {
 //   | tokenizer                              |
 //   | residual stream | sublayers            |
 //   | sampler         | logits               |
+//
+// If one session may start while another's pass is paused, the tokenizer has memory of its own.
 void Pool::lay_out_scratch(const Settings& settings, Layout& layout) {
   const Machine& machine = engine.machine;
   const uint32_t vocabulary = machine.shape().vocabulary;
@@ -104,10 +107,14 @@ void Pool::lay_out_scratch(const Settings& settings, Layout& layout) {
           engine.logits = take_rows(settings.most_runs() + settings.draft, vocabulary, layout);
         });
   };
-  layout.overlay(lay_out_step, [&] {
+  const auto lay_out_tokenizer = [&] {
     engine.tokenizer = Tokenizer(machine.model->vocabulary, settings.max_input_bytes, layout,
                                  machine.model->chat.own_bytes());
-  });
+  };
+  engine.tokenizer_spoils_pass = settings.step_work == 0 || settings.sessions == 1;
+  if (engine.tokenizer_spoils_pass) return layout.overlay(lay_out_step, lay_out_tokenizer);
+  lay_out_step();
+  lay_out_tokenizer();
 }
 
 void Pool::fill_tables() {

@@ -31,7 +31,6 @@ class Pool {
   template <typename Report>
   uint32_t step(Report report) {
     step_sessions(engine, sessions_, first_in_step_);
-    first_in_step_ = (first_in_step_ + 1) % sessions_.size();
     uint32_t running = 0;
     for (Session& session : sessions_) {
       if (!session.is_in_step()) continue;

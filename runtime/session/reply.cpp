@@ -4,6 +4,8 @@
 #include <tuple>
 #include <utility>
 
+#include "runtime/forward/work.hpp"
+
 namespace thimble::core {
 namespace {
 
@@ -78,11 +80,20 @@ std::span<const Token> Reply::window_of(std::span<const Token> history) const {
 }
 
 Token Reply::choose(const Model& model, const Sampler& sampler, std::span<float> logits,
-                    std::span<const Token> history, Cursor& cursor) const {
+                    std::span<const Token> history, Cursor& cursor, Pace& pace, Draw& draw) const {
   std::optional<ReplyReader>& reader = cursor.reader;
-  if (reader && !reader->mask(model, logits)) return kNoToken;
-  sampler.add(offsets_, logits, history.last(cursor.tokens++));
-  const Token token = sampler.sample(sampling_, logits, window_of(history), cursor.random);
+  if (reader) {
+    const Range due = pace.take(model.shape.vocabulary, work::kMask);
+    if (due.size() > 0 && reader->mask(model, logits.first(due.end), due.begin)) {
+      draw.is_any_allowed = true;
+    }
+    if (!draw.is_any_allowed) return kNoToken;
+  }
+  const std::span<const Token> reply = history.last(cursor.tokens++);
+  if (pace.takes(work::kLogit * logits.size())) sampler.add(offsets_, logits, reply);
+  const Token token =
+      sampler.sample(sampling_, logits, window_of(history), cursor.random, pace, draw);
+  if (pace.is_paused()) return kNoToken;
   if (reader && std::ranges::count(model.end_tokens, token) == 0) {
     std::ignore = reader->read(model.vocabulary, token);
   }

@@ -44,9 +44,10 @@ class Reply {
   [[nodiscard]] const Cursor& cursor() const { return cursor_; }
 
   // The token that follows `history`, or kNoToken if the grammar allows none. It moves the cursor
-  // past that token, and overwrites the logits.
+  // past that token, and overwrites the logits. If the pace pauses, it gives kNoToken too, and is
+  // called again with the same `draw` and with the cursor as it was at first.
   Token choose(const Model& model, const Sampler& sampler, std::span<float> logits,
-               std::span<const Token> history, Cursor& cursor) const;
+               std::span<const Token> history, Cursor& cursor, Pace& pace, Draw& draw) const;
 
   // The model's own logit of the token that `choose` has just returned, given the same arguments.
   [[nodiscard]] float own_logit(Token token, std::span<const float> logits,

@@ -4,6 +4,8 @@
 #include <limits>
 #include <utility>
 
+#include "runtime/forward/work.hpp"
+
 namespace thimble::core {
 namespace {
 
@@ -75,12 +77,16 @@ float Sampler::original(const Sampling& settings, const Offsets& offsets, Token 
 }
 
 Token Sampler::sample(const Sampling& settings, std::span<float> logits,
-                      std::span<const Token> history, Random& random) const {
-  if (penalises_repeats(settings)) penalise(settings.repetition_penalty, logits, history);
-  const Token best = first_largest(logits);
-  if (settings.temperature < kTiny) return best;
+                      std::span<const Token> history, Random& random, Pace& pace,
+                      Draw& draw) const {
+  const auto walks = [&] { return pace.takes(work::kLogit * logits.size()); };
+  if (walks()) {
+    if (penalises_repeats(settings)) penalise(settings.repetition_penalty, logits, history);
+    draw.best = first_largest(logits);
+  }
+  if (settings.temperature < kTiny) return draw.best;
 
-  const float top = logits[best];
+  const float top = logits[draw.best];
   const float to_bits = kLog2E / settings.temperature;
   const auto weight = [&](Token token) {
     return static_cast<double>(exp2((logits[token] - top) * to_bits));
@@ -94,37 +100,50 @@ Token Sampler::sample(const Sampling& settings, std::span<float> logits,
     return total;
   };
 
-  size_t count = 0;
-  for (Token token = 0; token < logits.size(); ++token) {
-    if ((logits[token] - top) * to_bits > -kExp2Limit) order_[count++] = token;
+  if (walks()) {
+    uint32_t count = 0;
+    for (Token token = 0; token < logits.size(); ++token) {
+      if ((logits[token] - top) * to_bits > -kExp2Limit) order_[count++] = token;
+    }
+    if (settings.top_k > 0 && settings.top_k < count) {
+      std::partial_sort(order_.data(), &order_[settings.top_k], order_.data() + count, ranks_first);
+      count = settings.top_k;
+    }
+    draw.candidates = count;
+    draw.dropped = 0;
   }
-  auto kept = order_.first(count);
-  if (settings.top_k > 0 && settings.top_k < count) {
-    std::partial_sort(kept.data(), &kept[settings.top_k], kept.data() + count, ranks_first);
-    kept = kept.first(settings.top_k);
-  }
+  const auto kept = [&] { return order_.first(draw.candidates).subspan(draw.dropped); };
   if (settings.top_p > 0 && settings.top_p < 1) {
-    // Only as much is sorted as is needed: the heap gives up its best to the end of the span.
+    // Only as much is sorted as is needed: the heap gives up its best to the end of the list.
     const auto ranks_last = [&](Token a, Token b) { return ranks_first(b, a); };
-    double wanted = total_of(kept) * static_cast<double>(settings.top_p);
-    auto heap_end = kept.end();
-    std::make_heap(kept.begin(), heap_end, ranks_last);
-    do {
-      std::pop_heap(kept.begin(), heap_end--, ranks_last);
-      wanted -= weight(*heap_end);
-    } while (wanted > 0 && heap_end != kept.begin());
-    kept = {heap_end, kept.end()};
+    Token* const heap = order_.data();
+    if (walks()) draw.wanted = total_of(kept()) * static_cast<double>(settings.top_p);
+    if (walks()) {
+      draw.dropped = draw.candidates;
+      std::make_heap(heap, heap + draw.dropped, ranks_last);
+    }
+    pace.repeat(work::kRank, [&] {
+      std::pop_heap(heap, heap + draw.dropped--, ranks_last);
+      draw.wanted -= weight(heap[draw.dropped]);
+      return draw.wanted > 0 && draw.dropped > 0;
+    });
   }
-  kept = {kept.begin(), std::remove_if(kept.begin(), kept.end(), [&](Token token) {
-            return weight(token) < static_cast<double>(settings.min_p);
-          })};
-
-  double target = random.uniform() * total_of(kept);
-  for (const Token token : kept) {
+  if (walks()) {
+    const auto is_unlikely = [&](Token token) {
+      return weight(token) < static_cast<double>(settings.min_p);
+    };
+    const std::span<Token> tokens = kept();
+    const auto end = std::remove_if(tokens.begin(), tokens.end(), is_unlikely);
+    draw.candidates -= static_cast<uint32_t>(tokens.end() - end);
+  }
+  if (walks()) draw.wanted = total_of(kept());
+  if (!walks()) return draw.best;
+  double target = random.uniform() * draw.wanted;
+  for (const Token token : kept()) {
     target -= weight(token);
     if (target < 0) return token;
   }
-  return best;
+  return draw.best;
 }
 
 }  // namespace thimble::core

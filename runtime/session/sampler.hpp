@@ -5,6 +5,7 @@
 #include <span>
 
 #include "runtime/base/layout.hpp"
+#include "runtime/base/pace.hpp"
 #include "runtime/model/model.hpp"
 
 namespace thimble::core {
@@ -21,6 +22,15 @@ struct Offsets {
   }
 };
 
+// How far the drawing of one token has got. It is kept while its pace is paused.
+struct Draw {
+  bool is_any_allowed = false;  // by the grammar
+  Token best = 0;
+  uint32_t candidates = 0;  // in the sampler's list
+  uint32_t dropped = 0;     // by top-p, from the start of that list
+  double wanted = 0;        // the weight that top-p has yet to take, and then all that it took
+};
+
 class Sampler {
  public:
   Sampler() = default;
@@ -32,9 +42,9 @@ class Sampler {
   void add(const Offsets& offsets, std::span<float> logits, std::span<const Token> reply) const;
 
   // The logits are finite, but for masked ones at minus infinity, and are overwritten.
-  // `history` is what the penalty applies to.
+  // `history` is what the penalty applies to. The result counts only if the pace is not paused.
   Token sample(const Sampling& settings, std::span<float> logits, std::span<const Token> history,
-               Random& random) const;
+               Random& random, Pace& pace, Draw& draw) const;
 
   // What a token's logit was before `add` and `sample` changed it to `logit`, but for rounding.
   static float original(const Sampling& settings, const Offsets& offsets, Token token, float logit,

@@ -55,6 +55,7 @@ TokenSink Session::restart() {
   proposal_start_ = kNoProposal;
   chosen_ = {};
   held_back_ = {};
+  drop_run();
   return {chain_.restart()};
 }
 
@@ -174,6 +175,8 @@ Status Session::append(std::span<const Token> tokens, const thimble_request& req
   THIMBLE_TRY(check_no_proposal());
   const size_t length = chain_.length() + tokens.size();
   THIMBLE_TRY(check_length(length));
+  // An unfinished run has changed the state, and left rows in the last block.
+  if (has_run()) start_again();
   THIMBLE_TRY(check_choices_fit(Ballot(request, false), length));
   const bool is_in_choice = ballot_.is_scoring() && chain_.position() > chain_.committed();
   if (has_chosen_token() || is_in_choice) end_draft(chain_.length() - 1);
@@ -205,6 +208,7 @@ Status Session::accept(uint32_t count) {
   if (proposal_start_ == kNoProposal || count > chain_.length() - proposal_start_) {
     return invalid("more tokens are accepted than were proposed");
   }
+  if (has_run()) start_again();
   const uint32_t end = std::exchange(proposal_start_, kNoProposal) + count;
   if (chain_.is_stale()) chain_.rewind();
   chain_.take_back(end);

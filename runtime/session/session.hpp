@@ -18,6 +18,7 @@
 #include "runtime/session/checkpoint_plan.hpp"
 #include "runtime/session/drafter.hpp"
 #include "runtime/session/engine.hpp"
+#include "runtime/session/logprobs.hpp"
 #include "runtime/session/loop_watch.hpp"
 #include "runtime/session/reply.hpp"
 
@@ -74,7 +75,8 @@ class Session {
   // The request keeps its tokens, and takes what it can of their blocks from the cache once more.
   void start_again();
 
-  // Validates about a MiB. A session that has done so does no more in this step.
+  // Validates about a MiB, or what the step has room for. A session that has done so does no more
+  // in this step.
   void reuse_blocks();
   [[nodiscard]] bool has_reused() const { return turn_.has_reused; }
 
@@ -89,10 +91,16 @@ class Session {
   // token that it may draft; it keeps those that it needs until the run ends. False if the cache
   // has no room for the run, which is then this step's error.
   bool begin_run(uint32_t most_rows, const Rows& logits, Run& run);
-  [[nodiscard]] bool has_run() const { return turn_.run != nullptr; }
-  [[nodiscard]] uint32_t drafted() const { return turn_.drafted; }
-  [[nodiscard]] size_t kept_logits() const { return turn_.logits.size(); }
-  // Commits the run, and draws a token if it has reached the end.
+  [[nodiscard]] bool has_run() const { return run_.in_pass != nullptr || run_.is_read; }
+  [[nodiscard]] uint32_t drafted() const { return run_.drafted; }
+  [[nodiscard]] size_t kept_logits() const { return run_.logits.size(); }
+  // Whether anything has happened since an earlier step began the run that it cannot go on from.
+  [[nodiscard]] bool is_run_spoilt() const;
+  // Once the pass has ended, with this status, takes all that the run needs from the scratch
+  // memory. A caller can see nothing of that yet, so any session's step may do it.
+  void read_run(const Status& pass);
+  [[nodiscard]] bool is_run_read() const { return run_.is_read; }
+  // Commits the run and gives the token that it drew, if the step has room for that.
   void end_run();
 
   Status end_step(thimble_step& step);
@@ -105,13 +113,26 @@ class Session {
   struct Turn {
     bool has_begun = false;
     bool has_reused = false;
+    Status status;
+  };
+
+  // What lasts from `begin_run` to `end_run`, which is several steps if they have a limit.
+  struct OwnRun {
+    const Run* in_pass = nullptr;  // until it is read
+    bool is_read = false;
     bool draws = false;
     bool scores = false;      // the run is a part of a choice
     uint32_t asked_rows = 0;  // of logits, for the request's buffer
     uint32_t drafted = 0;     // or, of a choice, the rows of logits after the first
-    const Run* run = nullptr;
     std::span<float> logits;  // its rows of the pool's
+    uint64_t model_trusted_at = 0;
+
+    // These come from reading it.
+    Range positions;
     Status status;
+    uint32_t chosen = 0;  // tokens
+    LogSoftmax softmax;   // of the row that is being read
+    Draw draw;
   };
 
   // The tokens that the last pass chose. Those not yet given lie just past the chain's length.
@@ -154,8 +175,9 @@ class Session {
   void forget();
 
   [[nodiscard]] uint32_t choose_run_end(uint32_t most_rows);
+  void drop_run();
+  void copy_logits();
   void commit_run(uint32_t end);
-  void hand_out_logits(uint32_t end);
   void finish(thimble_stop stop);
 
   // True if the choices are to be tokenized after a space, which it may take from the prompt.
@@ -163,6 +185,7 @@ class Session {
   Status check_choices_fit(const Ballot& ballot, size_t prompt_tokens) const;
   [[nodiscard]] bool scores_next() const;
   bool begin_scoring_run(uint32_t most_rows, const Rows& logits, Run& run);
+  void score_rows();
   void end_scoring_run();
 
   [[nodiscard]] uint32_t draft_room(uint32_t most_tokens) const;
@@ -191,6 +214,7 @@ class Session {
   bool has_evaluated_ = false;  // in this request
   uint32_t proposal_start_ = kNoProposal;
   Turn turn_;
+  OwnRun run_;
   Reply reply_;
   Opening opening_{};
   uint64_t request_hash_ = 0;

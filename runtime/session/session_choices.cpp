@@ -57,28 +57,32 @@ bool Session::begin_scoring_run(uint32_t most_rows, const Rows& logits, Run& run
   const bool can_cut = chain_.state_layout().is_only_recent() &&
                        chain_.length() + extra <= round_up(position, kBlockTokens);
   if (position == chain_.committed() && !can_cut) run.backup = chain_.reserve_backup();
-  turn_.scores = true;
-  turn_.drafted = rows - 1;
-  turn_.logits = logits.values.first(size_t{rows} * logits.width);
-  turn_.run = &run;
+  run_.scores = true;
+  run_.drafted = rows - 1;
+  run_.logits = logits.values.first(size_t{rows} * logits.width);
+  run_.in_pass = &run;
   return true;
 }
 
-void Session::end_scoring_run() {
+void Session::score_rows() {
   engine_->machine.trace(THIMBLE_OPERATION_SAMPLE);
   const Model& model = engine_->model();
+  const size_t vocabulary = model.shape.vocabulary;
   const uint32_t last_of_prompt = chain_.length() - 1;
   const auto tokens = chain_.with_room(ballot_.token_count()).subspan(chain_.length());
-  const uint32_t rows = turn_.run->size();
-  for (uint32_t row = 0; row < rows; ++row) {
-    const size_t vocabulary = model.shape.vocabulary;
+  const Range due = engine_->machine.pace.take(run_.positions.size(), work::kLogit * vocabulary);
+  for (uint32_t row = due.begin; row < due.end; ++row) {
     ballot_.score(model, tokens, chain_.position() + row - last_of_prompt,
-                  turn_.logits.subspan(row * vocabulary, vocabulary));
+                  run_.logits.subspan(row * vocabulary, vocabulary));
   }
-  chain_.advance(rows);
-  engine_->evaluated_tokens += rows;
+}
+
+void Session::end_scoring_run() {
+  const uint32_t last_of_prompt = chain_.length() - 1;
+  chain_.advance(run_.positions.size());
+  engine_->evaluated_tokens += run_.positions.size();
   has_evaluated_ = true;
-  if (chain_.position() < chain_.length() + tokens.size()) return;
+  if (chain_.position() < chain_.length() + ballot_.token_count()) return;
 
   ballot_.next(request_.temperature, request_.seed);
   if (!ballot_.is_scoring()) report_.choice = ballot_.winner();

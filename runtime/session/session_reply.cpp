@@ -52,7 +52,7 @@ void Session::add_draft(uint32_t most_tokens, Run& run) {
   run.tokens = chain_.with_room(drafted).subspan(run.position);
   run.view = chain_.view(drafted);
   run.logit_rows += drafted;
-  turn_.drafted = drafted;
+  run_.drafted = drafted;
 }
 
 std::span<thimble_logprob> Session::top_logprobs_of(uint32_t row) {
@@ -60,40 +60,41 @@ std::span<thimble_logprob> Session::top_logprobs_of(uint32_t row) {
       .subspan(size_t{row} * request_.top_logprobs, request_.top_logprobs);
 }
 
+// A pace with a limit allows no draft, so only the first row is ever paused.
 void Session::choose_tokens() {
   engine_->machine.trace(THIMBLE_OPERATION_SAMPLE);
-  ++report_.passes;
+  Pace& pace = engine_->machine.pace;
   const size_t vocabulary = engine_->model().shape.vocabulary;
-  const std::span<Token> text = chain_.with_room(turn_.drafted + 1);
+  const std::span<Token> text = chain_.with_room(run_.drafted + 1);
   Reply::Cursor cursor = reply_.cursor();
-  uint64_t hash = report_.logits_hash;
-  chosen_ = {};
-  for (uint32_t row = 0; row <= turn_.drafted; ++row) {
-    const std::span<float> logits = turn_.logits.subspan(row * vocabulary, vocabulary);
+  for (uint32_t row = 0; row <= run_.drafted; ++row) {
+    const std::span<float> logits = run_.logits.subspan(row * vocabulary, vocabulary);
     const size_t at = chain_.length() + row;
-    hash = checksum(std::as_bytes(logits), hash);
-    const LogSoftmax softmax = request_.logprobs ? LogSoftmax(logits) : LogSoftmax();
-    softmax.rank(logits, top_logprobs_of(row));
+    if (pace.takes(work::kLogit * vocabulary)) {
+      const uint64_t earlier = row == 0 ? report_.logits_hash : chosen_.hashes[row - 1];
+      chosen_.hashes[row] = checksum(std::as_bytes(logits), earlier);
+      run_.softmax = request_.logprobs ? LogSoftmax(logits) : LogSoftmax();
+      run_.softmax.rank(logits, top_logprobs_of(row));
+      run_.draw = {};
+    }
     const std::span<const Token> history = text.first(at);
     const bool is_free = ballot_.is_empty();
-    const Token token =
-        is_free ? reply_.choose(engine_->model(), engine_->sampler, logits, history, cursor)
-                : text[at];
-    if (token == kNoToken) break;
+    const Token token = is_free ? reply_.choose(engine_->model(), engine_->sampler, logits, history,
+                                                cursor, pace, run_.draw)
+                                : text[at];
+    if (token == kNoToken || pace.is_paused()) break;
     if (request_.logprobs) {
       float& logprob = chosen_.logprobs[row];
-      logprob =
-          softmax.of(is_free ? reply_.own_logit(token, logits, history, cursor) : logits[token]);
+      logprob = run_.softmax.of(is_free ? reply_.own_logit(token, logits, history, cursor)
+                                        : logits[token]);
       // Undoing a penalty rounds, and a token must not have two values.
       for (const thimble_logprob& ranked : top_logprobs_of(row)) {
         if (ranked.token == token) logprob = ranked.logprob;
       }
     }
-    chosen_.hashes[chosen_.count++] = hash;
+    ++run_.chosen;
     if (std::exchange(text[at], token) != token) break;
   }
-  if (has_chosen_token()) return give_chosen_token();
-  fail({THIMBLE_DEAD_END, "the model has no token that continues the grammar"});
 }
 
 bool Session::is_stuck_with(Token token) {

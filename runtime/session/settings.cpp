@@ -35,6 +35,12 @@ Status Settings::resolve(const Model& model, const thimble_options& options) {
                        "the draft is longer than Thimble supports", draft));
     draft = std::min(draft, batch - 1);
   }
+  step_work = options.step_work;
+  if (step_work > 0) {
+    if (device != nullptr)
+      return {THIMBLE_UNSUPPORTED, "a device's work cannot be cut by step_work"};
+    draft = 0;
+  }
   THIMBLE_TRY(choose(options.threads, 1, 256, "there are more threads than Thimble supports",
                      tasks.threads));
   THIMBLE_TRY(

@@ -1,5 +1,5 @@
 // A step: a bounded piece of work for any number of a pool's sessions, with at most one forward
-// pass between them all.
+// pass between them all. With a limit on its work, a pass has one run, and may take many steps.
 #pragma once
 
 #include <span>
@@ -12,8 +12,8 @@ namespace thimble::core {
 // until the caller has taken its outcome with `end_step`.
 //
 // The pass has a row for each session that wants any, as far as the rows go. Those that are left
-// over go first to sessions[first], and then to the ones after it.
-void step_sessions(Engine& engine, std::span<Session> sessions, size_t first);
+// over go first to sessions[first], and then to the ones after it. A pass moves `first` on.
+void step_sessions(Engine& engine, std::span<Session> sessions, size_t& first);
 
 // The same for one session, with its outcome.
 Status step_session(Session& session, thimble_step& step);

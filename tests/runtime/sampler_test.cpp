@@ -23,7 +23,9 @@ void check_shares(const core::Sampling& settings, Shares expected,
   for (int i = 0; i < kDraws; ++i) {
     std::array logits = {0.1F, 0.4F, 0.05F, 0.3F, 0.15F};
     for (float& logit : logits) logit = std::log(logit) + shift;
-    found.at(sampler.sample(settings, logits, history, random)) += 1.0 / kDraws;
+    core::Pace pace;
+    core::Draw draw;
+    found.at(sampler.sample(settings, logits, history, random, pace, draw)) += 1.0 / kDraws;
   }
   const double total = std::accumulate(expected.begin(), expected.end(), 0.0);
   for (size_t token = 0; token < found.size(); ++token) {
@@ -72,7 +74,9 @@ TEST_CASE("greedy takes the first of the largest logits, wherever it lies") {
     for (float& logit : logits) logit = -static_cast<float>(below(400, random));
     core::Layout layout(memory.data());
     const core::Sampler sampler(static_cast<uint32_t>(logits.size()), layout);
-    CHECK(sampler.sample({}, logits, {}, random) ==
+    core::Pace pace;
+    core::Draw draw;
+    CHECK(sampler.sample({}, logits, {}, random, pace, draw) ==
           std::ranges::max_element(logits) - logits.begin());
   }
 }

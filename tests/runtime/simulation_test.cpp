@@ -27,11 +27,11 @@ struct Visitor {
 class Simulation {
  public:
   // Every prompt starts with the same `lead` tokens.
-  Simulation(const HostedModel& model, uint32_t lead, uint64_t seed)
+  Simulation(const HostedModel& model, uint32_t lead, bool cuts_passes, uint64_t seed)
       : model_(model),
         random_(seed),
         lead_(random_tokens(lead, random_)),
-        options_(choose_options()),
+        options_(choose_options(cuts_passes)),
         hosted_(model, options_) {
     hosted_.session.close();
     for (Visitor& visitor : visitors_) check(visitor.session.open(hosted_.pool));
@@ -74,7 +74,7 @@ class Simulation {
   }
 
  private:
-  Options choose_options() {
+  Options choose_options(bool cuts_passes) {
     const auto lead = static_cast<uint32_t>(lead_.size());
     const bool has_bands = model_.inside().has_bands(core::LayerKind::kAttention);
     const auto settings =
@@ -84,6 +84,8 @@ class Simulation {
     options.sessions = 3;
     options.cache_tokens = lead + 32 * (9 + below(10, random_));
     options.checkpoints = pick(std::array{THIMBLE_NO_CHECKPOINTS, 1U, 4U, 9U}, random_);
+    if (cuts_passes)
+      options.step_work = least_step_work(model_, options) * (2 + below(12, random_));
     return options;
   }
 
@@ -178,6 +180,7 @@ class Simulation {
   void take_step(Visitor& visitor, const thimble_step& step, const Status& status) {
     if (status.status == THIMBLE_CACHE_FULL) return;
     REQUIRE(status.ok());
+    REQUIRE(step.work <= options_.step_work);
     if (visitor.request.logits == nullptr) return take_drafted_step(visitor, step);
     if (step.logits_count > 0) {
       // A request that had to start again may find more of its prompt cached than before.
@@ -294,7 +297,7 @@ void simulate(const ModelSpec& spec, int seeds, uint32_t lead = 0) {
   std::map<std::string, uint64_t> totals;
   for (int seed = 0; seed < seeds * test_scale(); ++seed) {
     CAPTURE(seed);
-    Simulation simulation(*model, lead, static_cast<uint64_t>(seed));
+    Simulation simulation(*model, lead, false, static_cast<uint64_t>(seed));
     for (int step = 0; step < 2000; ++step) simulation.step();
     simulation.end(totals);
   }
@@ -333,6 +336,22 @@ TEST_CASE("so it does around a resume point" * doctest::skip(is_quick_run())) {
 TEST_CASE("so it does with layers that share keys and values") {
   simulate(shared_spec(), kSanitized ? 1 : 3);
   simulate(with_bands(shared_spec()), kSanitized ? 1 : 3);
+}
+
+TEST_CASE("so it does when steps cut every pass into pieces") {
+  core::Random seeds(1);
+  for (const ModelSpec& spec : every_kind_of_model()) {
+    const auto model = seeded_model(spec);
+    std::map<std::string, uint64_t> totals;
+    for (int round = 0; round < (kSanitized ? 1 : 2) * test_scale(); ++round) {
+      CAPTURE(round);
+      Simulation simulation(*model, 0, true, seeds.next());
+      for (int step = 0; step < (kSanitized ? 1000 : 3000); ++step) simulation.step();
+      simulation.end(totals);
+    }
+    MESSAGE(totals["rows compared"]);
+    CHECK(totals["rows compared"] > (kSanitized ? 0 : 300));
+  }
 }
 
 TEST_CASE("so it does with layers of several kinds and sizes") {

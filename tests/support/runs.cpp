@@ -27,6 +27,12 @@ std::unique_ptr<posix::Device> device_of(std::function<std::unique_ptr<core::Acc
   return device;
 }
 
+size_t least_step_work(const HostedModel& model, Options options) {
+  options.step_work = 1;
+  Plan plan;
+  return static_cast<size_t>(model.api().plan(options, plan).needed);
+}
+
 Request greedy(uint32_t max_tokens) {
   Request request;
   request.max_tokens = max_tokens;

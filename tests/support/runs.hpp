@@ -14,6 +14,8 @@ Options options_for(uint32_t context, const char* kv = "tq4", uint32_t batch = 0
 // A handle for `Options::device`. Each HostedSession then has an accelerator of its own from
 // `make`.
 std::unique_ptr<posix::Device> device_of(std::function<std::unique_ptr<core::Accelerator>()> make);
+// The least `step_work` that a pool of these options takes.
+size_t least_step_work(const HostedModel& model, Options options);
 // Greedy, and deaf to the end token.
 Request greedy(uint32_t max_tokens);
 

@@ -78,6 +78,10 @@ class CommandLine {
     // A packed model serves any arena and any KV setting.
     if (action != pack_command) {
       add_arena(memory, flags_);
+      memory
+          .add_option("--step-work", f.step_work,
+                      "The most work in one step, in multiply-adds; default a whole batch")
+          ->check(positive());
       common
           .add_option("--array-images", f.array_images,
                       "The folder of XDNA's array images; default the installed one")

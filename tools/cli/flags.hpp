@@ -20,6 +20,7 @@ struct RuntimeFlags {
   std::string fit;
   uint32_t threads = 0;
   uint32_t batch = 0;
+  uint32_t step_work = 0;
   uint32_t max_input_bytes = 0;
   uint32_t sessions = 0;
   uint32_t cache_tokens = 0;

@@ -179,6 +179,7 @@ void write_header(const Path& path, const Setup& setup, const Plan& plan) {
   define("SESSIONS", plan.sessions);
   define("CHECKPOINTS", plan.checkpoints > 0 ? join(plan.checkpoints) : "THIMBLE_NO_CHECKPOINTS");
   define("DRAFT", plan.draft > 0 ? join(plan.draft) : "THIMBLE_NO_DRAFT");
+  define("STEP_WORK", setup.options().step_work);
   define("CACHE_TOKENS", plan.cache_tokens);
   define("MAX_INPUT_BYTES", plan.max_input_bytes);
   define("KV", '"' + setup.settings()[0].kv + '"');
@@ -189,7 +190,8 @@ void write_header(const Path& path, const Setup& setup, const Plan& plan) {
    .sessions = THIMBLE_PLAN_SESSIONS, .cache_tokens = THIMBLE_PLAN_CACHE_TOKENS, \
    .max_input_bytes = THIMBLE_PLAN_MAX_INPUT_BYTES, \
    .checkpoints = THIMBLE_PLAN_CHECKPOINTS, .kv = THIMBLE_PLAN_KV, \
-   .kv_layers = THIMBLE_PLAN_KV_LAYERS, .draft = THIMBLE_PLAN_DRAFT})");
+   .kv_layers = THIMBLE_PLAN_KV_LAYERS, .draft = THIMBLE_PLAN_DRAFT, \
+   .step_work = THIMBLE_PLAN_STEP_WORK})");
   write_file(path, kPlanOutput, text);
 }
 
@@ -201,6 +203,8 @@ json::object plan_json(const Setup& setup, const Plan& plan) {
               {"kv_quant", setup.settings()[0].name()},
               {"batch", plan.batch},
               {"draft", plan.draft},
+              {"step_work", plan.step_work},
+              {"token_work", plan.token_work},
               {"threads", plan.threads},
               {"sessions", plan.sessions},
               {"checkpoints", plan.checkpoints},
@@ -219,6 +223,8 @@ void print_plan(const Setup& setup, const Plan& plan) {
             << "context " << plan.context << ", batch " << plan.batch << ", draft " << plan.draft
             << ", threads " << plan.threads << ", sessions " << plan.sessions << ", input up to "
             << plan.max_input_bytes << " bytes\n"
+            << "work in multiply-adds: up to " << plan.step_work << " a step, and "
+            << plan.token_work << " a token\n"
             << quality_lines(setup.model(), plan, setup.settings()[0].name());
   Table table = {{"", "bytes", ""}};
   for (const Part& part : parts_of(plan)) {

@@ -66,6 +66,7 @@ Setup::Setup(const RuntimeFlags& flags, Verify verify)
 
   options_.context = flags.context;
   options_.batch = flags.batch;
+  options_.step_work = flags.step_work;
   options_.sessions = flags.sessions;
   options_.cache_tokens = flags.cache_tokens;
   options_.checkpoints =

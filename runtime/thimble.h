@@ -208,7 +208,7 @@ typedef struct thimble_plan {
   uint64_t draft;            /* 0 if nothing is drafted */
   uint64_t table_bytes; /* of weights_bytes: a table of which only the tokens in use are read */
   uint64_t step_work;   /* the most work in one step: the limit, or else that of a full batch */
-  uint64_t token_work;  /* that of one token of a reply, at the end of the context */
+  uint64_t token_work;  /* about that of one token of a reply, at the end of the context */
 } thimble_plan;
 
 /* `options` may be NULL. */

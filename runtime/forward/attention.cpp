@@ -99,6 +99,12 @@ struct Attention::QueryGroup {
   static uint32_t queries_per_head(const LayerRun& run) {
     return run.positions.size() * run.layer.shape.queries_per_kv_head();
   }
+  // Of the largest group, against this many positions.
+  static uint64_t work(const LayerRun& run, uint32_t positions) {
+    const uint32_t window = run.has_window() ? run.machine.shape().window : positions;
+    return work::of_attending(std::min(queries_per_head(run), kMaxQueries),
+                              run.layer.shape.head_size, std::min(positions, window));
+  }
   static uint32_t count(const LayerRun& run) {
     return run.layer.shape.kv_heads * ceil_div(queries_per_head(run), kMaxQueries);
   }
@@ -184,7 +190,9 @@ Segment Attention::segment(const QueryGroup& group, uint32_t index) {
 void Attention::attend_many(const LayerRun& run, const float* queries, float* out) const {
   const size_t size = run.layer.shape.head_size;
   const LayerCodec codec = run.codec();
-  machine_->tasks.run(QueryGroup::count(run), [&](uint32_t index, uint32_t thread) {
+  const Range due =
+      machine_->pace.take(QueryGroup::count(run), QueryGroup::work(run, run.positions.end));
+  machine_->tasks.run(due, [&](uint32_t index, uint32_t thread) {
     const QueryGroup group = QueryGroup::at(run, codec, queries, index);
     const Worker memory = worker(thread);
     const uint32_t count = group.members.size();
@@ -217,7 +225,8 @@ void Attention::attend_token(const LayerRun& run, const float* queries, float* o
   const size_t size = run.layer.shape.head_size;
   const uint32_t groups = QueryGroup::count(run);
   const uint32_t parts = QueryGroup::at(run, codec, queries, 0).segments();
-  machine_->tasks.split(groups * parts, 3, [&](Range range, uint32_t thread) {
+  const Range due = machine_->pace.take(groups * parts, QueryGroup::work(run, kSegmentTokens));
+  machine_->tasks.split(due, 3, [&](Range range, uint32_t thread) {
     const Worker memory = worker(thread);
     for (uint32_t item = range.begin; item < range.end; ++item) {
       const QueryGroup group = QueryGroup::at(run, codec, queries, item / parts);
@@ -228,7 +237,9 @@ void Attention::attend_token(const LayerRun& run, const float* queries, float* o
                             memory.scratch[0], &partials_[at], &partial_sums_[at * size]);
     }
   });
-  machine_->tasks.run(groups, [&](uint32_t index, uint32_t thread) {
+  // Merging a segment is about as much work as attending to a position.
+  const Range due_groups = machine_->pace.take(groups, QueryGroup::work(run, parts));
+  machine_->tasks.run(due_groups, [&](uint32_t index, uint32_t thread) {
     const QueryGroup group = QueryGroup::at(run, codec, queries, index);
     const auto sums = worker(thread).totals.first(size);
     group.claim(out);

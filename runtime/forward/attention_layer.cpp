@@ -16,6 +16,11 @@ struct AttentionLayer::Part {
   uint32_t first_row;
 
   [[nodiscard]] uint32_t end_row() const { return first_row + run.positions.size(); }
+  // Of a stage that takes its rows one at a time, those that this step does.
+  [[nodiscard]] Range due_rows() const {
+    const Range due = run.machine.pace.take(run.positions.size(), work::kChannel * run.layer.shape.query_size());
+    return {first_row + due.begin, first_row + due.end};
+  }
 };
 
 AttentionLayer::AttentionLayer(const Machine& machine, uint32_t context, uint32_t most_rows,
@@ -138,16 +143,19 @@ bool AttentionLayer::prepare_and_store(const Part& part, Side side, uint32_t hea
 Status AttentionLayer::store(const Part& part) const {
   machine_->trace(THIMBLE_OPERATION_ENCODE);
   if (part.run.layer.shape.has_small_heads()) {
-    spread_heads(*machine_, part.run.layer, {part.first_row, part.end_row()}, part.rows.projected,
+    spread_heads(*machine_, part.run.layer, part.due_rows(), part.rows.projected,
                  part.rows.tiled);
   }
   const uint32_t heads = part.run.layer.shape.kv_heads;
   const uint32_t sides = part.run.layer.is_shared() ? heads : 2 * heads;
   std::array<bool, size_t{2} * kMaxHeads> stored;
-  machine_->tasks.run(sides, [&](uint32_t task, uint32_t) {
+  const Range due = machine_->pace.take(
+      sides, work::of_encoding(part.run.layer.shape.head_size, part.run.positions.size()));
+  machine_->tasks.run(due, [&](uint32_t task, uint32_t) {
     stored[task] = prepare_and_store(part, task < heads ? Side::kValue : Side::kKey, task % heads);
   });
-  return std::count(stored.begin(), stored.begin() + sides, false) == 0 ? Status{} : kNotFinite;
+  const auto outcomes = std::span(stored).subspan(due.begin, due.size());
+  return std::ranges::count(outcomes, false) == 0 ? Status{} : kNotFinite;
 }
 
 Status AttentionLayer::attend(const Part& part, bool needs_output) const {
@@ -162,11 +170,14 @@ Status AttentionLayer::attend(const Part& part, bool needs_output) const {
     attention_.attend(part.run, queries, out);
   }
   if (!needs_output) return {};
-  if (part.run.layer.shape.has_small_heads()) {
-    gather_heads(part.run.layer.shape, {part.first_row, part.end_row()}, rows, part.rows.projected);
+  const Layer& layer = part.run.layer;
+  if (layer.shape.has_small_heads()) {
+    gather_heads(layer.shape, part.due_rows(), rows, part.rows.projected);
   }
   const Rows& gates = part.rows.gates;
-  for (uint32_t row = part.first_row; gates.width > 0 && row < part.end_row(); ++row) {
+  if (gates.width == 0) return {};
+  const Range due = part.due_rows();
+  for (uint32_t row = due.begin; row < due.end; ++row) {
     const std::span<float> attended = part.rows.projected.attended[row];
     for (size_t i = 0; i < gates.width; ++i)
       attended[i] = flush_tiny(attended[i] * sigmoid(gates[row][i]));

@@ -98,7 +98,7 @@ TEST_CASE("the plan's work of a token is close to what its steps count") {
     const uint64_t one = run_paced(hosted.session, prompt, request).work;
     request.max_tokens = 2;
     const uint64_t token = run_paced(hosted.session, prompt, request).work - one;
-    CHECK(token <= hosted.plan.token_work);
+    CHECK(token <= hosted.plan.token_work * 21 / 20);
     CHECK(token >= hosted.plan.token_work * 3 / 4);
   }
 }
@@ -130,6 +130,7 @@ TEST_CASE("sampling, grammars, choices and probabilities give the same in pieces
       request.grammar = table.data();
       request.grammar_words = words;
     } else if (round % 3 == 2) {
+      request.ignore_end = false;
       request.choices = choices.data();
       request.choice_count = choices.size();
       request.choice_probabilities = probabilities.data();

@@ -82,13 +82,15 @@ def count_kernels(build: Build) -> dict[tuple[str, str, int], float]:
     return counts
 
 
-def loaders(program: Path, context: int, files: list[Path], scratch: Path) -> list[str]:
-    """qemu's options that put count_token.c's Contents and the files in the FILES region."""
+def loaders(
+    program: Path, context: int, step_work: int, files: list[Path], scratch: Path
+) -> list[str]:
+    """qemu's options that put loaded.h's Contents and the files in the FILES region."""
     symbols = output_of("nm", program).split()
     start = int(symbols[symbols.index("link_files_start") - 2], 16)
     contents = scratch / "contents"
     places = {contents: 0}
-    numbers = [context]
+    numbers = [context, step_work]
     offset = FILE_ALIGNMENT
     for file in files:
         places[file] = offset
@@ -131,7 +133,7 @@ def count_token(build: Build, model: Path, prompt: str = PROMPT) -> Token:
             "--prefix-read-only",
         )
         host = json.loads(output_of(COMMAND, "run", *flags, *reply))
-        options = loaders(program, context, [text, prefix, model], Path(folder))
+        options = loaders(program, context, 0, [text, prefix, model], Path(folder))
         backend, depth, ms, logits_hash = build.boot(program, *options).split()
     if logits_hash != host["logits_hash"]:
         raise SystemExit(f"{backend}'s logits for {model} differ from the host's")

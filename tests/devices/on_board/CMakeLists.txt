@@ -1,5 +1,5 @@
 # Programs that test and count the kernels on an emulated board. They are built only by name.
-foreach(source compare_kernels.cpp count_kernels.cpp count_token.c)
+foreach(source compare_kernels.cpp count_kernels.cpp count_steps.c count_token.c)
   cmake_path(GET source STEM name)
   add_executable(${name} EXCLUDE_FROM_ALL ${source})
   target_link_libraries(${name} PRIVATE thimble_board)

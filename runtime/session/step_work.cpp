@@ -28,7 +28,7 @@ uint64_t StepWork::of_pass(uint32_t rows, uint32_t logit_rows) const {
     uint64_t channels = mixed + 3 * (uint64_t{layer.ffn_size} + shape.per_layer_size);
     per_row += work::kChannel * (4 * hidden + mixed + layer.ffn_size);
     if (attends(layer.kind)) {
-      channels += (shape.gated_attention ? 2 : 1) * mixed + uint64_t{2} * layer.kv_size();
+      channels += (shape.gated_attention ? 2 : 1) * mixed + uint64_t{2} * layer.own_kv_size();
       const uint32_t window = layer.kind == LayerKind::kWindow ? shape.window : kMaxContext;
       per_row +=
           work::of_encoding(layer.head_size, 2 * layer.kv_heads) +
@@ -55,8 +55,8 @@ uint64_t StepWork::of_longest_step() const {
 uint64_t StepWork::of_largest_piece(uint32_t rows) const {
   const Shape& shape = model_.shape;
   const LayerShape widest = shape.widest();
-  const uint32_t columns = std::max({shape.hidden_size, widest.query_size(), widest.ffn_size,
-                                     shape.delta.values(), shape.per_layer_size});
+  const uint32_t columns = std::max({shape.hidden_size, widest.query_size(), widest.attended_size(),
+                                     widest.ffn_size, shape.delta.values(), shape.per_layer_size});
   // One token attends a segment at a time, and more tokens take the whole context at once.
   const uint32_t positions = std::min(settings_.context, rows == 1 ? kSegmentTokens : kMaxContext);
   uint32_t queries = 0;

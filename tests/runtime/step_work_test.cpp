@@ -50,7 +50,11 @@ void pause_pass(const Session& session, const std::vector<Token>& prompt, Paced&
 
 TEST_CASE("no step passes its limit, and the logits are the same, in every kind of model") {
   core::Random random(1);
-  for (const ModelSpec& spec : every_kind_of_model()) {
+  std::vector<ModelSpec> specs = every_kind_of_model();
+  core::Shape& small_heads = specs.emplace_back(with_bands()).shape;
+  small_heads.heads = 8;
+  small_heads.sizes = core::in_every_layer({4, 8, 43});
+  for (const ModelSpec& spec : specs) {
     const auto model = seeded_model(spec);
     const bool has_bands = model->inside().has_bands(core::LayerKind::kAttention);
     const Options whole = options_for(300, has_bands ? "auto" : "tq4");

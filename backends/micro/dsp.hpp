@@ -26,7 +26,7 @@ constexpr Raises make_raises(const std::array<uint8_t, 4>& by) {
 }
 
 // This and the next are in assembly, as the intrinsics cannot rotate their operand.
-THIMBLE_MICRO_INLINE TwoPairs raise(TwoPairs levels, Raises by) {
+THIMBLE_MICRO_INLINE TwoPairs raised(TwoPairs levels, Raises by) {
   uint32_t first = 0;
   uint32_t second = 0;
   __asm__("uxtab16 %0, %1, %2" : "=r"(first) : "r"(levels.first), "r"(by));

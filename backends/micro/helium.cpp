@@ -39,7 +39,7 @@ THIMBLE_MICRO_INLINE void store_next(float*& to, Floats floats) {
   __asm__ volatile("vstrw.32 %q1, [%0], #16" : "+r"(to) : "w"(floats) : "memory");
 }
 
-// The table is a constant.
+// The table must be a constant, as the compiler is not told that it is read.
 THIMBLE_MICRO_INLINE Bytes look_up(const int8_t* table, Words indexes) {
   Bytes levels;
   __asm__("vldrb.u8 %q0, [%1, %q2]" : "=&w"(levels) : "r"(table), "w"(indexes));
@@ -133,7 +133,7 @@ THIMBLE_MICRO_INLINE Words odd_codes(Words low, Words high) {
   return codes;
 }
 
-// Adds the products of the indexes' levels with 16 factors.
+// Adds the products of the indexes' levels with 16 factors to `dot`, or starts it with them.
 template <bool kStarts>
 THIMBLE_MICRO_INLINE void add_levels(const int8_t* table, Words indexes, Bytes factors,
                                      int32_t& dot) {
@@ -142,6 +142,7 @@ THIMBLE_MICRO_INLINE void add_levels(const int8_t* table, Words indexes, Bytes f
   keep_order(dot);
 }
 
+// A vector holds a lane's four even quads, or its four odd ones.
 template <unsigned kBits>
 [[gnu::noinline, gnu::flatten]] void multiply_rows_of(const std::byte* slab, const int8_t* factors,
                                                       int32_t* dots) {

@@ -26,23 +26,26 @@ const Code& weight_code(WeightType type) {
   return kWeightCodes[index];
 }
 
-// Backend::multiply, given what adds one strip. That is called as add(work, for_each_token), and
-// calls for_each_token(visit) to have visit(input, sums) called for each token.
-template <typename Add>
+struct TokenStrips {
+  const ActivationStrip* strips;
+  size_t stride;  // from one token's to the next's
+
+  // Calls visit(activations, sums) for each token of the work.
+  template <typename Visit>
+  void for_each(const StripWork& work, Visit visit) const {
+    size_t at = work.first_token * stride + work.index;
+    for (RowSums& sums : work.sums) {
+      visit(strips[at], sums);
+      at += stride;
+    }
+  }
+};
+
+// Each way to add a strip gets a loop of its own, with all that it can inline.
+template <typename AddStrip>
 [[gnu::noinline, gnu::flatten]] void multiply_with(const Matrix& matrix, Range panels,
-                                                   const Activations& input, float* out, Add add) {
-  const ActivationStrip* inputs = input.strips;
-  const size_t stride = matrix.strips();
-  scalar::multiply_by_strips<read_halves>(matrix, panels, input.tokens, out,
-                                          [=](const StripWork& work) {
-                                            add(work, [&](auto visit) {
-                                              size_t at = work.first_token * stride + work.index;
-                                              for (RowSums& sums : work.sums) {
-                                                visit(inputs[at], sums);
-                                                at += stride;
-                                              }
-                                            });
-                                          });
+                                                   uint32_t tokens, float* out, AddStrip add) {
+  scalar::multiply_by_strips<read_halves>(matrix, panels, tokens, out, add);
 }
 
 }  // namespace
@@ -51,36 +54,37 @@ void multiply(const Matrix& matrix, Range panels, const Activations& input, floa
   const WeightType type = matrix.type;
   if (type == WeightType::kF16) return scalar::multiply_f16(matrix, panels, input, out);
   const Code* code = &weight_code(type);
+  const TokenStrips tokens{input.strips, matrix.strips()};
 
-  const auto add_rows_in_place = [=](const StripWork& work, auto for_each_token) {
-    for_each_token([&](const ActivationStrip& token, RowSums& sums) {
+  const auto add_rows_in_place = [=](const StripWork& work) {
+    tokens.for_each(work, [&](const ActivationStrip& token, RowSums& sums) {
       SlabSums dots;
       multiply_rows(type, work.strip, token.codes.data(), dots);
       add_scaled(dots, token.scale, sums.data());
     });
   };
-  const auto add_decoded_rows = [=](const StripWork& work, auto for_each_token) {
+  const auto add_decoded_rows = [=](const StripWork& work) {
     const SlabProducts slab(work.strip, *code, work.sums.size());
-    for_each_token([&](const ActivationStrip& token, RowSums& sums) {
+    tokens.for_each(work, [&](const ActivationStrip& token, RowSums& sums) {
       SlabSums dots;
       slab.multiply(token.codes.data(), dots);
       add_scaled(dots, token.scale, sums.data());
     });
   };
-  const auto add_with_scales = [=](const StripWork& work, auto for_each_token) {
+  const auto add_with_scales = [=](const StripWork& work) {
     const SlabProducts slab(work.strip + kWeightScaleBytes, *code, work.sums.size());
     RowSums scales;
     read_halves(work.strip, scales.data());
-    for_each_token([&](const ActivationStrip& token, RowSums& sums) {
+    tokens.for_each(work, [&](const ActivationStrip& token, RowSums& sums) {
       SlabSums dots;
       slab.multiply(token.codes.data(), dots);
       add_scaled(dots, scales.data(), token.scale, sums.data());
     });
   };
-  const auto add_with_extras = [=, &matrix](const StripWork& work, auto for_each_token) {
+  const auto add_with_extras = [=, &matrix](const StripWork& work) {
     const SlabProducts slab(work.strip + 2 * kWeightScaleBytes, *code, work.sums.size());
     const scalar::StripScaling scaling(matrix, work);
-    for_each_token([&](const ActivationStrip& token, RowSums& sums) {
+    tokens.for_each(work, [&](const ActivationStrip& token, RowSums& sums) {
       std::array<SlabSums, 2> dots;
       for (size_t half = 0; half < dots.size(); ++half) {
         clear(dots[half]);
@@ -91,13 +95,13 @@ void multiply(const Matrix& matrix, Range panels, const Activations& input, floa
   };
 
   if (scalar::has_extras(type)) {
-    multiply_with(matrix, panels, input, out, add_with_extras);
+    multiply_with(matrix, panels, input.tokens, out, add_with_extras);
   } else if (!has_row_scales(type)) {
-    multiply_with(matrix, panels, input, out, add_with_scales);
+    multiply_with(matrix, panels, input.tokens, out, add_with_scales);
   } else if (input.tokens <= kMostRowTokens) {
-    multiply_with(matrix, panels, input, out, add_rows_in_place);
+    multiply_with(matrix, panels, input.tokens, out, add_rows_in_place);
   } else {
-    multiply_with(matrix, panels, input, out, add_decoded_rows);
+    multiply_with(matrix, panels, input.tokens, out, add_decoded_rows);
   }
 }
 

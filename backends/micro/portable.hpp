@@ -23,7 +23,7 @@ constexpr Raises make_raises(const std::array<uint8_t, 4>& by) {
   return {level_pair(by[0], by[1]), level_pair(by[2], by[3])};
 }
 
-THIMBLE_MICRO_INLINE TwoPairs raise(TwoPairs levels, const Raises& by) {
+THIMBLE_MICRO_INLINE TwoPairs raised(TwoPairs levels, const Raises& by) {
   return {levels.first + by.first, levels.second + by.second};
 }
 

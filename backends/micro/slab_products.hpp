@@ -2,7 +2,8 @@
 // defines them for Helium, and words.cpp for the DSP extension and in portable C++.
 //
 // One vector of factors is multiplied by the codes where they lie. Several vectors, the tokens of a
-// batch or the queries of a head, share one decoding of the slab to bytes.
+// batch or the queries of a head, share one decoding of the slab to bytes. Helium's SlabProducts
+// decodes narrow codes even for one, which costs it little.
 //
 // Slabs, factors and scales are all aligned to four bytes, and nothing here needs more.
 #pragma once

@@ -71,16 +71,17 @@ template <unsigned kBits>
 }
 
 // Weights with row scales are decoded two at a time. A byte of a 4-bit plane holds the same term of
-// two neighbouring quads, and is the index of their pair of levels. At 3 bits the index is two low
-// fields and then two high ones.
+// two neighbouring quads, and is the index of their pair of levels, which a high plane then raises.
+// At 3 bits the index is two low fields and then two high ones.
 template <unsigned kBits>
 constexpr auto kLevelPairs = [] {
   std::array<uint32_t, kBits == 3 ? 64 : 256> pairs{};
   for (unsigned index = 0; index < pairs.size(); ++index) {
     const auto level = [&](unsigned which) {
-      const unsigned code = kBits == 3 ? (index >> 2 * which) % 4 + (index >> (4 + which)) % 2 * 4
-                                       : (index >> 4 * which) % 16;
-      return weight_level(row_type(kBits), code);
+      constexpr unsigned kLowBits = low_plane_bits(kBits);
+      const unsigned low = (index >> which * kLowBits) % (1U << kLowBits);
+      const unsigned high = kBits == 3 ? (index >> (4 + which)) % 2 : 0;
+      return weight_level(row_type(kBits), low | high << kLowBits);
     };
     pairs[index] = level_pair(level(0), level(1));
   }
@@ -129,7 +130,7 @@ class PairReader {
     if constexpr (kBits > 4) {
       constexpr const Raises* kByIndex = kRaises<kBits>.data();
       const uint32_t index = kBits == 5 ? (byte(4, term) >> 4 * half_) % 16 : byte(4 + half_, term);
-      return raise(low, kByIndex[index]);
+      return raised(low, kByIndex[index]);
     }
     return low;
   }
@@ -267,8 +268,9 @@ void multiply_rows(WeightType type, const std::byte* slab, const int8_t* factors
 
 void read_halves(const std::byte* halves, float* values) {
 #pragma GCC unroll 4
-  for (size_t lane = 0; lane < kSlabLanes; lane += 2)
+  for (size_t lane = 0; lane < kSlabLanes; lane += 2) {
     read_two_halves(halves + 2 * lane, values + lane);
+  }
 }
 
 }  // namespace thimble::core::micro

@@ -54,8 +54,11 @@ done
 cp build/tests/devices/light.h build-lint/release/tests/devices
 export THIMBLE_CACHE=$PWD/build-lint/models
 configure_for_linting cortex-a -DTHIMBLE_BOARD=virt -DTHIMBLE_IMAGE_MODEL="$PWD/tests/fixtures/llama"
-configure_for_linting cortex-m55 -DTHIMBLE_BOARD=mps3-an547
-configure_for_linting cortex-m7 -DTHIMBLE_BOARD=mps2-an500
+# The linter does not find the bare-metal compiler's C++ headers by itself.
+headers=$(echo /usr/include/newlib/c++/*)
+with_headers="-DCMAKE_CXX_FLAGS_RELEASE=-isystem $headers -isystem $headers/arm-none-eabi"
+configure_for_linting cortex-m55 -DTHIMBLE_BOARD=mps3-an547 "$with_headers"
+configure_for_linting cortex-m7 -DTHIMBLE_BOARD=mps2-an500 "$with_headers"
 configure_for_linting riscv32 -DTHIMBLE_BOARD=virt-rv32
 cmake -S tools/python -B build-lint/python -DPython_EXECUTABLE="$PWD/build/venv/bin/python" \
   -DTHIMBLE_JOIN=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON >/dev/null

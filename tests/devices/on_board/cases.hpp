@@ -22,6 +22,7 @@ inline float spread(Random& random) { return static_cast<float>(below(65535, ran
 // highest level, and go with the largest factors, so that any sum that can overflow does.
 inline constexpr std::array<uint8_t, 5> kExtremeBytes = {0x00, 0xFF, 0x80, 0x7F, 0x77};
 inline constexpr uint32_t kRandomFill = kExtremeBytes.size();
+inline constexpr uint32_t kSpoiltFill = kRandomFill + 3;
 
 inline void fill_codes(std::span<std::byte> bytes, uint32_t fill, Random& random) {
   for (size_t at = 0; at < bytes.size(); at += 8) {
@@ -44,15 +45,17 @@ class ProductCase {
   static constexpr uint32_t kMostColumns = 576;
   static constexpr uint32_t kMostTokens = 33;
 
-  // With `odd_scales`, scales are any finite halves: zero, subnormal and the largest too.
-  void seed(Matrix shape, uint32_t tokens, uint32_t fill, bool odd_scales, Random& random) {
+  // Later fills than kRandomFill have scales of any size, down to subnormals and 0. kSpoiltFill has
+  // some that are not finite, and such an input.
+  void seed(Matrix shape, uint32_t tokens, uint32_t fill, Random& random) {
+    const bool odd_scales = fill > kRandomFill;
     const std::span data = weights_.first(static_cast<size_t>(shape.bytes()));
     fill_codes(data, fill, random);
     const auto fill_halves = [&](size_t first, size_t bytes) {
       for (size_t at = first; at < first + bytes; at += 2) {
-        const auto any = static_cast<uint16_t>(below(0x7C00, random) >> below(16, random) |
-                                               below(2, random) << 15U);
-        store(&data[at], odd_scales ? any : to_f16(spread(random) / 16));
+        uint32_t any = below(0x7C00, random) >> below(16, random) | below(2, random) << 15U;
+        if (fill == kSpoiltFill && below(64, random) == 0) any |= 0x7C00U;
+        store(&data[at], odd_scales ? static_cast<uint16_t>(any) : to_f16(spread(random) / 16));
       }
     };
     const size_t strip_bytes = weight_strip_bytes(shape.type);
@@ -71,6 +74,7 @@ class ProductCase {
       const float extreme = i / kStripSize % 2 == 0 ? sign : -sign;
       values[i] = flush_tiny(size * (fill < kRandomFill ? extreme : spread(random)));
     }
+    if (fill == kSpoiltFill && tokens > 1) values.back() = std::numeric_limits<float>::infinity();
     scalar::quantize(values, strips_.data());
   }
 

@@ -6,8 +6,13 @@ namespace thimble::core::on_board {
 namespace {
 
 constexpr std::array<uint8_t, 7> kAllWidths = {2, 3, 4, 5, 6, 8, kF16Bits};
-// Each extreme fill once, and random ones.
-constexpr uint32_t kFills = kRandomFill + 3;
+constexpr uint32_t kFills = kSpoiltFill + 1;
+
+// Which NaN a processor makes is its own affair.
+bool is_same(float a, float b) {
+  return std::bit_cast<uint32_t>(a) == std::bit_cast<uint32_t>(b) ||
+         (std::isnan(a) && std::isnan(b));
+}
 
 class Comparison {
  public:
@@ -65,7 +70,8 @@ class Comparison {
     std::fill_n(found_.begin(), watched, -1.0F);
     compute(scalar::kBackend, expected_.data());
     compute(backend_, found_.data());
-    const bool same = std::memcmp(expected_.data(), found_.data(), watched * sizeof(float)) == 0;
+    const bool same =
+        std::equal(found_.begin(), found_.begin() + watched, expected_.begin(), is_same);
     ++cases_;
     differing_ += same ? 0 : 1;
     return same;
@@ -73,7 +79,7 @@ class Comparison {
 
   void product(WeightType type, uint32_t tokens, uint32_t fill) {
     const Matrix shape{nullptr, type, 1 + below(40, random_), kStripSize * (1 + below(3, random_))};
-    product_.seed(shape, tokens, fill, fill > kRandomFill, random_);
+    product_.seed(shape, tokens, fill, random_);
     const uint32_t cut = below(shape.panels() + 1, random_);
     const auto compute = [&](const Backend& backend, float* out) {
       product_.multiply(backend, {cut, shape.panels()}, out);

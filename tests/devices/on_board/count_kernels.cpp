@@ -11,7 +11,7 @@ AttentionCase attention;
 std::array<float, ProductCase::kMostTokens * ProductCase::kMostRows> out;
 
 template <typename Work>
-void time(const char* name, const char* unit, size_t vectors, size_t values, Work work) {
+void time_work(const char* name, const char* unit, size_t vectors, size_t values, Work work) {
   constexpr uint32_t kLeastMs = 200;
   size_t repeats = 0;
   const uint32_t began = board_clock_ms();
@@ -24,8 +24,8 @@ void time_product(const char* name, WeightType type) {
   const Matrix shape{nullptr, type, ProductCase::kMostRows, ProductCase::kMostColumns};
   for (const uint32_t tokens : {1U, 4U, 32U}) {
     Random random(1);
-    product.seed(shape, tokens, kRandomFill, false, random);
-    time(name, "weight", tokens, shape.rows * shape.columns, [&](const Backend& backend) {
+    product.seed(shape, tokens, kRandomFill, random);
+    time_work(name, "weight", tokens, shape.rows * shape.columns, [&](const Backend& backend) {
       product.multiply(backend, {0, shape.panels()}, out.data());
     });
   }
@@ -35,8 +35,8 @@ void time_attention(const char* name, const TileFormat& format) {
   for (const uint32_t queries : {1U, 3U, 16U}) {
     Random random(1);
     attention.seed(format, queries, {0, kSegmentTokens}, kRandomFill, random);
-    time(name, "value", queries, 2 * kSegmentTokens * format.head_size,
-         [&](const Backend& backend) { attention.attend(backend, out.data()); });
+    time_work(name, "value", queries, 2 * kSegmentTokens * format.head_size,
+              [&](const Backend& backend) { attention.attend(backend, out.data()); });
   }
 }
 

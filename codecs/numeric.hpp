@@ -77,7 +77,9 @@ inline float dot(std::span<const float> a, std::span<const float> b) {
   // Spelt as vectors, since GCC makes slow code of the plain loops.
   using Four = float __attribute__((vector_size(16)));
   const auto four = [](const float& first) {
-    return load<Four>(reinterpret_cast<const std::byte*>(&first));
+    Four values;  // not by `load`, which forgets the alignment and may then call memcpy
+    std::memcpy(&values, __builtin_assume_aligned(&first, alignof(float)), sizeof values);
+    return values;
   };
   Four low{};
   Four high{};

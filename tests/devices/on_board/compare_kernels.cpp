@@ -6,6 +6,8 @@ namespace thimble::core::on_board {
 namespace {
 
 constexpr std::array<uint8_t, 7> kAllWidths = {2, 3, 4, 5, 6, 8, kF16Bits};
+// The last is too wide for bands.
+constexpr std::array<uint32_t, 8> kHeadSizes = {16, 32, 48, 64, 96, 128, 256, 512};
 constexpr uint32_t kFills = kSpoiltFill + 1;
 
 // Which NaN a processor makes is its own affair.
@@ -27,21 +29,20 @@ class Comparison {
   void plain_tiles() {
     for (const uint8_t key : kAllWidths) {
       for (uint32_t fill = 0; fill < kFills; ++fill) {
-        const uint8_t value = kAllWidths[(key + fill) % kAllWidths.size()];
-        const uint32_t size = 64U << below(fill % 4 + 1, random_);
+        const uint8_t value = kAllWidths[below(kAllWidths.size(), random_)];
+        const uint32_t size = kHeadSizes[(key + fill) % kHeadSizes.size()];
         for (const uint32_t queries : one_and_more()) {
           attention({size, {key, value}}, queries, fill);
           attention({64, {key, key}}, queries, fill);
         }
       }
     }
-    attention(TileFormat{32}, 5, kRandomFill);
   }
 
   void banded_tiles() {
     for (unsigned width = 1; width <= kWidestBand; ++width) {
       for (uint32_t fill = 0; fill < kFills; ++fill) {
-        TileFormat format{64U << below(3, random_), kBandedWidths};
+        TileFormat format{kHeadSizes[(width + fill) % (kHeadSizes.size() - 1)], kBandedWidths};
         for (size_t band = 0; band < format.band_count(); ++band) {
           format.bands.key.widen(band, band == 0 ? width : 1 + below(kWidestBand, random_));
           format.bands.value.widen(band, band == 0 ? width : 1 + below(kWidestBand, random_));

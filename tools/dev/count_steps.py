@@ -16,7 +16,7 @@ from pathlib import Path
 from count_instructions import (
     COMMAND,
     INSTRUCTIONS_PER_MS,
-    ROOT,
+    PROMPT,
     TARGETS,
     Build,
     loaders,
@@ -81,9 +81,8 @@ def main() -> None:
     parser.add_argument("step_work", type=int, help="0 for no limit")
     parser.add_argument("--target", choices=TARGETS, default="helium")
     arguments = parser.parse_args()
-    prompt = (ROOT / "tests/fixtures/prose.txt").read_text()[:1300]
     build = TARGETS[arguments.target].configure(arguments.target)
-    replies = count_steps(build, arguments.model.absolute(), prompt, arguments.step_work)
+    replies = count_steps(build, arguments.model.absolute(), PROMPT, arguments.step_work)
     for name, reply in replies.items():
         print(
             f"{name}: {reply.steps} steps, the longest of {reply.longest / 1e6:.1f} million "

@@ -58,13 +58,12 @@ target_compile_definitions(thimble_core_objects PRIVATE NDEBUG)
 if(CMAKE_SYSTEM_NAME STREQUAL Generic)
   # With no system to ask, the processor's own registers say what it has.
   set_source_files_properties(backends/backend.cpp PROPERTIES COMPILE_DEFINITIONS THIMBLE_BARE_METAL)
-  # Only the forward passes, the search and the sampler are worth their size at -O3. The rest of the
-  # runtime runs once for a model, a request or a step, or is for devices that no such board has.
+  # Only the kernels, the encoders, the search and the sampler are worth their size at -O3. The rest
+  # of the runtime spends its time in the kernels, or runs once for a model, a request or a step.
   set(cold_sources ${portable_sources})
   list(FILTER cold_sources INCLUDE REGEX "^runtime/")
-  list(FILTER cold_sources EXCLUDE REGEX "^runtime/(encoder/|forward/|prefix/|search/|session/sampler)")
-  list(APPEND cold_sources runtime/forward/device.cpp runtime/forward/device_decoder.cpp
-    backends/known_answer.cpp codecs/kv_tile.cpp codecs/weights.cpp)
+  list(FILTER cold_sources EXCLUDE REGEX "^runtime/(encoder/|prefix/|search/|session/sampler)")
+  list(APPEND cold_sources backends/known_answer.cpp codecs/kv_tile.cpp codecs/weights.cpp)
   if(THIMBLE_OPTIMISATION STREQUAL -O3)
     set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -Os)
   endif()

@@ -27,7 +27,7 @@ uint32_t heads_to_join(uint32_t kv_heads, uint32_t head_size) {
                       !core::TileFormat{width}.suits_kernels());
   };
   uint32_t best = 1;
-  for (uint32_t joined = 2; joined * head_size <= core::kMaxBandedSize; ++joined) {
+  for (uint32_t joined = 2; size_t{joined} * head_size <= core::kMaxBandedSize; ++joined) {
     if (kv_heads % joined == 0 && cost(joined) < cost(best)) best = joined;
   }
   return best;

@@ -15,6 +15,7 @@ struct Rows {
   [[nodiscard]] std::span<float> operator[](uint32_t row) const {
     return values.subspan(size_t{row} * width, width);
   }
+  [[nodiscard]] uint32_t count() const { return static_cast<uint32_t>(values.size() / width); }
 };
 
 // Asks for all the lines at once, where a short loop would wait for each: from memory, or from the

@@ -83,6 +83,7 @@ set(portable_sources
   runtime/reply/whole_call.cpp
   runtime/search/index.cpp
   runtime/search/searcher.cpp
+  runtime/search/stored_vectors.cpp
   runtime/search/words.cpp
   runtime/session/ballot.cpp
   runtime/session/drafter.cpp

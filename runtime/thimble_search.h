@@ -93,11 +93,19 @@ THIMBLE_API thimble_status thimble_index_plan(const thimble_index* index,
                                               const thimble_options* options, uint64_t* arena_bytes,
                                               thimble_error* error);
 
+/* With a reranker, each of its two texts may take a quarter of `context`: 128 tokens with the usual
+ * encoders. With none, each may take 128 tokens, and both together `context` less 2. */
 typedef struct thimble_question {
   size_t struct_size;
-  thimble_text text;    /* at most a quarter of `context`: 128 tokens with the usual encoders */
+  thimble_text text;
   thimble_text earlier; /* optional: the question that this one follows up, as "And on Monday?" */
   double strictness;    /* the least score that is answered. Default: 0 */
+
+  /* Optional, and only with one thread: called all through the search, to feed a watchdog or to
+   * poll a port. At most 2^19 multiply-adds lie between two calls, or else one batch's with 16 rows
+   * of a matrix. It must not touch the arena. */
+  void (*heartbeat)(void* user);
+  void* heartbeat_user;
 } thimble_question;
 
 /* Its texts lie in the index. It will not grow. */

@@ -95,6 +95,7 @@ thimble_test(search
   runtime/encoder_api_test.cpp
   runtime/encoder_test.cpp
   runtime/index_test.cpp
+  runtime/no_reranker_test.cpp
   runtime/quotes_test.cpp)
 target_link_libraries(search_tests PRIVATE thimble_index)
 

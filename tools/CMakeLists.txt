@@ -33,6 +33,7 @@ add_library(thimble_tools STATIC
   encoder/bert.cpp
   encoder/file_image.cpp
   encoder/hosted_encoder.cpp
+  encoder/narrowing.cpp
   encoder/normaliser.cpp
   encoder/piece_tables.cpp
   eval/bandwidth.cpp

@@ -93,7 +93,7 @@ THIMBLE_GROWS(thimble_call, tool, tool);
 THIMBLE_GROWS(thimble_storage, abort, abort);
 THIMBLE_GROWS(thimble_flash, program, program);
 THIMBLE_GROWS(thimble_encoder_info, max_tokens, max_tokens);
-THIMBLE_GROWS(thimble_question, strictness, strictness);
+THIMBLE_GROWS(thimble_question, strictness, heartbeat_user);
 THIMBLE_GROWS(thimble_answer, sources, sources);
 // NOLINTEND(bugprone-sizeof-expression)
 

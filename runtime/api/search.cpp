@@ -36,9 +36,11 @@ thimble_status thimble_search(const thimble_index* index, const thimble_options*
     THIMBLE_TRY(read_text(asked.earlier, earlier));
     if (std::isnan(asked.strictness)) return invalid("the strictness is not a number");
     return write_struct(found, [&](thimble_answer& out) -> Status {
-      THIMBLE_TRY(in_arena<Searcher>(
-          opened->file, *opened, options, memory,
-          [&](Searcher& searcher) { return searcher.search(text, earlier, out); }));
+      const auto search = [&](Searcher& searcher) -> Status {
+        THIMBLE_TRY(searcher.set_heartbeat({asked.heartbeat, asked.heartbeat_user}));
+        return searcher.search(text, earlier, out);
+      };
+      THIMBLE_TRY(in_arena<Searcher>(opened->file, *opened, options, memory, search));
       out.answered = static_cast<double>(out.score) >= asked.strictness;
       return {};
     });

@@ -89,6 +89,7 @@ std::byte* EncoderPass::tile(uint32_t head, uint32_t position) const {
 void EncoderPass::look_up() {
   const schema::Encoder& stored = *encoder_->stored;
   for (uint32_t position = 0; position < length(); ++position) {
+    heartbeat_.beat();
     const std::span<float> x = residual_[position];
     const size_t segment = position >= second_from_ ? 1 : 0;
     unpack_row(encoder_->matrix(stored.embedding()), tokens()[position], x);
@@ -108,7 +109,7 @@ void EncoderPass::project(const schema::Dense& dense, std::span<float> input, fl
                            input.subspan(row * matrix.columns, matrix.columns));
   }
   backend_->quantize(input, strips_.data());
-  backend_->multiply(matrix, {0, matrix.panels()}, {input.data(), strips_.data(), rows}, out);
+  heartbeat_.multiply(*backend_, matrix, {input.data(), strips_.data(), rows}, out);
   const std::span<const float> bias = view(dense.bias());
   widened(*backend_, [=] {
     for (size_t row = 0; row < rows; ++row) add_to({out + row * bias.size(), bias.size()}, bias);
@@ -138,6 +139,7 @@ void EncoderPass::attend_head(uint32_t head, Range own_rows) const {
     queries[q] = {.values = &projected_[own_rows.begin + q][head * size], .visible = length()};
   }
   in_steps(length(), kSegmentTokens, [&](Range positions) {
+    heartbeat_.beat();
     Segment segment{format_, positions.begin};
     for (uint32_t i = 0; i < ceil_div(positions.size(), kTileTokens); ++i) {
       segment.tiles[i] = tile(head, positions.begin + i * kTileTokens);
@@ -220,11 +222,14 @@ Status EncoderPass::run_layers(uint32_t rows_needed) {
   return {};
 }
 
-Status EncoderPass::embed(std::span<const float>& result) {
-  const uint32_t rows = encoder_->stored->pooling() == schema::Pooling::Mean ? length() : 1;
-  THIMBLE_TRY(run_layers(rows));
-  const std::span<float> embedding = residual_[0];
-  for (uint32_t row = 1; row < rows; ++row) add_to(embedding, residual_[row]);
+Status EncoderPass::embed(std::span<const float>& result, Rows* token_rows) {
+  const uint32_t pooled = encoder_->stored->pooling() == schema::Pooling::Mean ? length() : 1;
+  THIMBLE_TRY(run_layers(token_rows != nullptr ? length() : pooled));
+  if (token_rows != nullptr) {
+    *token_rows = {residual_.values.first(size_t{length()} * residual_.width), residual_.width};
+  }
+  const std::span<float> embedding = copy_of_residual({0, 1});
+  for (uint32_t row = 1; row < pooled; ++row) add_to(embedding, residual_[row]);
   const float norm = std::sqrt(dot(embedding, embedding));
   if (!is_finite(norm)) return kEncoderNonFinite;
   for (float& value : embedding) value = flush_tiny(value / std::max(norm, kTiny));

@@ -10,6 +10,7 @@
 
 #include "backends/vector_ops.hpp"
 #include "runtime/encoder/encoder.hpp"
+#include "runtime/encoder/heartbeat.hpp"
 
 namespace thimble::core {
 
@@ -20,7 +21,7 @@ struct EncoderLimits {
 
 class EncoderPass {
  public:
-  static constexpr size_t kPlannedBytes = 320;
+  static constexpr size_t kPlannedBytes = 336;
 
   EncoderPass(const Encoder& encoder, const Backend* backend, EncoderLimits limits, Layout& layout);
 
@@ -33,9 +34,12 @@ class EncoderPass {
   size_t finish();
   [[nodiscard]] std::span<const thimble_token> tokens() const { return input_.kept(); }
 
-  // For a finished input. An embedding has unit length, and lasts until the next `start`.
-  Status embed(std::span<const float>& result);
+  // For a finished input. An embedding has unit length, and lasts until the next `start`. So does
+  // the last layer's row for each token, which `token_rows` gets unless it is null.
+  Status embed(std::span<const float>& result, Rows* token_rows = nullptr);
   Status score(float& score);
+
+  void set_heartbeat(Heartbeat heartbeat) { heartbeat_ = heartbeat; }
 
  private:
   Status run_layers(uint32_t rows_needed);
@@ -53,6 +57,7 @@ class EncoderPass {
 
   const Encoder* encoder_;
   const Backend* backend_;
+  Heartbeat heartbeat_;
   TileFormat format_;
   uint32_t batch_;
   TokenSink input_;

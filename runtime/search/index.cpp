@@ -5,6 +5,8 @@
 namespace thimble::core {
 namespace {
 
+constexpr Status kContradiction = {THIMBLE_DAMAGED, "the index's tables contradict each other"};
+
 template <typename Struct>
 std::span<const Struct> view_structs(const flatbuffers::Vector<const Struct*>* vector) {
   return {reinterpret_cast<const Struct*>(vector->Data()), vector->size()};
@@ -53,35 +55,63 @@ bool has_sound_terms(const Index& index) {
          is_rarity(index.stored->unknown_rarity());
 }
 
+Status read_reranker(Index& index) {
+  const std::span<const std::byte> data = index.file.data();
+  const uint64_t offset = index.stored->reranker_offset();
+  if (offset > data.size() || offset % kFileAlignment != 0) return kContradiction;
+  THIMBLE_TRY(
+      index.reranker.read(*index.stored->reranker(), data.subspan(static_cast<size_t>(offset))));
+  return index.reranker.is_reranker() ? Status{} : kContradiction;
+}
+
+Status read_vectors(Index& index) {
+  const schema::Index& stored = *index.stored;
+  const std::span<const std::byte> data = index.file.data();
+  const auto is_sound = [&](const schema::Matrix* matrix, size_t rows) {
+    return matrix != nullptr && is_sound_matrix(*matrix, static_cast<uint32_t>(rows),
+                                                index.embedder.shape.hidden_size, data.size());
+  };
+  const auto is_bad_count = [](uint32_t first, uint32_t end) {
+    return end <= first || end - first > kMostTokenVectors;
+  };
+  const std::span<const uint32_t> firsts = view(stored.first_token_vectors());
+  if (firsts.size() != index.passages.size() + 1 ||
+      std::ranges::adjacent_find(firsts, is_bad_count) != firsts.end() ||
+      !is_sound(stored.token_vectors(), firsts.back()) ||
+      !is_sound(stored.quote_embeddings(), index.quotes.size())) {
+    return kContradiction;
+  }
+  index.first_token_vectors = firsts;
+  index.token_vectors = to_matrix(stored.token_vectors(), data);
+  index.quote_embeddings = to_matrix(stored.quote_embeddings(), data);
+  // A passage's panels are multiplied as a matrix of their own, so they must hold their scales.
+  return has_row_scales(index.token_vectors.type) ? kContradiction : Status{};
+}
+
 }  // namespace
 
 Status Index::open(std::span<const std::byte> bytes) {
-  constexpr Status kContradiction = {THIMBLE_DAMAGED, "the index's tables contradict each other"};
+  *this = {};
   THIMBLE_TRY(file.open(kIndexFile, bytes, stored));
-  if (stored->reranker() == nullptr) {
+  if (stored->reranker() == nullptr && stored->token_vectors() == nullptr) {
     return {THIMBLE_UNSUPPORTED, "the index needs a newer version of Thimble"};
   }
   const std::span<const std::byte> data = file.data();
-  if (stored->reranker_offset() > data.size() || stored->reranker_offset() % kFileAlignment != 0) {
-    return kContradiction;
-  }
   THIMBLE_TRY(embedder.read(*stored->embedder(), data));
-  THIMBLE_TRY(reranker.read(*stored->reranker(),
-                            data.subspan(static_cast<size_t>(stored->reranker_offset()))));
   text = {reinterpret_cast<const char*>(stored->text()->data()), stored->text()->size()};
   passages = view_structs(stored->passages());
   quotes = view_structs(stored->quotes());
   terms = view_structs(stored->terms());
   postings = view(stored->postings());
-  if (embedder.is_reranker() || !reranker.is_reranker() || passages.empty() ||
-      passages.size() > kMostPassages || !is_finite(stored->threshold()) ||
+  if (embedder.is_reranker() || passages.empty() || passages.size() > kMostPassages ||
+      !is_finite(stored->threshold()) ||
       !is_sound_matrix(*stored->embeddings(), static_cast<uint32_t>(passages.size()),
                        embedder.shape.hidden_size, data.size()) ||
       !has_sound_passages(*this) || !has_sound_terms(*this)) {
     return kContradiction;
   }
   embeddings = to_matrix(stored->embeddings(), data);
-  return {};
+  return stored->reranker() != nullptr ? read_reranker(*this) : read_vectors(*this);
 }
 
 }  // namespace thimble::core

@@ -9,6 +9,7 @@ namespace thimble::core {
 inline constexpr uint32_t kMostPassages = 1U << 20U;
 // Each quote of the best passages goes through both encoders, so this bounds a search's time.
 inline constexpr uint32_t kMostQuotes = 16;
+inline constexpr uint32_t kMostTokenVectors = 64;  // of one passage
 inline constexpr uint32_t kPostingWeightBits = 8;
 inline constexpr uint32_t kFullPostingWeight = (1U << kPostingWeightBits) - 1;
 
@@ -21,6 +22,10 @@ struct Index {
   [[nodiscard]] std::span<const schema::Quote> quotes_of(uint32_t passage) const {
     return quotes.subspan(passages[passage].first_quote(), passages[passage].quote_count());
   }
+  [[nodiscard]] bool has_reranker() const { return reranker.stored != nullptr; }
+  [[nodiscard]] Range token_vectors_of(uint32_t passage) const {
+    return {first_token_vectors[passage], first_token_vectors[passage + 1]};
+  }
 
   CheckedFile file;
   const schema::Index* stored = nullptr;
@@ -31,6 +36,10 @@ struct Index {
   std::span<const schema::Quote> quotes;
   std::span<const schema::Term> terms;
   std::span<const uint32_t> postings;
+
+  // Only if it has no reranker.
+  Matrix quote_embeddings, token_vectors;
+  std::span<const uint32_t> first_token_vectors;
 };
 
 }  // namespace thimble::core

@@ -8,6 +8,8 @@ namespace {
 constexpr uint32_t kCandidates = 12;
 constexpr uint32_t kFinalists = 4;
 constexpr size_t kLongestQuestionBytes = 8192;
+constexpr uint32_t kLongestQuestionTokens = 128;  // with no reranker
+constexpr uint32_t kSpecialTokens = 2;            // around a text
 
 // What the words add to a cosine.
 constexpr float kWordsWeight = 0.6F;
@@ -19,6 +21,19 @@ constexpr size_t kShortQuestionTokens = 10;
 constexpr float kDoubtPerToken = 0.5F;
 constexpr float kMostDoubtOfLength = 5;
 constexpr float kDoubtOfUnknownName = 4;
+
+// With no reranker. They are scaled so that a point of strictness does about as much as with one.
+constexpr float kTokensWeight = 40;
+constexpr float kPassageWeight = 10;
+constexpr float kQuoteWeight = 10;
+constexpr float kSharedWordsWeight = 4;
+constexpr float kDoubtOfUnknownWords = 8;
+constexpr float kUsualUnknownShare = 0.375F;  // in the questions that lie at the threshold
+// A short document lacks even common words, so there an unknown one says less.
+constexpr float kPassagesWithCommonWords = 128;
+
+constexpr Status kNonFiniteEmbedding = {THIMBLE_NON_FINITE,
+                                        "the index has an embedding that is not finite"};
 
 // Keeps the order of equals, so that every build gives the same.
 template <typename Item, typename Key>
@@ -32,33 +47,86 @@ void sort_descending(std::span<Item> items, Key key) {
 
 thimble_text to_text(std::string_view text) { return {text.data(), text.size()}; }
 
+// With no reranker, only a question and an earlier one ever go through a model.
+EncoderSettings settings_for_embedder(const Index& index, EncoderSettings settings) {
+  if (index.has_reranker()) return settings;
+  settings.tasks = {};
+  settings.limits.tokens =
+      std::min(settings.limits.tokens, 2 * kLongestQuestionTokens + kSpecialTokens);
+  return settings;
+}
+
 }  // namespace
 
 Searcher::Searcher(const Index& index, const EncoderSettings& settings, Layout& layout)
     : index_(index),
       backend_(settings.backend),
-      embedders_(index.embedder, settings, layout),
-      rerankers_(index.reranker, settings, layout),
+      has_threads_(settings.tasks.threads > 1),
+      embedders_(index.embedder, settings_for_embedder(index, settings), layout),
       cosines_(layout.take<float>(index.passages.size())),
       matches_(layout.take<float>(index.passages.size())),
       embedding_(layout.take<float>(index.embeddings.columns)),
       strips_(layout.take<ActivationStrip>(index.embeddings.strips())),
-      candidates_(layout.take<Candidate>(std::min<size_t>(kCandidates, index.passages.size()))),
-      quote_scores_{layout.take<float>(uint64_t{kFinalists} * kMostQuotes), kMostQuotes} {}
+      candidates_(layout.take<Candidate>(std::min<size_t>(kCandidates, index.passages.size()))) {
+  if (index.has_reranker()) {
+    rerankers_.emplace(index.reranker, settings, layout);
+    quote_scores_ = {layout.take<float>(uint64_t{kFinalists} * kMostQuotes), kMostQuotes};
+  } else {
+    vectors_.emplace(index, backend_, layout);
+  }
+}
 
-// A question may take a quarter of a pair, which leaves room for an earlier one and a passage.
+Status Searcher::set_heartbeat(Heartbeat heartbeat) {
+  if (heartbeat.call != nullptr && has_threads_) {
+    return invalid("a search with a heartbeat runs on one thread");
+  }
+  heartbeat_ = heartbeat;
+  embedders_.first().set_heartbeat(heartbeat);
+  if (rerankers_) rerankers_->first().set_heartbeat(heartbeat);
+  return {};
+}
+
+// For a reranker, a question may take a quarter of a pair, which leaves room for an earlier one and
+// a passage.
 Status Searcher::count_tokens(std::string_view text, size_t& count) const {
   if (text.size() > kLongestQuestionBytes) {
     return {THIMBLE_INPUT_TOO_LONG, "the question has too many bytes", text.size(),
             kLongestQuestionBytes};
   }
-  EncoderPass& pass = rerankers_.first();
+  EncoderPass& pass = rerankers_ ? rerankers_->first() : embedders_.first();
   pass.start();
   pass.add(text);
-  count = pass.finish() - 2;
-  const uint32_t most = std::min(embedders_.most_tokens(), rerankers_.most_tokens()) / 4;
+  count = pass.finish() - kSpecialTokens;
+  const uint32_t context = embedders_.most_tokens();
+  const uint32_t most = rerankers_ ? std::min(context, rerankers_->most_tokens()) / 4
+                                   : std::min(context - kSpecialTokens, kLongestQuestionTokens);
   if (count <= most) return {};
   return {THIMBLE_INPUT_TOO_LONG, "the question has too many tokens", count, most};
+}
+
+// Checks the question and the earlier one. `doubt` is the evidence that it needs beyond the usual.
+Status Searcher::read_question(float& doubt) const {
+  size_t earlier_tokens = 0;
+  size_t tokens = 0;
+  THIMBLE_TRY(count_tokens(earlier_, earlier_tokens));
+  THIMBLE_TRY(count_tokens(question_, tokens));
+  if (trimmed(question_).empty()) return invalid("the question is empty");
+  const size_t room = embedders_.most_tokens() - kSpecialTokens;
+  if (earlier_tokens + tokens > room) {
+    return {THIMBLE_INPUT_TOO_LONG, "the question and the earlier one have too many tokens",
+            earlier_tokens + tokens, room};
+  }
+  if (rerankers_) {
+    const size_t extra_tokens = tokens - std::min(tokens, kShortQuestionTokens);
+    doubt = std::min(static_cast<float>(extra_tokens) * kDoubtPerToken, kMostDoubtOfLength);
+  } else {
+    const float unknown = unknown_share(index_, embedders_.first().tokens());
+    const float trust =
+        std::min(static_cast<float>(index_.passages.size()) / kPassagesWithCommonWords, 1.0F);
+    doubt = kDoubtOfUnknownWords * trust * (unknown - kUsualUnknownShare);
+  }
+  if (names_something_unknown(index_, question_)) doubt += kDoubtOfUnknownName;
+  return {};
 }
 
 void Searcher::start_with_question(uint32_t reading, EncoderPass& pass) const {
@@ -77,10 +145,9 @@ Status Searcher::embed_question(Visit visit) {
     start_with_question(reading, pass);
     pass.finish();
     visit(pass.tokens(), share);
-    std::span<const float> own;
-    THIMBLE_TRY(pass.embed(own));
-    for (size_t i = 0; i < own.size(); ++i) {
-      embedding_[i] = flush_tiny(embedding_[i] + own[i] * share);
+    THIMBLE_TRY(pass.embed(reading_embedding_, vectors_ ? &reading_tokens_ : nullptr));
+    for (size_t i = 0; i < embedding_.size(); ++i) {
+      embedding_[i] = flush_tiny(embedding_[i] + reading_embedding_[i] * share);
     }
   }
   return {};
@@ -92,11 +159,10 @@ Status Searcher::match_all() {
     add_word_scores(index_, tokens, kWordsWeight * share, matches_);
   }));
   backend_->quantize(embedding_, strips_.data());
-  backend_->multiply(index_.embeddings, {0, index_.embeddings.panels()},
-                     {embedding_.data(), strips_.data(), 1}, cosines_.data());
+  heartbeat_.multiply(*backend_, index_.embeddings, {embedding_.data(), strips_.data(), 1},
+                      cosines_.data());
   add_to(matches_, cosines_);
-  if (is_finite(max_abs(matches_))) return {};
-  return {THIMBLE_NON_FINITE, "the index has an embedding that is not finite"};
+  return is_finite(max_abs(matches_)) ? Status{} : kNonFiniteEmbedding;
 }
 
 void Searcher::choose_candidates() {
@@ -107,6 +173,42 @@ void Searcher::choose_candidates() {
     candidates_[count - 1] = {passage, cosines_[passage], matches_[passage]};
     sort_descending(candidates_.first(count), [](const Candidate& each) { return each.match; });
   }
+}
+
+// Adds what the reading that was embedded last says of each candidate. As with a reranker, a
+// follow-up chooses its quote alone.
+void Searcher::compare_reading(const StoredVectors& vectors, bool is_alone) {
+  const float weight = kTokensWeight / static_cast<float>(readings());
+  for (Candidate& candidate : candidates_) {
+    const uint32_t passage = candidate.passage;
+    candidate.evidence += weight * vectors.match_tokens(passage, reading_tokens_, heartbeat_);
+    if (!is_alone) continue;
+    std::array<float, kMostQuotes> room{};
+    const auto cosines = std::span(room).first(index_.quotes_of(passage).size());
+    for (uint32_t quote = 0; quote < cosines.size(); ++quote) {
+      cosines[quote] = vectors.quote_cosine(passage, quote, reading_embedding_);
+    }
+    candidate.quote = static_cast<uint32_t>(std::ranges::max_element(cosines) - cosines.begin());
+  }
+}
+
+Status Searcher::compare_vectors(const StoredVectors& vectors) {
+  compare_reading(vectors, earlier_.empty());
+  if (!earlier_.empty()) {
+    EncoderPass& pass = embedders_.first();
+    start_with_question(0, pass);
+    pass.finish();
+    THIMBLE_TRY(pass.embed(reading_embedding_, &reading_tokens_));
+    compare_reading(vectors, true);
+  }
+  for (Candidate& each : candidates_) {
+    const float words = (each.match - each.cosine) / kWordsWeight;
+    each.evidence += kPassageWeight * each.cosine + kSharedWordsWeight * words +
+                     kQuoteWeight * vectors.quote_cosine(each.passage, each.quote, embedding_);
+    if (!is_finite(each.evidence)) return kNonFiniteEmbedding;
+  }
+  sort_descending(candidates_, [](const Candidate& each) { return each.evidence; });
+  return {};
 }
 
 Status Searcher::logit_of(EncoderPass& pass, std::span<const std::string_view> parts,
@@ -124,7 +226,7 @@ Status Searcher::logit_of(EncoderPass& pass, std::span<const std::string_view> p
   return {};
 }
 
-Status Searcher::rerank_candidates() {
+Status Searcher::rerank_candidates(const EncoderTeam& rerankers) {
   const auto rerank = [&](uint32_t number, EncoderPass& pass) -> Status {
     Candidate& candidate = candidates_[number];
     const schema::Passage& passage = index_.passages[candidate.passage];
@@ -135,7 +237,7 @@ Status Searcher::rerank_candidates() {
     candidate.evidence = logit + kCosineWeight * candidate.cosine;
     return {};
   };
-  THIMBLE_TRY(rerankers_.run(static_cast<uint32_t>(candidates_.size()), rerank));
+  THIMBLE_TRY(rerankers.run(static_cast<uint32_t>(candidates_.size()), rerank));
   sort_descending(candidates_, [](const Candidate& each) { return each.rank; });
   return {};
 }
@@ -153,7 +255,8 @@ Status Searcher::add_cosine(EncoderPass& pass, std::span<const std::string_view>
 }
 
 // Scores all the finalists' quotes, or only those that were chosen.
-Status Searcher::score_quotes(std::span<const Candidate> finalists, bool only_chosen) {
+Status Searcher::score_quotes(const EncoderTeam& rerankers, std::span<const Candidate> finalists,
+                              bool only_chosen) {
   const auto score_each = [&](const EncoderTeam& team, auto score) {
     const auto places = static_cast<uint32_t>(finalists.size()) * kMostQuotes;
     return team.run(places, [&](uint32_t place, EncoderPass& pass) -> Status {
@@ -167,17 +270,17 @@ Status Searcher::score_quotes(std::span<const Candidate> finalists, bool only_ch
     });
   };
   // With pointers to members, tools/dev/footprint.py could not bound the stack.
-  THIMBLE_TRY(score_each(rerankers_, [&](auto&... arguments) { return logit_of(arguments...); }));
+  THIMBLE_TRY(score_each(rerankers, [&](auto&... arguments) { return logit_of(arguments...); }));
   return score_each(embedders_, [&](auto&... arguments) { return add_cosine(arguments...); });
 }
 
 // A follow-up chooses within a passage alone, as the earlier question would only choose its own
 // answer again. What it has chosen is then scored in both readings, like the passage.
-Status Searcher::choose_quotes(std::span<Candidate> finalists) {
+Status Searcher::choose_quotes(const EncoderTeam& rerankers, std::span<Candidate> finalists) {
   const auto ignore_tokens = [](auto, float) {};
   const std::string_view earlier = std::exchange(earlier_, {});
   if (!earlier.empty()) THIMBLE_TRY(embed_question(ignore_tokens));
-  THIMBLE_TRY(score_quotes(finalists, false));
+  THIMBLE_TRY(score_quotes(rerankers, finalists, false));
   for (uint32_t number = 0; number < finalists.size(); ++number) {
     const size_t count = index_.quotes_of(finalists[number].passage).size();
     const std::span<float> scores = quote_scores_[number].first(count);
@@ -187,7 +290,7 @@ Status Searcher::choose_quotes(std::span<Candidate> finalists) {
   earlier_ = earlier;
   if (!earlier.empty()) {
     THIMBLE_TRY(embed_question(ignore_tokens));
-    THIMBLE_TRY(score_quotes(finalists, true));
+    THIMBLE_TRY(score_quotes(rerankers, finalists, true));
   }
   for (uint32_t number = 0; number < finalists.size(); ++number) {
     Candidate& finalist = finalists[number];
@@ -199,27 +302,27 @@ Status Searcher::choose_quotes(std::span<Candidate> finalists) {
   return {};
 }
 
-float Searcher::doubt(size_t question_tokens) const {
-  const size_t extra_tokens = question_tokens - std::min(question_tokens, kShortQuestionTokens);
-  return std::min(static_cast<float>(extra_tokens) * kDoubtPerToken, kMostDoubtOfLength) +
-         (names_something_unknown(index_, question_) ? kDoubtOfUnknownName : 0);
-}
-
 Status Searcher::search(std::string_view question, std::string_view earlier,
                         thimble_answer& answer) {
   question_ = question;
   earlier_ = earlier;
-  size_t tokens = 0;
-  THIMBLE_TRY(count_tokens(earlier, tokens));
-  THIMBLE_TRY(count_tokens(question, tokens));
-  if (trimmed(question).empty()) return invalid("the question is empty");
-  const float needed = index_.stored->threshold() + doubt(tokens);
+  float doubt = 0;
+  THIMBLE_TRY(read_question(doubt));
   THIMBLE_TRY(match_all());
   choose_candidates();
-  THIMBLE_TRY(rerank_candidates());
   const auto finalists = candidates_.first(std::min<size_t>(kFinalists, candidates_.size()));
-  THIMBLE_TRY(choose_quotes(finalists));
+  if (vectors_) {
+    THIMBLE_TRY(compare_vectors(*vectors_));
+  } else if (rerankers_) {
+    THIMBLE_TRY(rerank_candidates(*rerankers_));
+    THIMBLE_TRY(choose_quotes(*rerankers_, finalists));
+  }
+  report(finalists, index_.stored->threshold() + doubt, answer);
+  return {};
+}
 
+void Searcher::report(std::span<const Candidate> finalists, float needed,
+                      thimble_answer& answer) const {
   answer.source_count = static_cast<uint32_t>(std::min<size_t>(THIMBLE_SOURCES, finalists.size()));
   for (uint32_t number = 0; number < answer.source_count; ++number) {
     const Candidate& found = finalists[number];
@@ -235,7 +338,6 @@ Status Searcher::search(std::string_view question, std::string_view earlier,
                               score};
     answer.score = number == 0 ? score : std::max(answer.score, score);
   }
-  return {};
 }
 
 }  // namespace thimble::core

@@ -21,14 +21,19 @@ void for_each_term(const Index& index, std::span<const thimble_token> tokens, Vi
   }
 }
 
+float all_rarity(const Index& index, std::span<const thimble_token> tokens) {
+  float sum = 0;
+  for_each_term(index, tokens, [&](const schema::Term* term) {
+    sum += term != nullptr ? term->rarity() : index.stored->unknown_rarity();
+  });
+  return sum;
+}
+
 }  // namespace
 
 void add_word_scores(const Index& index, std::span<const thimble_token> tokens, float weight,
                      std::span<float> scores) {
-  float most = 0;
-  for_each_term(index, tokens, [&](const schema::Term* term) {
-    most += term != nullptr ? term->rarity() : index.stored->unknown_rarity();
-  });
+  const float most = all_rarity(index, tokens);
   if (most < kTiny) return;
   for_each_term(index, tokens, [&](const schema::Term* term) {
     if (term == nullptr) return;
@@ -39,6 +44,14 @@ void add_word_scores(const Index& index, std::span<const thimble_token> tokens, 
           unit * static_cast<float>(posting & kFullPostingWeight);
     }
   });
+}
+
+float unknown_share(const Index& index, std::span<const thimble_token> tokens) {
+  float unknown = 0;
+  for_each_term(index, tokens, [&](const schema::Term* term) {
+    if (term == nullptr) unknown += index.stored->unknown_rarity();
+  });
+  return flush_tiny(unknown) / std::max(all_rarity(index, tokens), kTiny);
 }
 
 uint32_t word_key(std::string_view word) {

@@ -12,6 +12,9 @@ namespace thimble::core {
 void add_word_scores(const Index& index, std::span<const thimble_token> tokens, float weight,
                      std::span<float> scores);
 
+// The share of the most that these tokens could score which is in tokens that no passage has.
+float unknown_share(const Index& index, std::span<const thimble_token> tokens);
+
 // Calls visit(word) for each run of letters and digits. Beyond ASCII, all but the commonest
 // punctuation counts as a letter.
 template <typename Visit>

@@ -49,7 +49,8 @@ static bool embed(const void* file, size_t size) {
 
 static bool search(const void* file, size_t size) {
   static thimble_index index;
-  const thimble_question asked = {sizeof asked, TEXT("And Zoë?"), TEXT("Is it shut?"), 0};
+  const thimble_question asked = {
+      .struct_size = sizeof asked, .text = TEXT("And Zoë?"), .earlier = TEXT("Is it shut?")};
   thimble_answer found = {.struct_size = sizeof found};
   uint64_t planned = 0;
   if (thimble_index_open(&index, file, size, &error)) return false;

@@ -1,4 +1,4 @@
-// The input is an index's metadata, with that of its two encoders; the weights behind it stay the
+// The input is an index's metadata, with that of its encoders; the weights behind it stay the
 // same. If it opens, it is searched.
 #include "runtime/base/utf8.hpp"
 #include "tests/fuzz/fuzz.hpp"
@@ -87,19 +87,28 @@ HostedEncoder seed_encoder(schema::Pooling pooling, schema::PieceModel model) {
   return {image.finish(core::kEncoderFile, root), "seed"};
 }
 
-core::Container seed_index_parts() {
-  static const posix::Mapping file =
-      tools::build_index(std::array{passage_of("a", "Aab é. Ba."), passage_of("b › é", "b:\n- ab")},
-                         seed_encoder(schema::Pooling::Mean, schema::PieceModel::Unigram),
-                         seed_encoder(schema::Pooling::Score, schema::PieceModel::WordPiece), {});
+// With a reranker and without.
+const std::array<posix::Mapping, 2>& seed_indexes() {
+  const auto build = [](bool has_reranker) {
+    const HostedEncoder reranker =
+        seed_encoder(schema::Pooling::Score, schema::PieceModel::WordPiece);
+    return tools::build_index(
+        std::array{passage_of("a", "Aab é. Ba."), passage_of("b › é", "b:\n- ab")},
+        seed_encoder(schema::Pooling::Mean, schema::PieceModel::Unigram),
+        has_reranker ? &reranker : nullptr, {});
+  };
+  static const std::array files = {build(true), build(false)};
+  return files;
+}
+
+core::Container parts_of_seed(const posix::Mapping& file) {
   core::Container parts;
   check(core::open_container(core::kIndexFile, file.bytes(), parts));
   return parts;
 }
 
 // Returns whether the search succeeded.
-bool search_with_metadata(std::span<const std::byte> input) {
-  static const std::span<const std::byte> weights = seed_index_parts().data;
+bool search_with_metadata(std::span<const std::byte> input, std::span<const std::byte> weights) {
   const std::vector<std::byte> file = file_around(core::kIndexFile, input, weights);
 
   thimble_index index;
@@ -136,14 +145,19 @@ bool search_with_metadata(std::span<const std::byte> input) {
 
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
-  const auto metadata = thimble::testing::seed_index_parts().metadata;
-  thimble::testing::require(thimble::testing::search_with_metadata(metadata));
-  thimble::testing::write_seed("index", metadata);
+  for (const auto& file : thimble::testing::seed_indexes()) {
+    const auto parts = thimble::testing::parts_of_seed(file);
+    thimble::testing::require(thimble::testing::search_with_metadata(parts.metadata, parts.data));
+    thimble::testing::write_seed(std::to_string(parts.checksum).c_str(), parts.metadata);
+  }
   return 0;
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  thimble::testing::search_with_metadata(std::as_bytes(std::span(data, size)));
+  for (const auto& file : thimble::testing::seed_indexes()) {
+    thimble::testing::search_with_metadata(std::as_bytes(std::span(data, size)),
+                                           thimble::testing::parts_of_seed(file).data);
+  }
   return 0;
 }
 // NOLINTEND(readability-identifier-naming)

@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include <fstream>
+#include <numeric>
 
 #include "codecs/checksum.hpp"
 #include "runtime/search/words.hpp"
@@ -46,8 +47,9 @@ thimble_status status_of_index(std::span<const std::byte> file) {
 }
 
 // The guide's index with other metadata, and checksums that are right for it.
-posix::Mapping changed_index(const std::function<void(schema::IndexT&)>& change) {
-  const core::Index& index = guide_index("xlmr").inside();
+posix::Mapping changed_index(const std::function<void(schema::IndexT&)>& change,
+                             const std::string& kind = "xlmr") {
+  const core::Index& index = guide_index(kind).inside();
   const std::unique_ptr<schema::IndexT> root(index.stored->UnPack());
   change(*root);
   tools::FileImage image;
@@ -57,9 +59,9 @@ posix::Mapping changed_index(const std::function<void(schema::IndexT&)>& change)
 
 // Arguments that are right, for a test to spoil one of them.
 struct SearchCall {
-  explicit SearchCall(const Options& options = {})
-      : arena(soiled(guide_index("bert").arena(options))) {
-    check(open_index(index, guide_index("bert").bytes()));
+  explicit SearchCall(const Options& options = {}, const std::string& kind = "bert")
+      : arena(soiled(guide_index(kind).arena(options))) {
+    check(open_index(index, guide_index(kind).bytes()));
     question.text = as_text(kGateQuestion);
   }
   Status search() {
@@ -111,8 +113,8 @@ std::vector<double> plain_bm25(const std::vector<std::vector<Token>>& passages,
 
 TEST_CASE("a search gives three different passages as they were indexed, each with its quote") {
   const std::vector<Passage> passages = guide_passages();
-  for (const std::string family : kEncoderFamilies) {
-    const Found found = ask_index(guide_index(family));
+  for (const std::string kind : kIndexKinds) {
+    const Found found = ask_index(guide_index(kind));
     std::map<uint32_t, float> scores;
     for (const thimble_source& source : std::span(found.sources, found.source_count)) {
       const Passage& passage = passages.at(source.passage);
@@ -136,6 +138,7 @@ TEST_CASE("a passage is found by its own words, wherever it lies among the other
   for (const size_t number : {0U, 3U, 9U, 17U}) {
     const std::string question = passages[number].heading + ' ' + passages[number].text;
     CHECK(ask_index(guide_index("bert"), question).sources[0].passage == number);
+    CHECK(ask_index(guide_index("bert alone"), question).sources[0].passage == number);
   }
 }
 
@@ -159,8 +162,8 @@ TEST_CASE("a question is answered just when its score, less the threshold, meets
 
 TEST_CASE("a search has the same bits on any backend, batch, threads, context and arena") {
   const tools::Threads threads(3);
-  for (const std::string family : kEncoderFamilies) {
-    const HostedIndex& index = guide_index(family);
+  for (const std::string kind : kIndexKinds) {
+    const HostedIndex& index = guide_index(kind);
     const auto follow_up = [&](const CallArena& arena, std::string_view earlier) {
       return hash_of_answer(index.search(arena, "And now?", earlier, 0));
     };
@@ -173,13 +176,33 @@ TEST_CASE("a search has the same bits on any backend, batch, threads, context an
 }
 
 TEST_CASE("a search's plan is exact, and its arena is zero afterwards") {
-  SearchCall call;
-  CHECK(call.search().ok());
-  CHECK(is_zeroed(bytes_of(call.arena)));
-  const size_t planned = call.arena.memory.arena_bytes--;
-  const Status status = call.search();
-  CHECK(status.status == THIMBLE_BUFFER_TOO_SMALL);
-  CHECK(status.needed == planned);
+  for (const std::string kind : kIndexKinds) {
+    SearchCall call({}, kind);
+    CHECK(call.search().ok());
+    CHECK(is_zeroed(bytes_of(call.arena)));
+    const size_t planned = call.arena.memory.arena_bytes--;
+    const Status status = call.search();
+    CHECK(status.status == THIMBLE_BUFFER_TOO_SMALL);
+    CHECK(status.needed == planned);
+  }
+}
+
+TEST_CASE("a heartbeat is called all through a search, changes nothing, and needs one thread") {
+  const tools::Threads threads(2);
+  for (const std::string kind : kIndexKinds) {
+    size_t beats = 0;
+    SearchCall call({}, kind);
+    call.question.heartbeat = [](void* count) { ++*static_cast<size_t*>(count); };
+    call.question.heartbeat_user = &beats;
+    REQUIRE(call.search().ok());
+    CHECK(hash_of_answer(call.found) == hash_of_answer(ask_index(guide_index(kind))));
+    // A layer has six products, and each of 12 candidates at least as many.
+    CHECK(beats > 6 * 13);
+
+    SearchCall threaded(threads.options(), kind);
+    threaded.question = call.question;
+    CHECK(threaded.search().status == THIMBLE_INVALID_ARGUMENT);
+  }
 }
 
 TEST_CASE("a question may take a quarter of the context, and a passage is cut to the rest") {
@@ -317,6 +340,28 @@ TEST_CASE("an index whose tables contradict each other is refused, though its ch
   }
   const posix::Mapping newer = changed_index([](Index& i) { i.reranker.reset(); });
   CHECK(status_of_index(newer.bytes()) == THIMBLE_UNSUPPORTED);
+}
+
+TEST_CASE("an index with no reranker is refused if its vectors contradict its passages") {
+  using Index = schema::IndexT;
+  const std::vector<std::function<void(Index&)>> changes = {
+      [](Index& i) { i.first_token_vectors.clear(); },
+      [](Index& i) { i.first_token_vectors.pop_back(); },
+      [](Index& i) { i.first_token_vectors[1] = 0; },
+      [](Index& i) { i.first_token_vectors[1] = UINT32_MAX; },
+      [](Index& i) { ++i.first_token_vectors.back(); },
+      [](Index& i) {
+        std::iota(i.first_token_vectors.begin(), i.first_token_vectors.end() - 1, 0U);
+      },
+      [](Index& i) { i.token_vectors->offset = uint64_t{1} << 40U; },
+      [](Index& i) { i.token_vectors->type = static_cast<uint8_t>(core::WeightType::kRow3); },
+      [](Index& i) { i.quote_embeddings.reset(); },
+      [](Index& i) { --i.quote_embeddings->rows; }};
+  CHECK(status_of_index(changed_index([](Index&) {}, "xlmr alone").bytes()) == THIMBLE_OK);
+  for (size_t i = 0; i < changes.size(); ++i) {
+    const posix::Mapping changed = changed_index(changes[i], "xlmr alone");
+    CHECK_MESSAGE(status_of_index(changed.bytes()) == THIMBLE_DAMAGED, i);
+  }
 }
 
 TEST_CASE("a mapped index that is written over gives the same answer or is reported as damaged") {

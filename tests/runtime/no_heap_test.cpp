@@ -142,6 +142,16 @@ TEST_CASE("nothing is allocated to open, plan, embed, rerank or search") {
   }
 }
 
+TEST_CASE("nothing is allocated to search an index that has no reranker") {
+  const HostedIndex& index = guide_index("bert alone");
+  const CallArena arena = index.arena({});
+  const uint64_t before = allocations;
+  const Found found = index.search(arena, "And on Monday?", "Is it shut?", 0);
+  const uint64_t after = allocations;
+  CHECK(found.source_count == 3);
+  CHECK(after == before);
+}
+
 TEST_CASE("10,000 different prompts leave memory flat") {
   const HostedSession hosted(fixture_model("qwen2"), options_for(64));
   const auto ask = [&](int from, int to) {

@@ -21,6 +21,8 @@ using tools::Passage;
 using tools::view_of;
 
 inline constexpr std::array kEncoderFamilies = {"bert", "xlmr"};
+// A family, and " alone" after it for an index with no reranker.
+inline constexpr std::array kIndexKinds = {"bert", "xlmr", "bert alone", "xlmr alone"};
 
 inline posix::Mapping mapped_copy(std::span<const std::byte> bytes) {
   posix::Mapping copy;
@@ -78,20 +80,20 @@ inline std::vector<Passage> guide_passages() {
   return passages;
 }
 
-inline posix::Mapping index_file(const std::string& family, std::span<const Passage> passages,
+inline posix::Mapping index_file(const std::string& kind, std::span<const Passage> passages,
                                  float threshold = 0) {
   tools::IndexSettings settings;
   settings.threshold = threshold;
+  const std::string family = kind.substr(0, kind.find(' '));
   return tools::build_index(passages, fixture_encoder(family + "_embedder"),
-                            fixture_encoder(family + "_reranker"), settings);
+                            family == kind ? &fixture_encoder(family + "_reranker") : nullptr,
+                            settings);
 }
 
-inline const HostedIndex& guide_index(const std::string& family) {
+inline const HostedIndex& guide_index(const std::string& kind) {
   static std::map<std::string, HostedIndex> made;
-  if (!made.contains(family)) {
-    made.try_emplace(family, index_file(family, guide_passages()), family);
-  }
-  return made.at(family);
+  if (!made.contains(kind)) made.try_emplace(kind, index_file(kind, guide_passages()), kind);
+  return made.at(kind);
 }
 
 // Each setting that may change no result, with the threads of `threads`.

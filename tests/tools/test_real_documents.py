@@ -47,6 +47,24 @@ def test_a_follow_up_stays_on_its_topic_and_a_new_question_leaves_it(index):
         assert not chat.say("What is the wifi password?")["answered"]
 
 
+def test_an_index_with_no_reranker_and_few_bits_answers_and_declines(real_encoders, tmp_path):
+    index = tmp_path / "small.index"
+    assert "warning" not in thimble("index", MUSEUM, "-o", index, "--no-rerank", "--fit", "13M")[1]
+    for question, words in [
+        ("When are you open?", "10:00 to 17:00"),
+        ("how much for a student", "Student; Price: 7 euros"),
+        ("Are dogs allowed?", "Dogs must wait outside"),
+        ("Where is the restroom?", "next to the cloakroom"),
+    ]:
+        assert words in result("search", index, "-p", question)["text"]
+    for question in ("What is the wifi password?", "Who won the World Cup?", "asdf qwer", "?"):
+        assert not result("search", index, "-p", question)["answered"]
+    # In so short a document, a follow-up scores just too little for the default.
+    with Chat(f"--documents={index}", "--strictness=-4") as chat:
+        chat.say("Is there a car park?")
+        assert "3 euros a day" in chat.say("How much does it cost?")["text"]
+
+
 def test_text_in_a_language_that_the_encoders_do_not_know_is_named(real_encoders, tmp_path):
     folder = shutil.copytree(MUSEUM, tmp_path / "docs")
     (folder / "de.md").write_text(GERMAN)

@@ -238,6 +238,11 @@ class CommandLine {
         ->check(not_empty());
     add_output(index, flags_, "The index to write");
     add_encoders(index, flags_);
+    index
+        .add_option("--fit", f.fit, "Round the model and the vectors to fit this size, such as 15M")
+        ->type_name("SIZE")
+        ->check(not_empty())
+        ->needs("--no-rerank");
 
     CLI::App& search =
         encoder_command("search", "Find the passages that answer a question", search_command);
@@ -247,6 +252,11 @@ class CommandLine {
     add_text(search, flags_);
     add_encoders(search, flags_);
     add_declining(search, flags_);
+    search
+        .add_option("-c,--ctx", f.context, "The most tokens that an encoder reads; default its own")
+        ->check(positive());
+    search.add_option("--batch", f.batch, "Tokens that it evaluates at once; default 32")
+        ->check(positive());
 
     CLI::App& embed = encoder_command("embed", "Print a text's embedding", embed_command);
     embed.add_option("MODEL", flags_.runtime.model, "An embedding model, packed or not")

@@ -51,9 +51,11 @@ DocumentChat::DocumentChat(const Flags& flags)
   } else if (!flags_.generate.prefix_cache.empty() || !flags_.generate.logits_file.empty()) {
     throw UsageError("with --documents, --prefix-cache and --logits need --reply write");
   }
-  const Options options = encoder_options(flags_.runtime, threads_);
-  answerer_ = std::make_unique<Answerer>(open_documents(flags_.documents, options), options,
-                                         flags_.documents.answers);
+  Options options = encoder_options(flags_.runtime, threads_);
+  std::unique_ptr<HostedIndex> index = open_documents(flags_.documents, options);
+  options.context = flags_.documents.context;
+  options.batch = flags_.documents.batch;
+  answerer_ = std::make_unique<Answerer>(std::move(index), options, flags_.documents.answers);
 }
 
 Conversation* DocumentChat::writer_of(const Answer& answer) {

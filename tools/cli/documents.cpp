@@ -19,17 +19,23 @@ uint64_t hash_text(std::string_view text, uint64_t seed = 0) {
   return core::checksum(std::as_bytes(std::span(text)), seed);
 }
 
+// Empty if there is none.
+std::string_view reranker_name_of(const core::Index& index) {
+  return index.has_reranker() ? index.reranker.name() : "";
+}
+
 // The passages, and the encoders that they are to be indexed with.
 class IndexRecipe {
  public:
   explicit IndexRecipe(const DocumentFlags& flags)
-      : passages_(read_passages(std::vector<Path>(flags.paths.begin(), flags.paths.end()))),
+      : most_bytes_(flags.fit.empty() ? 0 : parse_byte_size(flags.fit)),
+        passages_(read_passages(std::vector<Path>(flags.paths.begin(), flags.paths.end()))),
         languages_(languages_of(passages_)) {
     const EncoderPair& usual =
         flags.multilingual ? multilingual_encoders() : encoders_for(languages_);
-    usual_threshold_ = usual.threshold;
+    usual_threshold_ = flags.no_rerank ? usual.lone_threshold : usual.threshold;
     embedder_ = flags.embedder.empty() ? usual.embedder : flags.embedder;
-    reranker_ = flags.reranker.empty() ? usual.reranker : flags.reranker;
+    if (!flags.no_rerank) reranker_ = flags.reranker.empty() ? usual.reranker : flags.reranker;
   }
 
   // It opens neither encoder, so an index that is up to date needs nothing else.
@@ -50,30 +56,33 @@ class IndexRecipe {
   [[nodiscard]] std::unique_ptr<HostedIndex> build(const Options& options,
                                                    const std::stop_token& stop) const {
     const auto embedder = open_encoder(embedder_);
-    const auto reranker = open_encoder(reranker_);
+    const auto reranker = reranker_.empty() ? nullptr : open_encoder(reranker_);
     const std::string_view embedder_name = embedder->inside().encoder.name();
-    const std::string_view reranker_name = reranker->inside().encoder.name();
+    const std::string_view reranker_name = reranker ? reranker->inside().encoder.name() : "";
     warn_of_unknown_languages(embedder_name, reranker_name, languages_);
     const IndexSettings settings{.threshold = threshold_for(embedder_name, reranker_name),
                                  .language = languages_.empty() ? "" : languages_[0].code,
                                  .recipe = hash(),
+                                 .most_bytes = most_bytes_,
                                  .options = options,
                                  .stop = stop};
-    return std::make_unique<HostedIndex>(build_index(passages_, *embedder, *reranker, settings),
-                                         "the index");
+    return std::make_unique<HostedIndex>(
+        build_index(passages_, *embedder, reranker.get(), settings), "the index");
   }
 
   [[nodiscard]] std::span<const LanguageShare> languages() const { return languages_; }
 
  private:
+  uint64_t most_bytes_;
   std::vector<Passage> passages_;
   std::vector<LanguageShare> languages_;
-  std::string embedder_, reranker_;
+  std::string embedder_, reranker_;  // the second is empty if there is none
   float usual_threshold_;
 };
 
 Path cached_index_path(const DocumentFlags& flags) {
-  uint64_t hash = hash_text(join(flags.embedder, '\0', flags.reranker, '\0', flags.multilingual));
+  uint64_t hash = hash_text(join(flags.embedder, '\0', flags.reranker, '\0', flags.multilingual,
+                                 flags.no_rerank ? " alone" : ""));
   for (const std::string& path : flags.paths) {
     hash = hash_text((absolute(Path(path)) / "").lexically_normal().string(), hash);
   }
@@ -87,7 +96,7 @@ std::unique_ptr<HostedIndex> open_cached_index(const Path& path, const IndexReci
     auto index = std::make_unique<HostedIndex>(map_file(path), path.string());
     const core::Index& inside = index->inside();
     if (inside.stored->recipe() != recipe.hash()) return nullptr;
-    warn_of_unknown_languages(inside.embedder.name(), inside.reranker.name(), recipe.languages());
+    warn_of_unknown_languages(inside.embedder.name(), reranker_name_of(inside), recipe.languages());
     return index;
   } catch (const Failure& failure) {
     warn(join(failure.what(), "; indexing again"));
@@ -136,7 +145,11 @@ std::unique_ptr<HostedIndex> open_documents(const DocumentFlags& flags, const Op
     if (!flags.embedder.empty() || !flags.reranker.empty() || flags.multilingual) {
       throw UsageError(flags.paths[0] + " has its own encoders; choose them in `thimble index`");
     }
-    return std::make_unique<HostedIndex>(map_file(flags.paths[0]), flags.paths[0]);
+    auto index = std::make_unique<HostedIndex>(map_file(flags.paths[0]), flags.paths[0]);
+    if (flags.no_rerank && index->inside().has_reranker()) {
+      throw UsageError(flags.paths[0] + " has a reranker; give --no-rerank to `thimble index`");
+    }
+    return index;
   }
   const IndexRecipe recipe(flags);
   const Path path = cached_index_path(flags);

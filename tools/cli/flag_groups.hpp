@@ -201,6 +201,8 @@ inline void add_encoders(CLI::App& to, Flags& flags) {
       ->type_name("MODEL")
       ->check(not_empty());
   to.add_flag("--multilingual", f.multilingual, "Take the multilingual defaults, also for English");
+  to.add_flag("--no-rerank", f.no_rerank, "Search with the embedding model alone")
+      ->excludes("--reranker");
 }
 
 inline void add_declining(CLI::App& to, Flags& flags) {

@@ -81,6 +81,9 @@ struct DocumentFlags {
   std::vector<std::string> paths;
   std::string embedder, reranker;  // empty for the defaults
   bool multilingual = false;
+  bool no_rerank = false;
+  std::string fit;                  // only for `index`
+  uint32_t context = 0, batch = 0;  // of the encoders; only for `search`
   std::string reply = "quote";
   AnswerSettings answers;
 

@@ -28,25 +28,29 @@ void index_command(const Flags& flags) {
                 {"passages", inside.passages.size()},
                 {"language", index->language()},
                 {"embedder", inside.embedder.name()},
-                {"reranker", inside.reranker.name()},
+                {"reranker", inside.has_reranker() ? json::value(inside.reranker.name()) : nullptr},
                 {"file_bytes", index->bytes().size()},
                 {"arena_bytes", arena_bytes}});
     return;
   }
+  const std::string encoders = inside.has_reranker() ? join("the encoders ", inside.embedder.name(),
+                                                            " and ", inside.reranker.name())
+                                                     : join("the encoder ", inside.embedder.name());
   std::cout << flags.output << ": " << inside.passages.size() << " passages from " << files.size()
             << (files.size() == 1 ? " file" : " files") << ", in "
-            << byte_size(index->bytes().size()) << " with the encoders " << inside.embedder.name()
-            << " and " << inside.reranker.name() << ". A search needs " << byte_size(arena_bytes)
-            << " of arena.\n";
+            << byte_size(index->bytes().size()) << " with " << encoders << ". A search needs "
+            << byte_size(arena_bytes) << " of arena.\n";
 }
 
 void search_command(const Flags& flags) {
   const std::vector<std::string> questions = {require_prompt(flags.prompt, LineEnds::kUnix)};
-  const Answer answer = DocumentChat(flags).answerer().answer(questions);
+  const DocumentChat chat(flags);
+  const Answer answer = chat.answerer().answer(questions);
   if (flags.json) {
     json::object result = answer.fields(false);
     result["text"] = answer.text;
     result["score"] = answer.score;
+    result["arena_bytes"] = chat.answerer().arena_bytes();
     print_json(result);
     return;
   }

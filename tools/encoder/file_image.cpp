@@ -16,21 +16,33 @@ uint64_t FileImage::add_bytes(std::span<const std::byte> bytes) {
   return offset;
 }
 
-std::unique_ptr<schema::MatrixT> FileImage::add_matrix(const core::Matrix& layout,
-                                                       const RowReader& read,
-                                                       std::string_view name) {
+std::unique_ptr<schema::MatrixT> FileImage::add_zeros(const core::Matrix& layout) {
   auto stored = std::make_unique<schema::MatrixT>();
   stored->offset = grow(layout.bytes());
   stored->rows = layout.rows;
   stored->columns = layout.columns;
   stored->type = static_cast<uint8_t>(layout.type);
+  return stored;
+}
+
+void FileImage::set_row(const schema::MatrixT& matrix, uint32_t row, std::span<const float> values,
+                        std::string_view name) {
+  const core::Matrix layout = {nullptr, static_cast<core::WeightType>(matrix.type), matrix.rows,
+                               matrix.columns};
+  std::byte* panel = &data_[matrix.offset + row / core::kPanelRows * layout.panel_bytes()];
+  if (!core::pack_row(layout.type, values, row % core::kPanelRows, panel)) {
+    fail(name, " has a value that is not finite, or is too large");
+  }
+}
+
+std::unique_ptr<schema::MatrixT> FileImage::add_matrix(const core::Matrix& layout,
+                                                       const RowReader& read,
+                                                       std::string_view name) {
+  auto stored = add_zeros(layout);
   std::vector<float> values(layout.columns);
   for (uint32_t row = 0; row < layout.rows; ++row) {
     read(row, values);
-    std::byte* panel = &data_[stored->offset + row / core::kPanelRows * layout.panel_bytes()];
-    if (!core::pack_row(layout.type, values, row % core::kPanelRows, panel)) {
-      fail(name, " has a value that is not finite, or is too large");
-    }
+    set_row(*stored, row, values, name);
   }
   return stored;
 }

@@ -21,6 +21,15 @@ class FileImage {
   // Rounds a matrix to the type of `layout`. `name` is for an error.
   std::unique_ptr<schema::MatrixT> add_matrix(const core::Matrix& layout, const RowReader& read,
                                               std::string_view name);
+  // The same in two steps, for rows that are computed a few at a time.
+  std::unique_ptr<schema::MatrixT> add_zeros(const core::Matrix& layout);
+  void set_row(const schema::MatrixT& matrix, uint32_t row, std::span<const float> values,
+               std::string_view name);
+
+  // What a matrix takes of the data, with its padding.
+  static uint64_t room_for(const core::Matrix& layout) {
+    return core::round_up<uint64_t>(layout.bytes(), core::kFileAlignment);
+  }
 
   // `root` is the object form of a root table, whose data_checksums this fills in.
   template <typename Root>

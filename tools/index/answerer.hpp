@@ -42,6 +42,7 @@ class Answerer {
   Answerer(std::unique_ptr<HostedIndex> index, const Options& options, AnswerSettings settings);
 
   [[nodiscard]] const HostedIndex& index() const { return *index_; }
+  [[nodiscard]] uint64_t arena_bytes() const { return arena_.memory.arena_bytes; }
 
   // Answers the last of a visitor's questions.
   [[nodiscard]] Answer answer(std::span<const std::string> questions) const;

@@ -1,9 +1,10 @@
 #include "tools/index/builder.hpp"
 
-#include "runtime/api/encoder_calls.hpp"
-#include "tools/encoder/file_image.hpp"
+#include "tools/index/embedding.hpp"
+#include "tools/index/fitting.hpp"
 #include "tools/index/quotes.hpp"
 #include "tools/index/terms.hpp"
+#include "tools/index/token_vectors.hpp"
 #include "tools/util/progress.hpp"
 
 namespace thimble::tools {
@@ -12,7 +13,6 @@ namespace {
 // With the other tables, this keeps the metadata within its limit of a GiB.
 constexpr size_t kMostTextBytes = size_t{256} << 20U;
 constexpr double kTolerableUnknownShare = 0.03;
-constexpr uint32_t kPassagesAtOnce = 64;
 
 class PassageTables {
  public:
@@ -55,37 +55,9 @@ class PassageTables {
   schema::Span file_, heading_;
 };
 
-// A row for each passage. One with more tokens than the model takes is embedded by its start; the
-// search by words still has all of it.
-std::vector<float> embed_passages(std::span<const Passage> passages, const HostedEncoder& embedder,
-                                  const IndexSettings& settings) {
-  const core::EncoderFile& model = embedder.inside();
-  const size_t size = embedder.info().dimensions;
-  const CallArena arena = embedder.arena(settings.options);
-  std::vector<float> rows(passages.size() * size);
-  const Forecast forecast(1);
-  Progress progress(join("indexing ", passages.size(), " passages"), passages.size(), 1);
-  for (size_t first = 0; first < passages.size(); first += kPassagesAtOnce) {
-    if (settings.stop.stop_requested()) fail("indexing was stopped");
-    const auto embed_one = [&](uint32_t offset, core::EncoderPass& pass) -> core::Status {
-      pass.start();
-      pass.add(passages[first + offset].heading);
-      pass.add(passages[first + offset].text);
-      pass.finish();
-      std::span<const float> embedding;
-      THIMBLE_TRY(pass.embed(embedding));
-      std::ranges::copy(embedding, &rows[(first + offset) * size]);
-      return {};
-    };
-    const auto count =
-        static_cast<uint32_t>(std::min<size_t>(kPassagesAtOnce, passages.size() - first));
-    check(core::in_arena<core::EncoderTeam>(
-              model.file, model.encoder, &arena.options, &arena.memory,
-              [&](const core::EncoderTeam& team) { return team.run(count, embed_one); }),
-          embedder.name());
-    progress.add(count);
-  }
-  return rows;
+// Fails if its file has changed while it was read.
+void check_still_whole(const HostedEncoder& encoder) {
+  check(encoder.inside().file.while_whole([] { return core::Status{}; }), encoder.name());
 }
 
 // Returns the offset of its weights.
@@ -94,18 +66,39 @@ uint64_t copy_encoder(const HostedEncoder& encoder, FileImage& image,
   const core::EncoderFile& source = encoder.inside();
   metadata.reset(source.encoder.stored->UnPack());
   const uint64_t offset = image.add_bytes(source.file.data());
-  check(source.file.while_whole([] { return core::Status{}; }), encoder.name());
+  check_still_whole(encoder);
   return offset;
+}
+
+void add_with_reranker(const HostedEncoder& embedder, const HostedEncoder& reranker,
+                       const IndexSettings& settings, schema::IndexT& index, FileImage& image) {
+  copy_encoder(embedder, image, index.embedder);
+  index.reranker_offset = copy_encoder(reranker, image, index.reranker);
+  IndexEmbedder(embedder, settings, index).add_passages(image);
+}
+
+void add_with_vectors(const HostedEncoder& embedder, const IndexSettings& settings,
+                      schema::IndexT& index, FileImage& image) {
+  IndexEmbedder embedding(embedder, settings, index);
+  const core::Encoder& model = embedder.inside().encoder;
+  const std::vector<uint32_t> token_counts = embedding.count_tokens();
+  const IndexDetail detail = fit_index(index, model, token_counts, settings.most_bytes);
+  index.threshold -= detail.lost_evidence();
+  index.first_token_vectors = place_token_vectors(token_counts, detail.tokens_per_vector);
+  index.embedder = add_narrowed(model, detail.widths, image);
+  check_still_whole(embedder);
+  embedding.add_passages(image);
+  embedding.add_quotes(image);
 }
 
 }  // namespace
 
 posix::Mapping build_index(std::span<const Passage> passages, const HostedEncoder& embedder,
-                           const HostedEncoder& reranker, const IndexSettings& settings) {
+                           const HostedEncoder* reranker, const IndexSettings& settings) {
   if (embedder.info().dimensions == 0)
     fail(embedder.name(), " is a reranker, not an embedding model");
-  if (reranker.info().dimensions != 0)
-    fail(reranker.name(), " is an embedding model, not a reranker");
+  if (reranker != nullptr && reranker->info().dimensions != 0)
+    fail(reranker->name(), " is an embedding model, not a reranker");
   if (passages.size() > core::kMostPassages) {
     fail("an index holds at most ", core::kMostPassages, " passages, and these are ",
          passages.size());
@@ -123,17 +116,12 @@ posix::Mapping build_index(std::span<const Passage> passages, const HostedEncode
               "% of the documents' words, so questions about those will be declined"));
   }
 
-  const std::vector<float> rows = embed_passages(passages, embedder, settings);
   FileImage image;
-  copy_encoder(embedder, image, index.embedder);
-  index.reranker_offset = copy_encoder(reranker, image, index.reranker);
-  index.embeddings = image.add_matrix(
-      {nullptr, core::WeightType::kQ8, static_cast<uint32_t>(passages.size()),
-       embedder.info().dimensions},
-      [&](uint32_t row, std::span<float> values) {
-        std::copy_n(&rows[row * values.size()], values.size(), values.begin());
-      },
-      "an embedding");
+  if (reranker != nullptr) {
+    add_with_reranker(embedder, *reranker, settings, index, image);
+  } else {
+    add_with_vectors(embedder, settings, index, image);
+  }
   return image.finish(core::kIndexFile, index);
 }
 

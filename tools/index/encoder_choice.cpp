@@ -10,14 +10,14 @@ namespace thimble::tools {
 namespace {
 
 constexpr EncoderPair kEnglishPair = {"sentence-transformers/all-MiniLM-L6-v2",
-                                      "cross-encoder/ms-marco-MiniLM-L6-v2", "en", 6.0F};
+                                      "cross-encoder/ms-marco-MiniLM-L6-v2", "en", 6.0F, 27.5F};
 // The languages are those of the embedding model's card. Hebrew and Norwegian have two codes.
 constexpr EncoderPair kMultilingualPair = {
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1",
     "ar bg ca cs da de el en es et fa fi fr gl gu he hi hr hu hy id it iw ja ka ko ku lt lv mk mn "
     "mr ms my nb nl no pl pt ro ru sk sl sq sr sv th tr uk ur vi zh",
-    10.0F};
+    10.0F, 29.5F};
 constexpr std::array kDefaultPairs = {&kEnglishPair, &kMultilingualPair};
 
 // A folder that was cloned from the hub lacks the owner's name.
@@ -44,11 +44,16 @@ const EncoderPair& encoders_for(std::span<const LanguageShare> languages) {
 }
 
 float threshold_for(std::string_view embedder, std::string_view reranker) {
-  float guess = kEnglishPair.threshold;
+  const auto threshold_of = [&](const EncoderPair& pair) {
+    return reranker.empty() ? pair.lone_threshold : pair.threshold;
+  };
+  float guess = threshold_of(kEnglishPair);
   for (const EncoderPair* pair : kDefaultPairs) {
-    if (!is_same_model(reranker, pair->reranker)) continue;
-    if (is_same_model(embedder, pair->embedder)) return pair->threshold;
-    guess = pair->threshold;
+    const bool is_reranker = is_same_model(reranker, pair->reranker);
+    if (is_reranker) guess = pair->threshold;
+    if (is_same_model(embedder, pair->embedder) && (is_reranker || reranker.empty())) {
+      return threshold_of(*pair);
+    }
   }
   warn(
       "when to decline has been measured only for the default encoders. Find the right "

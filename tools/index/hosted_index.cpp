@@ -18,7 +18,10 @@ std::string_view HostedIndex::language() const {
 
 Found HostedIndex::search(const CallArena& arena, std::string_view question,
                           std::string_view earlier, double strictness) const {
-  const thimble_question asked = {sizeof asked, as_text(question), as_text(earlier), strictness};
+  const thimble_question asked = {.struct_size = sizeof asked,
+                                  .text = as_text(question),
+                                  .earlier = as_text(earlier),
+                                  .strictness = strictness};
   Found found;
   const Status status =
       Status::of(thimble_search, &handle_, &arena.options, &arena.memory, &asked, &found);

@@ -1,4 +1,6 @@
-# The images for THIMBLE_BOARD: bring_up.elf and, given THIMBLE_IMAGE_MODEL, assistant.elf.
+# The images for THIMBLE_BOARD: bring_up.elf; given THIMBLE_IMAGE_MODEL, assistant.elf; and given
+# THIMBLE_IMAGE_DOCUMENTS, manual.elf.
+set(THIMBLE_IMAGE_DOCUMENTS "" CACHE STRING "The manual's files and folders, or its index")
 set(THIMBLE_IMAGE_MODEL "" CACHE STRING "The assistant's model, as the command takes it")
 
 set(board ${CMAKE_CURRENT_SOURCE_DIR}/boards/${THIMBLE_BOARD})
@@ -34,6 +36,10 @@ function(thimble_image name)
 endfunction()
 
 thimble_image(bring_up bring_up.c)
+
+if(THIMBLE_IMAGE_DOCUMENTS)
+  include(manual/image.cmake)
+endif()
 
 if(THIMBLE_IMAGE_MODEL)
   set(image_dir ${CMAKE_CURRENT_BINARY_DIR}/image)

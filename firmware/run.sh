@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds the assistant image for a board and a model, and boots it.
+# Installs what is missing, builds an image for a board, and boots it: the assistant for a model, or
+# the manual for some documents.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 usage() {
   cat <<END
 usage: firmware/run.sh BOARD MODEL [OPTION...]
+       firmware/run.sh BOARD --documents PATH [OPTION...]
   BOARD               one of: $(cd "$root/firmware/boards" && echo *)
   MODEL               as for the thimble command. One with no chat format continues raw text
   --system-file FILE  the system prompt, whose prefix file goes into the image
@@ -17,6 +19,13 @@ usage: firmware/run.sh BOARD MODEL [OPTION...]
   --flash SIZE        fail unless the code and the files fit this much flash, such as 64M
   --ram SIZE          fail unless the image fits this much RAM, such as 512K
   -o, --output FILE   write the image there, and do not boot it
+With documents there is no MODEL, and the image quotes them:
+  --documents PATH    a file or a folder, and may be repeated; or an index that has no reranker
+  --flash SIZE        the index is made to fit it; default 16M
+  -c, --ctx N         tokens of a question; default the most that fit --ram, or else 512K
+  -b, --batch N       default 8
+  --embedder MODEL, --strictness N, --no-answer TEXT
+                      as for thimble search
 END
 }
 
@@ -30,7 +39,13 @@ names=() output=""
 system=$root/firmware/assistant/system.txt kv=auto
 # CMake gives an empty setting its default.
 context="" batch="" max_tokens="" watchdog="" flash="" ram=""
+documents="" embedder="" strictness="" no_answer=""
+for_model="" for_documents="" # an option that was given, and that only that kind of image has
 while [[ $# -gt 0 ]]; do
+  case $1 in
+    --system-file | --kv-quant | -n | --max-tokens | --tokenizer | --step-work) for_model=$1 ;;
+    --embedder | --strictness | --no-answer) for_documents=$1 ;;
+  esac
   case $1 in
     -h | --help) usage && exit ;;
     --system-file) system=$(realpath -m -- "${2:-.}") ;;
@@ -41,6 +56,10 @@ while [[ $# -gt 0 ]]; do
     --watchdog) watchdog=${2:-} ;;
     --flash) flash=${2:-} ;;
     --ram) ram=${2:-} ;;
+    --documents) documents+=${documents:+;}$(realpath -ms -- "${2:-.}") ;;
+    --embedder) embedder=${2:-} ;;
+    --strictness) strictness=${2:-} ;;
+    --no-answer) no_answer=${2:-} ;;
     -o | --output) output=${2:-} ;;
     -*) refuse "There is no option $1." ;;
     *) names+=("$1") && shift && continue ;;
@@ -48,13 +67,22 @@ while [[ $# -gt 0 ]]; do
   [[ -n ${2:-} ]] || refuse "$1 needs a value."
   shift 2
 done
-[[ ${#names[@]} -eq 2 && -n ${names[1]} ]] || refuse "Give a board and a model."
-board=${names[0]} model=${names[1]}
+if [[ -n $documents ]]; then
+  [[ ${#names[@]} -eq 1 ]] || refuse "With --documents, give a board and no model."
+  [[ -z $for_model ]] || refuse "$for_model is for a model, and not for --documents."
+  kind=manual
+else
+  [[ ${#names[@]} -eq 2 && -n ${names[1]} ]] || refuse "Give a board and a model."
+  [[ -z $for_documents ]] || refuse "$for_documents needs --documents."
+  kind=assistant
+fi
+board=${names[0]} model=${names[1]:-}
 [[ -f $root/firmware/boards/$board/board.sh ]] || refuse "There is no board named $board."
 if [[ -e $output ]] && ! [[ -f $output && (! -s $output || $(head -c 4 -- "$output" | tr -d '\0') == $'\x7fELF') ]]; then
   refuse "$output exists and is not an ELF image; remove it or choose another name."
 fi
 [[ ! -e $model ]] || model=$(realpath -- "$model")
+[[ ! -e $embedder ]] || embedder=$(realpath -- "$embedder")
 
 preset="" packages=()
 # shellcheck source=/dev/null
@@ -73,11 +101,13 @@ source "$root/firmware/boards/$board/board.sh"
     -DTHIMBLE_IMAGE_SYSTEM_FILE="$system" -DTHIMBLE_IMAGE_CONTEXT="$context" \
     -DTHIMBLE_IMAGE_KV="$kv" -DTHIMBLE_IMAGE_MAX_TOKENS="$max_tokens" \
     -DTHIMBLE_IMAGE_BATCH="$batch" -DTHIMBLE_IMAGE_WATCHDOG_MS="$watchdog" \
+    -DTHIMBLE_IMAGE_DOCUMENTS="$documents" -DTHIMBLE_IMAGE_EMBEDDER="$embedder" \
+    -DTHIMBLE_IMAGE_STRICTNESS="$strictness" -DTHIMBLE_IMAGE_NO_ANSWER="$no_answer" \
     -DTHIMBLE_IMAGE_FLASH="$flash" -DTHIMBLE_IMAGE_RAM="$ram"
   cmake --build --preset "$preset" -j "$(nproc)" || exit 1
 ) >&2 </dev/null
 
-image=$root/build-$preset/bin/assistant.elf
+image=$root/build-$preset/bin/$kind.elf
 if [[ -n $output ]]; then
   # By a rename, so that a failure leaves the old image whole.
   output=$(realpath -m -- "$output")

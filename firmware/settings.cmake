@@ -2,6 +2,17 @@
 set(THIMBLE_IMAGE_FLASH "" CACHE STRING "The part's flash, such as 64M: code and files must fit in it")
 set(THIMBLE_IMAGE_RAM "" CACHE STRING "The part's RAM, such as 512K")
 set(THIMBLE_IMAGE_WATCHDOG_MS "" CACHE STRING "The watchdog's timeout, or 0 for none. Default: 10000")
+set(THIMBLE_COMMAND ${PROJECT_SOURCE_DIR}/build/bin/thimble CACHE FILEPATH "The host's thimble")
+
+# Leaves the command's result in `json`.
+function(run_host_thimble)
+  execute_process(COMMAND ${THIMBLE_COMMAND} ${ARGN} --json
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE output RESULT_VARIABLE status)
+  if(NOT status EQUAL 0)
+    message(FATAL_ERROR "The image cannot be made: `thimble ${ARGV0}` failed, as it says above.")
+  endif()
+  set(json "${output}" PARENT_SCOPE)
+endfunction()
 
 # Gives an empty setting its default, and stops unless it is then a whole number in the range.
 function(thimble_number_setting setting default least most)

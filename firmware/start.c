@@ -17,15 +17,18 @@ static size_t bytes_between(const void* first, const void* last) {
   return (uintptr_t)last - (uintptr_t)first;
 }
 
-static void paint_stack(void) {
+/* From `lowest` up to this function's own frame. */
+static void fill_stack(uintptr_t lowest, uint32_t word) {
   uintptr_t in_use = 0;
 #ifdef __riscv
   __asm__ volatile("mv %0, sp" : "=r"(in_use));
 #else
   __asm__ volatile("mov %0, sp" : "=r"(in_use));
 #endif
-  for (uintptr_t at = (uintptr_t)link_ram_start; at < in_use; at += 4) *mmio(at) = kPaint;
+  for (uintptr_t at = lowest; at < in_use; at += 4) *mmio(at) = word;
 }
+
+void wipe_unused_stack(void) { fill_stack((uintptr_t)link_stack_top - stack_used_bytes(), 0); }
 
 size_t stack_used_bytes(void) {
   uintptr_t at = (uintptr_t)link_ram_start;
@@ -41,7 +44,7 @@ void start(void) {
   __builtin_memcpy(link_data_start, link_data_source,
                    bytes_between(link_data_start, link_data_end));
   __builtin_memset(link_bss_start, 0, bytes_between(link_bss_start, link_bss_end));
-  paint_stack();
+  fill_stack((uintptr_t)link_ram_start, kPaint);
   board_init();
   for (const Constructor* next = link_constructors_start;
        (uintptr_t)next < (uintptr_t)link_constructors_end; ++next) {

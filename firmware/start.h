@@ -30,6 +30,9 @@ _Noreturn void report_fault(const char* cause, uintptr_t code, uintptr_t pc, uin
 /* Prints the most stack that was used and the longest step, for an image that is about to halt. */
 void report_peaks(void);
 
+/* Zeroes what calls that have returned left on the stack. */
+void wipe_unused_stack(void);
+
 /* The most stack that was ever in use. */
 size_t stack_used_bytes(void);
 size_t stack_bytes(void);

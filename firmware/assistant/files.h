@@ -2,13 +2,10 @@
 #ifndef THIMBLE_FIRMWARE_FILES_H
 #define THIMBLE_FIRMWARE_FILES_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "firmware/embed.h"
 
 extern const char model_file[], model_file_end[];
 extern const char prefix_file[], prefix_file_end[]; /* of the system prompt */
 extern const char system_text[], system_text_end[];
-
-#define FILE_BYTES(name) ((size_t)((uintptr_t)name##_end - (uintptr_t)(name)))
 
 #endif

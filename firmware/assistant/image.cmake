@@ -1,6 +1,5 @@
 # Has the host's command make what an image holds, in ${image_dir}: the plan, the system prompt's
 # prefix file and the self-test's answer.
-set(THIMBLE_COMMAND ${PROJECT_SOURCE_DIR}/build/bin/thimble CACHE FILEPATH "The host's thimble")
 set(default_system_file ${CMAKE_CURRENT_LIST_DIR}/system.txt)
 set(THIMBLE_IMAGE_SYSTEM_FILE ${default_system_file} CACHE FILEPATH "The system prompt")
 set(THIMBLE_IMAGE_KV auto CACHE STRING "As for --kv-quant")
@@ -17,13 +16,8 @@ endforeach()
 
 # Leaves the command's result in `json`.
 function(run_thimble)
-  execute_process(
-    COMMAND ${THIMBLE_COMMAND} ${ARGN} --kv-quant ${THIMBLE_IMAGE_KV} --json
-    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE output RESULT_VARIABLE status)
-  if(NOT status EQUAL 0)
-    message(FATAL_ERROR "The image cannot be made: `thimble ${ARGV0}` failed, as it says above.")
-  endif()
-  set(json "${output}" PARENT_SCOPE)
+  run_host_thimble(${ARGN} --kv-quant ${THIMBLE_IMAGE_KV})
+  set(json "${json}" PARENT_SCOPE)
 endfunction()
 
 file(MAKE_DIRECTORY ${image_dir})

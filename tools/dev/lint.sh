@@ -53,7 +53,9 @@ done
 # A test includes this table, which the command makes.
 cp build/tests/devices/light.h build-lint/release/tests/devices
 export THIMBLE_CACHE=$PWD/build-lint/models
-configure_for_linting cortex-a -DTHIMBLE_BOARD=virt -DTHIMBLE_IMAGE_MODEL="$PWD/tests/fixtures/llama"
+configure_for_linting cortex-a -DTHIMBLE_BOARD=virt -DTHIMBLE_IMAGE_MODEL="$PWD/tests/fixtures/llama" \
+  -DTHIMBLE_IMAGE_DOCUMENTS="$PWD/tests/fixtures/museum" \
+  -DTHIMBLE_IMAGE_EMBEDDER="$PWD/tests/fixtures/bert_embedder"
 # The linter does not find the bare-metal compiler's C++ headers by itself.
 headers=$(echo /usr/include/newlib/c++/*)
 with_headers="-DCMAKE_CXX_FLAGS_RELEASE=-isystem $headers -isystem $headers/arm-none-eabi"

@@ -23,10 +23,10 @@ configure release
 configure aarch64-linux -DTHIMBLE_TESTS=ON
 configure armv7-linux -DTHIMBLE_TESTS=ON
 configure riscv64-linux -DTHIMBLE_TESTS=ON
-configure cortex-a -DTHIMBLE_BOARD=virt -DTHIMBLE_IMAGE_MODEL=
-configure cortex-m55 -DTHIMBLE_BOARD=mps3-an547 -DTHIMBLE_IMAGE_MODEL=
-configure cortex-m7 -DTHIMBLE_BOARD=mps2-an500 -DTHIMBLE_IMAGE_MODEL=
-configure riscv32 -DTHIMBLE_BOARD=virt-rv32 -DTHIMBLE_IMAGE_MODEL=
+configure cortex-a -DTHIMBLE_BOARD=virt -DTHIMBLE_IMAGE_MODEL= -DTHIMBLE_IMAGE_DOCUMENTS=
+configure cortex-m55 -DTHIMBLE_BOARD=mps3-an547 -DTHIMBLE_IMAGE_MODEL= -DTHIMBLE_IMAGE_DOCUMENTS=
+configure cortex-m7 -DTHIMBLE_BOARD=mps2-an500 -DTHIMBLE_IMAGE_MODEL= -DTHIMBLE_IMAGE_DOCUMENTS=
+configure riscv32 -DTHIMBLE_BOARD=virt-rv32 -DTHIMBLE_IMAGE_MODEL= -DTHIMBLE_IMAGE_DOCUMENTS=
 for preset in release aarch64-linux armv7-linux riscv64-linux cortex-a cortex-m55 cortex-m7 riscv32; do
   stage "$preset build" build "$preset"
 done

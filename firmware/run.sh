@@ -10,11 +10,14 @@ usage: firmware/run.sh BOARD MODEL [OPTION...]
        firmware/run.sh BOARD --documents PATH [OPTION...]
   BOARD               one of: $(cd "$root/firmware/boards" && echo *)
   MODEL               as for the thimble command. One with no chat format continues raw text
+  --tokenizer FILE    the tokenizer, if MODEL is a llama2.c checkpoint
   --system-file FILE  the system prompt, whose prefix file goes into the image
   -c, --ctx N         tokens of prompt and answer; default 384, or 512 for raw text
   -b, --batch N       tokens evaluated together; default 32, or 4 for raw text
   --kv-quant SETTING  default auto
   -n, --max-tokens N  the longest answer; default 128, or no limit for raw text
+  --step-work N       the most multiply-adds in one step, or 0 for no limit; default 4000000,
+                      doubled until the model allows it
   --watchdog MS       the watchdog's timeout, or 0 for none; default 10000
   --flash SIZE        fail unless the code and the files fit this much flash, such as 64M
   --ram SIZE          fail unless the image fits this much RAM, such as 512K
@@ -38,9 +41,9 @@ refuse() {
 names=() output=""
 system=$root/firmware/assistant/system.txt kv=auto
 # CMake gives an empty setting its default.
-context="" batch="" max_tokens="" watchdog="" flash="" ram=""
 documents="" embedder="" strictness="" no_answer=""
 for_model="" for_documents="" # an option that was given, and that only that kind of image has
+tokenizer="" context="" batch="" max_tokens="" step_work="" watchdog="" flash="" ram=""
 while [[ $# -gt 0 ]]; do
   case $1 in
     --system-file | --kv-quant | -n | --max-tokens | --tokenizer | --step-work) for_model=$1 ;;
@@ -48,11 +51,13 @@ while [[ $# -gt 0 ]]; do
   esac
   case $1 in
     -h | --help) usage && exit ;;
+    --tokenizer) tokenizer=$(realpath -m -- "${2:-.}") ;;
     --system-file) system=$(realpath -m -- "${2:-.}") ;;
     -c | --ctx) context=${2:-} ;;
     -b | --batch) batch=${2:-} ;;
     --kv-quant) kv=${2:-} ;;
     -n | --max-tokens) max_tokens=${2:-} ;;
+    --step-work) step_work=${2:-} ;;
     --watchdog) watchdog=${2:-} ;;
     --flash) flash=${2:-} ;;
     --ram) ram=${2:-} ;;
@@ -103,6 +108,7 @@ source "$root/firmware/boards/$board/board.sh"
     -DTHIMBLE_IMAGE_BATCH="$batch" -DTHIMBLE_IMAGE_WATCHDOG_MS="$watchdog" \
     -DTHIMBLE_IMAGE_DOCUMENTS="$documents" -DTHIMBLE_IMAGE_EMBEDDER="$embedder" \
     -DTHIMBLE_IMAGE_STRICTNESS="$strictness" -DTHIMBLE_IMAGE_NO_ANSWER="$no_answer" \
+    -DTHIMBLE_IMAGE_TOKENIZER="$tokenizer" -DTHIMBLE_IMAGE_STEP_WORK="$step_work" \
     -DTHIMBLE_IMAGE_FLASH="$flash" -DTHIMBLE_IMAGE_RAM="$ram"
   cmake --build --preset "$preset" -j "$(nproc)" || exit 1
 ) >&2 </dev/null

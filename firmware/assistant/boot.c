@@ -53,14 +53,17 @@ static bool open_session(Assistant* a) {
       thimble_session_open(a->pool, &a->session, &a->error)) {
     return complain(a, "memory");
   }
-  print("memory: %zu bytes of RAM, %zu of them the arena, for a context of %zu\n", ram_used_bytes(),
-        sizeof arena, (size_t)options.context);
+  print(
+      "memory: %zu bytes of RAM, %zu of them the arena, for a context of %zu and a batch of %zu\n",
+      ram_used_bytes(), sizeof arena, (size_t)options.context, (size_t)options.batch);
+  feed_watchdog();
   return true;
 }
 
 static thimble_status run_to_end(Assistant* a, thimble_step* step) {
   *step = (thimble_step){.struct_size = sizeof *step};
   thimble_status status = THIMBLE_OK;
+  feed_watchdog();
   while (!status && step->stop == THIMBLE_STOP_NONE) {
     status = thimble_session_step(a->session, step, &a->error);
     feed_watchdog();
@@ -80,6 +83,7 @@ static bool test_self(Assistant* a) {
     return complain(a, "self-test");
   }
   thimble_session_wipe(a->session);
+  feed_watchdog();
   const bool right = step.logits_hash == SELF_TEST_HASH;
   print("self-test: the %s backend's logits %s the host's\n", pool_stats(a).backend,
         right ? "equal" : "differ from");

@@ -2,10 +2,12 @@
 # prefix file and the self-test's answer.
 set(default_system_file ${CMAKE_CURRENT_LIST_DIR}/system.txt)
 set(THIMBLE_IMAGE_SYSTEM_FILE ${default_system_file} CACHE FILEPATH "The system prompt")
+set(THIMBLE_IMAGE_TOKENIZER "" CACHE FILEPATH "The tokenizer, if the model is a llama2.c checkpoint")
 set(THIMBLE_IMAGE_KV auto CACHE STRING "As for --kv-quant")
 # Left empty, these get defaults that suit the model.
 set(THIMBLE_IMAGE_CONTEXT "" CACHE STRING "Tokens of system prompt, question and answer")
 set(THIMBLE_IMAGE_BATCH "" CACHE STRING "The most tokens that are evaluated together")
+set(THIMBLE_IMAGE_STEP_WORK "" CACHE STRING "The most multiply-adds in one step, or 0 for no limit")
 set(THIMBLE_IMAGE_MAX_TOKENS "" CACHE STRING "The longest answer")
 
 foreach(setting THIMBLE_COMMAND THIMBLE_IMAGE_SYSTEM_FILE)
@@ -21,8 +23,12 @@ function(run_thimble)
 endfunction()
 
 file(MAKE_DIRECTORY ${image_dir})
+set(tokenizer "")
+if(THIMBLE_IMAGE_TOKENIZER)
+  set(tokenizer --tokenizer ${THIMBLE_IMAGE_TOKENIZER})
+endif()
 # The first call packs the model if need be, with every thread.
-run_thimble(plan ${THIMBLE_IMAGE_MODEL})
+run_thimble(plan ${THIMBLE_IMAGE_MODEL} ${tokenizer})
 string(JSON model GET "${json}" model_file)
 file(CREATE_LINK ${model} ${image_dir}/model.thimble SYMBOLIC)
 
@@ -89,9 +95,25 @@ else()
   set(room_for_reuse --checkpoints 0)
 endif()
 
+# A large vocabulary or context has pieces of work that the first of these limits cannot hold.
+foreach(limit 4000000 8000000 16000000 32000000 64000000 128000000 256000000)
+  execute_process(
+    COMMAND ${THIMBLE_COMMAND} plan ${model_and_context} --kv-quant ${THIMBLE_IMAGE_KV}
+            --step-work ${limit}
+    RESULT_VARIABLE status OUTPUT_QUIET ERROR_QUIET)
+  set(default_step_work ${limit})
+  if(status EQUAL 0)
+    break()
+  endif()
+endforeach()
+thimble_number_setting(THIMBLE_IMAGE_STEP_WORK ${default_step_work} 0 4000000000)
+set(step_limit "")
+if(THIMBLE_IMAGE_STEP_WORK GREATER 0)
+  set(step_limit --step-work ${THIMBLE_IMAGE_STEP_WORK})
+endif()
 # A small processor is bound by arithmetic, so drafts do not pay.
-run_thimble(plan ${model_and_context} ${room_for_reuse} --batch ${THIMBLE_IMAGE_BATCH} --threads 1
-  --draft 0 --header ${image_dir}/plan.h)
+run_thimble(plan ${model_and_context} ${room_for_reuse} ${step_limit} --batch ${THIMBLE_IMAGE_BATCH}
+  --threads 1 --draft 0 --header ${image_dir}/plan.h)
 
 set(self_test_prompt "Hello, world")
 set(self_test_tokens 2)

@@ -58,7 +58,7 @@ static void verify_a_part(void) {
 
 int main(void) {
   static char line[THIMBLE_PLAN_MAX_INPUT_BYTES];
-  start_watchdog(0);
+  start_watchdog(IMAGE_WATCHDOG_MS);
   if (!boot(&assistant)) {
     print("refusing to start\n");
     return HALT_REFUSED;

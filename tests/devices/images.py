@@ -56,11 +56,12 @@ class Image:
     path: Path
     tokens: int = 10
     system: Path = SYSTEM
-    flags: tuple = ("-c", 384)
+    flags: tuple = ("-c", 384)  # for run.sh and the command alike
+    options: tuple = ()  # for run.sh alone
 
     def __post_init__(self):
         options = ("--system-file", self.system, "-n", self.tokens, *self.flags)
-        run_script(self.board, self.model, *options, "-o", self.path)
+        run_script(self.board, self.model, *options, *self.options, "-o", self.path)
         self.prefix = (build_folder(self.board) / "firmware/image/system.prefix").read_bytes()
 
     def boot(self, typed="", **options):

@@ -3,6 +3,7 @@
 #include "firmware/boards/virt/map.h"
 #include "firmware/cpu/cortex_a/cpu.h"
 #include "firmware/start.h"
+#include "firmware/watchdog.h"
 
 enum { kEraseBytes = 256 << 10, kPageBytes = 4096, kTimeoutMs = 10000, kTimedOut = 0x100 };
 enum {
@@ -37,6 +38,8 @@ static int32_t finish(size_t offset, int32_t result) {
   if (result != 0) *mmio(kFlashCommands + offset) = for_both_chips(kClear);
   *mmio(kFlashCommands + offset) = for_both_chips(kRead);
   cpu_barrier();
+  /* One step of a save erases and programs many times. */
+  feed_watchdog();
   return result;
 }
 

@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(thimble VERSION 0.1.0 LANGUAGES C CXX
+project(thimble VERSION 0.2.0 LANGUAGES C CXX
   DESCRIPTION "Runs small language models from a fixed arena, with a compressed KV cache")
 
 # The command packs models, which is work for the host.

@@ -29,7 +29,7 @@ extern "C" {
 #define THIMBLE_API
 #endif
 
-#define THIMBLE_VERSION "0.1.0"
+#define THIMBLE_VERSION "0.2.0"
 #define THIMBLE_ARENA_ALIGNMENT 64
 
 /* Of the library, which may be later than this header. */

@@ -121,15 +121,17 @@ thimble_test(prefix
   runtime/recent_window_test.cpp)
 target_link_options(prefix_tests PRIVATE LINKER:--wrap=pwrite64,--wrap=fsync,--wrap=rename)
 
-# Each release's program, with the headers that it was written against and with today's. The first
+# Each release's programs, with the headers that they were written against and with today's. The first
 # stands for a binary that was built then, so it takes the shared library if there is one.
-foreach(release 0.1.0)
-  set(folder ${CMAKE_CURRENT_SOURCE_DIR}/fixtures/releases/${release})
-  add_executable(release_${release}_current ${folder}/program.c)
-  target_link_libraries(release_${release}_current PRIVATE thimble::thimble)
-  add_executable(release_${release}_frozen ${folder}/program.c)
-  target_include_directories(release_${release}_frozen BEFORE PRIVATE ${folder}/include)
-  target_link_libraries(release_${release}_frozen PRIVATE
+foreach(program 0.1.0/program 0.2.0/program 0.2.0/search)
+  set(source ${CMAKE_CURRENT_SOURCE_DIR}/fixtures/releases/${program}.c)
+  cmake_path(GET source PARENT_PATH folder)
+  string(REPLACE / _ name release/${program})
+  add_executable(${name}_current ${source})
+  target_link_libraries(${name}_current PRIVATE thimble::thimble)
+  add_executable(${name}_frozen ${source})
+  target_include_directories(${name}_frozen BEFORE PRIVATE ${folder}/include)
+  target_link_libraries(${name}_frozen PRIVATE
     $<IF:$<TARGET_EXISTS:thimble_shared>,thimble_shared,thimble>)
 endforeach()
 

@@ -1,5 +1,6 @@
-/* A manual on a chip: a question a line from the serial port, and back the documents' own words with
- * their sources, or a fixed text. Each question stands alone, and is wiped once it is answered. */
+/* A manual on a chip: a question a line from the serial port, and back the documents' own words
+ * with their sources, or a fixed text. Each question stands alone, and is wiped once it is
+ * answered. */
 #include "firmware/board.h"
 #include "firmware/console.h"
 #include "firmware/manual/manual.h"

@@ -18,7 +18,8 @@ struct AttentionLayer::Part {
   [[nodiscard]] uint32_t end_row() const { return first_row + run.positions.size(); }
   // Of a stage that takes its rows one at a time, those that this step does.
   [[nodiscard]] Range due_rows() const {
-    const Range due = run.machine.pace.take(run.positions.size(), work::kChannel * run.layer.shape.query_size());
+    const Range due =
+        run.machine.pace.take(run.positions.size(), work::kChannel * run.layer.shape.query_size());
     return {first_row + due.begin, first_row + due.end};
   }
 };
@@ -143,8 +144,7 @@ bool AttentionLayer::prepare_and_store(const Part& part, Side side, uint32_t hea
 Status AttentionLayer::store(const Part& part) const {
   machine_->trace(THIMBLE_OPERATION_ENCODE);
   if (part.run.layer.shape.has_small_heads()) {
-    spread_heads(*machine_, part.run.layer, part.due_rows(), part.rows.projected,
-                 part.rows.tiled);
+    spread_heads(*machine_, part.run.layer, part.due_rows(), part.rows.projected, part.rows.tiled);
   }
   const uint32_t heads = part.run.layer.shape.kv_heads;
   const uint32_t sides = part.run.layer.is_shared() ? heads : 2 * heads;

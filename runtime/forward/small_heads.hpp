@@ -2,11 +2,11 @@
 //
 // Several small KV heads are joined into one vector, which is stored as any KV head is. A query is
 // as wide as that vector, and zero outside its own KV head's channels, so its scores are its own.
-// Of its output only those channels are kept. With two heads, A and B, to a tile:
+// Of its output only those channels are kept. With two heads, A and B, to a tile, and each cut into
+// its halves 1 and 2:
 //
-//   keys, values   | first half of A | first half of B | 0 | second half of A | second half of B |
-//   0 | a query of B   |        0        |   first half    | 0 |        0         |   second half
-//   | 0 |
+//   keys, values   | A1 | B1 | 0 | A2 | B2 | 0 |
+//   a query of B   | 0  | B1 | 0 | 0  | B2 | 0 |
 //
 // So RoPE still turns channels i and i + size / 2. Most models have no zeros in the first line.
 #pragma once

@@ -70,8 +70,8 @@ TEST_CASE("a split in twos covers every item once, with at most one odd range fo
     for (uint32_t size = 0; size < 100; ++size) {
       std::vector<int> runs(size);
       std::atomic<uint32_t> odd = 0;
-      threads.tasks.split_in_twos(size, 1 + size % 8, [&](Range range, uint32_t) {
-        for (uint32_t item = range.begin; item < range.end; ++item) ++runs.at(item);
+      threads.tasks.split_in_twos({5, 5 + size}, 1 + size % 8, [&](Range range, uint32_t) {
+        for (uint32_t item = range.begin; item < range.end; ++item) ++runs.at(item - 5);
         odd += range.size() % 2;
       });
       CHECK(runs == std::vector<int>(size, 1));

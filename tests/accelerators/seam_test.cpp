@@ -168,8 +168,10 @@ TEST_CASE("a trace names each operation of a step as it begins") {
   const auto model = seeded_model(spec_with(core::LayerKind::kConvolution));
   const auto around = [](const std::string& attention) {
     const std::string recurrent = "norm recur norm feed_forward ";
+    const std::string commit_and_seal = "cache cache ";
     return "cache embed " + recurrent + "norm project encode " + attention +
-           " project norm feed_forward " + recurrent + "norm output cache sample cache none ";
+           " project norm feed_forward " + recurrent + "norm output cache sample " +
+           commit_and_seal + "none ";
   };
   CHECK(trace_of(*model, options_for(64)) == around("attend"));
   CHECK(trace_of(*model, on_stand_in(options_for(64))) == around("device"));

@@ -17,6 +17,7 @@
 #include <cmath>
 #include <cstdint>
 #include <initializer_list>
+#include <numeric>
 #include <optional>
 #include <span>
 
@@ -85,7 +86,8 @@ class Rotation {
     for (size_t i = 0; i < size_; ++i) x[i] *= static_cast<float>(signs_[round][i]);
   }
 
-  [[nodiscard]] size_t group() const { return size_ & (~size_ + 1); }
+  // The largest power of two that divides the size.
+  [[nodiscard]] size_t group() const { return std::gcd(size_, kMaxSize); }
 
   void hadamard(std::span<float> x) const { core::hadamard_groups(x.first(size_), group()); }
 

@@ -314,8 +314,9 @@ Status Searcher::search(std::string_view question, std::string_view earlier,
   if (vectors_) {
     THIMBLE_TRY(compare_vectors(*vectors_));
   } else if (rerankers_) {
-    THIMBLE_TRY(rerank_candidates(*rerankers_));
-    THIMBLE_TRY(choose_quotes(*rerankers_, finalists));
+    auto& rerankers = *rerankers_;
+    THIMBLE_TRY(rerank_candidates(rerankers));
+    THIMBLE_TRY(choose_quotes(rerankers, finalists));
   }
   report(finalists, index_.stored->threshold() + doubt, answer);
   return {};

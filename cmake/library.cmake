@@ -60,12 +60,13 @@ if(CMAKE_SYSTEM_NAME STREQUAL Generic)
   set_source_files_properties(backends/backend.cpp PROPERTIES COMPILE_DEFINITIONS THIMBLE_BARE_METAL)
   # Only the kernels, the encoders, the search and the sampler are worth their size at -O3. The rest
   # of the runtime spends its time in the kernels, or runs once for a model, a request or a step.
-  set(cold_sources ${portable_sources})
-  list(FILTER cold_sources INCLUDE REGEX "^runtime/")
-  list(FILTER cold_sources EXCLUDE REGEX "^runtime/(encoder/|prefix/|search/|session/sampler)")
-  list(APPEND cold_sources backends/known_answer.cpp codecs/kv_tile.cpp codecs/weights.cpp)
+  # A file with an option of its own is compiled alone, so it is the few that get one.
+  set(hot_sources ${portable_sources} ${backend_sources})
+  list(FILTER hot_sources INCLUDE REGEX "^(backends/|codecs/|runtime/(encoder/|prefix/|search/|session/sampler))")
+  list(REMOVE_ITEM hot_sources backends/known_answer.cpp codecs/kv_tile.cpp codecs/weights.cpp)
   if(THIMBLE_OPTIMISATION STREQUAL -O3)
-    set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -Os)
+    target_compile_options(thimble_core_objects PRIVATE -Os)
+    set_property(SOURCE ${hot_sources} APPEND PROPERTY COMPILE_OPTIONS -O3)
   endif()
 endif()
 set(objects $<TARGET_OBJECTS:thimble_core_objects>)

@@ -43,10 +43,10 @@ def test_short_steps_keep_the_watchdog_fed_and_long_ones_starve_it(stories, tmp_
     image = tmp_path / "image.elf"
     # An instruction takes 64 ns of the board's time, whatever the host is doing.
     counted = {"typed": OPENING * 12, "qemu": ("-icount", "shift=6,sleep=off")}
-    options = ("--watchdog", 200, "--batch", 32, "-n", 40, "-o", image)
-    run_script(M7, *stories, *options, "--step-work", 100_000)
+    options = ("--watchdog", 300, "--batch", 32, "-n", 40, "-o", image)
+    run_script(M7, *stories, *options, "--step-work", 600_000)
     out = boot(M7, image, **counted)
-    assert 0 < figure(out, "longest step: N ms") < 200 < figure(out, "tokens in N ms") / 10
+    assert 0 < figure(out, "longest step: N ms") < 300 < figure(out, "tokens in N ms") / 10
     check(replies(out)[0], stories, OPENING * 12, "-n", 40)
 
     run_script(M7, *stories, *options, "--step-work", 0)

@@ -82,6 +82,7 @@ def test_a_flatc_that_does_not_match_the_headers_is_named(sysroot):
     assert "does not run here" in configure(sysroot, f"-DTHIMBLE_FLATC={base}", status=1)
 
 
+@pytest.mark.long
 def test_the_arm64_package_serves_the_hosts_reply(packed, tmp_path):
     run(ROOT / "tools/package-arm64.sh")
     build = ROOT / "build-arm64"

@@ -90,9 +90,15 @@ def skip_if_offline(*args):
 
 
 def real_model():
-    """Downloaded, and packed once for each build, unless THIMBLE_TEST_MODEL names a packed copy."""
+    """As it is packed on first use, unless THIMBLE_TEST_MODEL names a packed copy.
+
+    The long tests get what `pack` makes, once for each build, which takes minutes.
+    """
     if packed := os.environ.get("THIMBLE_TEST_MODEL"):
         return Path(packed)
+    if SCALE == 1:
+        skip_if_offline("plan", REAL_MODEL)
+        return Path(result("plan", REAL_MODEL)["model_file"])
     path = BIN.parent / "real.thimble"
     if path.exists() and path.stat().st_mtime > (BIN / "thimble").stat().st_mtime:
         return path

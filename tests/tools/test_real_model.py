@@ -5,8 +5,11 @@ import os
 import random
 import subprocess
 
-from command import BIN, FIXTURES, REAL_MODEL, ROOT, result, thimble
+import pytest
+from command import BIN, FIXTURES, REAL_MODEL, ROOT, SCALE, result, thimble
 from tokenizers import Tokenizer
+
+fully_packed = pytest.mark.skipif(SCALE == 1, reason="`pack` is slow; run tools/test.sh --long")
 
 
 def test_it_knows_the_capital_of_france(real):
@@ -52,6 +55,7 @@ def test_a_compressed_cache_stays_close_to_f16(real):
     assert "harms" in thimble("run", real, "-p", "Hi", "-n", 1, "--kv-quant", "tq2")[1]
 
 
+@fully_packed
 def test_the_default_weights_are_small_and_close_to_f16(real):
     plan = result("plan", real)
     assert plan["weights_bytes"] <= 112e6

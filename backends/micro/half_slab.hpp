@@ -12,11 +12,11 @@ struct [[gnu::may_alias]] InMemory {
   Word word;
 };
 
-// Reads a word, or a vector of them. It is one access even where the compiler may make no
-// unaligned one.
+// Reads a word, half of one, or a vector of words. It is one access even where the compiler may
+// make no unaligned one.
 template <typename Word>
 THIMBLE_MICRO_INLINE Word load_aligned(const void* from) {
-  if constexpr (sizeof(Word) == 4) {
+  if constexpr (sizeof(Word) <= 4) {
     return static_cast<const InMemory<Word>*>(from)->word;
   } else {
     Word words;

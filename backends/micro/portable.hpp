@@ -38,8 +38,12 @@ THIMBLE_MICRO_INLINE uint32_t add_pair(uint32_t sum, uint32_t levels, uint32_t f
 
 THIMBLE_MICRO_INLINE int32_t total_of(uint32_t sum) { return static_cast<int32_t>(sum) >> 16; }
 
-// As many lanes as there are registers for.
+// As many lanes as there are registers for. RISC-V has 32, but for its E variants.
+#if defined(__riscv) && !defined(__riscv_32e)
+inline constexpr size_t kByteLanes = 16;
+#else
 inline constexpr size_t kByteLanes = 8;
+#endif
 
 // Adds the products of a quad's four factors with some lanes of a slab of bytes.
 THIMBLE_MICRO_INLINE void add_byte_quad(const std::byte* lanes, const int8_t* factors,
@@ -48,7 +52,7 @@ THIMBLE_MICRO_INLINE void add_byte_quad(const std::byte* lanes, const int8_t* fa
 #pragma GCC unroll 4
   for (size_t term = 0; term < 4; ++term) {
     const int8_t factor = factors[term];
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (size_t lane = 0; lane < kByteLanes; ++lane) {
       sums[lane] += levels[4 * lane + term] * factor;
       keep_order(sums[lane]);

@@ -23,13 +23,13 @@ template <size_t kQuads>
 #pragma GCC unroll 1
   for (const int32_t* end = dots + kSlabLanes; dots != end; dots += kByteLanes) {
     int32_t sums[kByteLanes];
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (size_t i = 0; i < kByteLanes; ++i) sums[i] = kQuads == kSlabQuads ? 0 : dots[i];
 #pragma GCC unroll 8
     for (size_t quad = 0; quad < kQuads; ++quad) {
       add_byte_quad(slab + quad * kLineBytes, factors + 4 * quad, sums);
     }
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (size_t i = 0; i < kByteLanes; ++i) dots[i] = sums[i];
     slab += 4 * kByteLanes;
   }
@@ -68,6 +68,21 @@ template <unsigned kBits>
     }
     dots[lane] = dot;
   }
+}
+
+// These two are apart from their callers, which then save no registers for a slab of bytes.
+[[gnu::noinline]] void decode(const std::byte* slab, const Code& code, std::byte* decoded) {
+  visit_table_width(code.bits, [&](auto bits) {
+    decode_half<bits>(slab, 0, code.levels.data(), decoded);
+    decode_half<bits>(slab, 1, code.levels.data(), decoded);
+  });
+}
+
+[[gnu::noinline]] void multiply_by_halves(const SlabProducts& slab, const int8_t* factors,
+                                          SlabSums& dots) {
+  clear(dots);
+  slab.add_half(0, factors, dots);
+  slab.add_half(1, factors + kHalfTerms, dots);
 }
 
 // Weights with row scales are decoded two at a time. A byte of a 4-bit plane holds the same term of
@@ -200,9 +215,8 @@ THIMBLE_MICRO_INLINE float to_float(int32_t half) {
 }
 
 THIMBLE_MICRO_INLINE void read_two_halves(const std::byte* from, float* to) {
-  const auto both = load_aligned<int32_t>(from);
-  to[0] = to_float(static_cast<int16_t>(both));
-  to[1] = to_float(both >> 16);
+  to[0] = to_float(load_aligned<int16_t>(from));
+  to[1] = to_float(load_aligned<int16_t>(from + 2));
 }
 #endif
 
@@ -210,20 +224,14 @@ THIMBLE_MICRO_INLINE void read_two_halves(const std::byte* from, float* to) {
 
 SlabProducts::SlabProducts(const std::byte* slab, const Code& code, size_t vectors)
     : slab_(slab), code_(code), is_decoded_(code.bits < 8 && vectors > 1) {
-  if (!is_decoded_) return;
-  visit_table_width(code.bits, [&](auto bits) {
-    decode_half<bits>(slab, 0, code.levels.data(), decoded_.data());
-    decode_half<bits>(slab, 1, code.levels.data(), decoded_.data());
-  });
+  if (is_decoded_) decode(slab, code, decoded_.data());
 }
 
 void SlabProducts::multiply(const int8_t* factors, SlabSums& dots) const {
   if (is_decoded_ || code_.bits == 8) {
     return multiply_bytes<kSlabQuads>(is_decoded_ ? decoded_.data() : slab_, factors, dots.data());
   }
-  clear(dots);
-  add_half(0, factors, dots);
-  add_half(1, factors + kHalfTerms, dots);
+  multiply_by_halves(*this, factors, dots);
 }
 
 void SlabProducts::add_half(size_t half, const int8_t* factors, SlabSums& dots) const {

@@ -27,7 +27,13 @@ CAPS = {
     ("value", "tq4", 3): (1.4, 4.5, 7.3),
 }
 TOKEN_CAPS = {M55: 900_000, M7: 3_000_000, RV32: 4_000_000}
-REAL_TOKEN_CAPS = {"helium": 150e6, "dsp": 450e6, "portable": 600e6, "riscv32": 600e6}
+# For each target: its backend, and the cap on a token of the real model at q8.
+REAL_TOKEN_CAPS = {
+    "helium": ("helium", 150e6),
+    "dsp": ("dsp", 450e6),
+    "portable": ("portable", 600e6),
+    "riscv32": ("portable", 600e6),
+}
 
 
 def build_for(board):
@@ -71,6 +77,6 @@ def test_an_image_links_one_set_of_products():
 def test_a_token_of_the_real_model_at_q8_keeps_to_its_instructions(tmp_path):
     model = tmp_path / "q8.thimble"
     skip_if_offline("pack", REAL_MODEL, "--weights", "q8", "-o", model)
-    for name, cap in REAL_TOKEN_CAPS.items():
+    for name, (backend, cap) in REAL_TOKEN_CAPS.items():
         token = count_token(TARGETS[name].configure(name), model)
-        assert token.backend == name.replace("riscv32", "portable") and token.instructions <= cap
+        assert token.backend == backend and token.instructions <= cap

@@ -23,6 +23,28 @@ Token first_largest(std::span<const float> logits) {
   return static_cast<Token>(best);
 }
 
+// Puts the best `count` tokens first, in order, and spoils the others. It is std::partial_sort, cut
+// into pieces for the pace: a heap holds the best so far, with the worst of them on top.
+template <typename RanksFirst>
+void sort_best(std::span<Token> tokens, uint32_t count, RanksFirst ranks_first, Pace& pace) {
+  Token* const heap = tokens.data();
+  if (pace.takes(work::kLogit * count)) std::make_heap(heap, heap + count, ranks_first);
+
+  const std::span<const Token> others = tokens.subspan(count);
+  const Range tried = pace.take(static_cast<uint32_t>(others.size()), work::kRank);
+  for (const Token token : others.subspan(tried.begin, tried.size())) {
+    if (!ranks_first(token, heap[0])) continue;
+    std::pop_heap(heap, heap + count, ranks_first);
+    heap[count - 1] = token;
+    std::push_heap(heap, heap + count, ranks_first);
+  }
+
+  const Range placed = pace.take(count, work::kRank);
+  for (uint32_t done = placed.begin; done < placed.end; ++done) {
+    std::pop_heap(heap, heap + count - done, ranks_first);
+  }
+}
+
 bool penalises_repeats(const Sampling& settings) {
   return settings.repetition_penalty >= kTiny && settings.repetition_penalty != 1;
 }
@@ -105,12 +127,12 @@ Token Sampler::sample(const Sampling& settings, std::span<float> logits,
     for (Token token = 0; token < logits.size(); ++token) {
       if ((logits[token] - top) * to_bits > -kExp2Limit) order_[count++] = token;
     }
-    if (settings.top_k > 0 && settings.top_k < count) {
-      std::partial_sort(order_.data(), &order_[settings.top_k], order_.data() + count, ranks_first);
-      count = settings.top_k;
-    }
-    draw.candidates = count;
+    draw.listed = count;
+    draw.candidates = settings.top_k > 0 ? std::min(settings.top_k, count) : count;
     draw.dropped = 0;
+  }
+  if (settings.top_k > 0 && settings.top_k < draw.listed) {
+    sort_best(order_.first(draw.listed), settings.top_k, ranks_first, pace);
   }
   const auto kept = [&] { return order_.first(draw.candidates).subspan(draw.dropped); };
   if (settings.top_p > 0 && settings.top_p < 1) {

@@ -26,7 +26,8 @@ struct Offsets {
 struct Draw {
   bool is_any_allowed = false;  // by the grammar
   Token best = 0;
-  uint32_t candidates = 0;  // in the sampler's list
+  uint32_t listed = 0;      // the tokens whose weight is not zero
+  uint32_t candidates = 0;  // those still in the sampler's list
   uint32_t dropped = 0;     // by top-p, from the start of that list
   double wanted = 0;        // the weight that top-p has yet to take, and then all that it took
 };

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "runtime/forward/work.hpp"
 #include "runtime/session/sampler.hpp"
 #include "tests/support/runs.hpp"
 #include "tests/support/seeded.hpp"
@@ -32,6 +33,25 @@ void check_shares(const core::Sampling& settings, Shares expected,
     CAPTURE(token);
     CHECK(std::fabs(found[token] - expected[token] / total) <= (expected[token] == 0 ? 0 : 0.012));
   }
+}
+
+// Top-k at a temperature of 1, by sorting every token. It sorts none if it drops none.
+Token draw_by_sorting(const std::vector<float>& logits, uint32_t top_k, core::Random random) {
+  std::vector<Token> tokens(logits.size());
+  std::iota(tokens.begin(), tokens.end(), 0);
+  if (top_k < tokens.size()) {
+    std::ranges::stable_sort(tokens, std::greater(), [&](Token token) { return logits[token]; });
+    tokens.resize(top_k);
+  }
+  const float top = std::ranges::max(logits);
+  std::vector<double> totals;
+  double total = 0;
+  for (const Token token : tokens) {
+    total += static_cast<double>(core::exp2((logits[token] - top) * core::kLog2E));
+    totals.push_back(total);
+  }
+  const auto drawn = std::ranges::upper_bound(totals, random.uniform() * total);
+  return tokens.at(static_cast<size_t>(drawn - totals.begin()));
 }
 
 }  // namespace
@@ -78,6 +98,37 @@ TEST_CASE("greedy takes the first of the largest logits, wherever it lies") {
     core::Draw draw;
     CHECK(sampler.sample({}, logits, {}, random, pace, draw) ==
           std::ranges::max_element(logits) - logits.begin());
+  }
+}
+
+TEST_CASE("top-k draws what a full sort would, in steps that pay for each token that they sort") {
+  core::Random random(3);
+  alignas(64) std::array<std::byte, 4096> memory{};
+  for (int round = 0; round < 300; ++round) {
+    CAPTURE(round);
+    const uint32_t vocabulary = 1 + below(1000, random);
+    const uint32_t top_k = 1 + below(vocabulary + 1, random);
+    std::vector<float> logits(vocabulary);
+    for (float& logit : logits) logit = static_cast<float>(below(64, random)) / 16;
+    core::Layout layout(memory.data());
+    const core::Sampler sampler(vocabulary, layout);
+    const core::Random start(random.next());
+    const uint64_t limit = core::work::kLogit * vocabulary + core::work::kRank;
+
+    core::Pace pace(limit);
+    core::Draw draw;
+    Token token = 0;
+    uint64_t work = 0;
+    do {
+      pace.begin_step();
+      REQUIRE(pace.enters(0));
+      core::Random chance = start;
+      token = sampler.sample({.temperature = 1, .top_k = top_k}, logits, {}, chance, pace, draw);
+      CHECK(pace.spent() <= limit);
+      work += pace.spent();
+    } while (pace.is_paused());
+    CHECK(token == draw_by_sorting(logits, top_k, start));
+    if (top_k < vocabulary) CHECK(work >= core::work::kRank * vocabulary);
   }
 }
 

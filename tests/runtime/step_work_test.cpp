@@ -122,7 +122,7 @@ TEST_CASE("sampling, grammars, choices and probabilities give the same in pieces
     Request request = greedy(8);
     request.seed = random.next();
     request.temperature = pick(std::array{0.0F, 0.7F, 50.0F}, random);
-    request.top_k = pick(std::array{0U, 40U}, random);
+    request.top_k = pick(std::array{0U, 1U, 40U, 250U}, random);
     request.top_p = pick(std::array{0.0F, 0.5F, 0.999F}, random);
     request.min_p = pick(std::array{0.0F, 0.1F}, random);
     request.repetition_penalty = pick(std::array{0.0F, 1.3F}, random);

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Counts the instructions of the longest step under a limit, under qemu, for docs/firmware.md.
 
-The board reuses most of a prompt, evaluates the rest, and replies in three ways. Each reply's
+The board reuses most of a prompt, evaluates the rest, and replies in four ways. Each reply's
 logits must be those that the host gives with no limit.
 """
 
@@ -25,12 +25,6 @@ from count_instructions import (
 
 # A mask can decide few tokens for this without trying each.
 SCHEMA = json.dumps({"type": "string", "pattern": "thimble", "maxLength": 40})
-# As count_steps.c asks for them.
-REPLIES = {
-    "greedy": ("--temp", 0),
-    "sampled": ("--temp", 100, "--top-p", 0.99),
-    "constrained": ("--temp", 0, "--json-schema", SCHEMA),
-}
 EVALUATED_BYTES = 170  # a batch or more
 
 
@@ -39,6 +33,17 @@ class Reply:
     steps: int
     longest: int  # instructions, as is the next
     total: int
+
+
+def flags_of_replies(model: Path) -> dict[str, tuple[object, ...]]:
+    """The host's flags for each reply that count_steps.c asks for."""
+    vocabulary = json.loads(output_of(COMMAND, "plan", model, "--json"))["vocabulary"]
+    return {
+        "greedy": ("--temp", 0),
+        "sampled": ("--temp", 100, "--top-k", 0, "--top-p", 0.99),
+        "sorted": ("--temp", 100, "--top-k", vocabulary - 1, "--top-p", 1),
+        "constrained": ("--temp", 0, "--json-schema", SCHEMA),
+    }
 
 
 def write_grammar(table: Path) -> None:
@@ -63,10 +68,11 @@ def count_steps(build: Build, model: Path, prompt: str, step_work: int) -> dict[
         write_grammar(table)
         files = [text, prefix, model, table]
         lines = build.boot(program, *loaders(program, context, step_work, files, Path(folder)))
-    plain = ("-n", 3, "--seed", 1, "--top-k", 0, "--min-p", 0, "--repeat-penalty", 1)
+    plain = ("-n", 3, "--seed", 1, "--min-p", 0, "--repeat-penalty", 1)
+    asked = flags_of_replies(model)
     replies = {}
     for name, steps, longest_ms, ms, logits_hash in map(str.split, lines.splitlines()):
-        host = json.loads(output_of(COMMAND, "run", *flags, "-p", prompt, *plain, *REPLIES[name]))
+        host = json.loads(output_of(COMMAND, "run", *flags, "-p", prompt, *plain, *asked[name]))
         if logits_hash != host["logits_hash"]:
             raise SystemExit(f"The logits of the {name} reply differ from the host's")
         # The clock counts whole milliseconds, so a step may have taken almost one more.

@@ -1,4 +1,4 @@
-/* Times each step of three replies by the board's clock, for tools/dev/count_steps.py. */
+/* Times each step of four replies by the board's clock, for tools/dev/count_steps.py. */
 #include "tests/devices/on_board/loaded.h"
 
 /* Prints the reply's name, its steps, the milliseconds of the longest and of all, and its hash. */
@@ -33,6 +33,15 @@ int main(void) {
   sampled.temperature = 100;
   sampled.top_p = 0.99F;
   time_reply("sampled", contents, session, &sampled);
+
+  /* All tokens but one have to be sorted, and the likeliest are reported. */
+  thimble_model_info info = {.struct_size = sizeof info};
+  check(thimble_model_describe(&model, &info, &error));
+  thimble_request sorted = greedy;
+  sorted.temperature = 100;
+  sorted.top_k = info.vocabulary - 1;
+  sorted.top_logprobs = THIMBLE_MAX_TOP_LOGPROBS;
+  time_reply("sorted", contents, session, &sorted);
 
   thimble_request constrained = greedy;
   constrained.grammar = (const uint32_t*)data_of(contents->grammar);

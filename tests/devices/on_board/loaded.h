@@ -21,6 +21,7 @@ typedef struct {
 } Contents;
 
 static thimble_error error;
+static thimble_model model;
 
 static void check(thimble_status status) {
   if (status == THIMBLE_OK) return;
@@ -33,7 +34,6 @@ static const char* data_of(Part part) { return link_files_start + part.offset; }
 
 static thimble_pool* make_pool(const Contents* contents) {
   static _Alignas(THIMBLE_ARENA_ALIGNMENT) unsigned char arena[4000 << 10];
-  static thimble_model model;
   check(thimble_model_open(&model, data_of(contents->model), contents->model.size, &error));
   for (bool done = false; !done;) check(thimble_model_verify(&model, &done, &error));
   const thimble_options options = {.struct_size = sizeof options,

@@ -5,13 +5,17 @@
 namespace thimble::core {
 namespace {
 
-const char* explain(thimble_refusal refusal) {
+Status explain(thimble_refusal refusal) {
   switch (refusal) {
-    case THIMBLE_REFUSAL_OTHER_MODEL: return "the prefix file was made with another model";
-    case THIMBLE_REFUSAL_OTHER_KV_FORMAT: return "the prefix file was made with other KV widths";
+    case THIMBLE_REFUSAL_UNREADABLE_FILE: return damaged("the prefix file's KV widths are damaged");
+    case THIMBLE_REFUSAL_OTHER_MODEL:
+      return {THIMBLE_MISMATCH, "the prefix file was made with another model"};
+    case THIMBLE_REFUSAL_OTHER_KV_FORMAT:
+      return {THIMBLE_MISMATCH, "the prefix file was made with other KV widths"};
     default:
-      return "the prefix file was made with another arithmetic: on another kind of backend (CPU, "
-             "metal or xdna), or by another version";
+      return {THIMBLE_MISMATCH,
+              "the prefix file was made with another arithmetic: on another kind of backend (CPU, "
+              "metal or xdna), or by another version"};
   }
 }
 
@@ -29,7 +33,7 @@ Status attach_file(BlockCache& cache, std::span<const std::byte> bytes) {
   if (const thimble_refusal refusal = file.compare(cache.identity());
       refusal != THIMBLE_REFUSAL_NONE) {
     cache.count_refusals(refusal, records);
-    return {THIMBLE_MISMATCH, explain(refusal)};
+    return explain(refusal);
   }
   if (const uint64_t most = cache.file().capacity(); records > most) {
     cache.count_refusals(THIMBLE_REFUSAL_UNREADABLE_FILE, records);

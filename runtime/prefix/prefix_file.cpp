@@ -116,7 +116,11 @@ thimble_refusal PrefixFile::compare(const CacheIdentity& identity) const {
   const auto our_bands = std::as_bytes(format.bands());
   if (bands.size() < our_bands.size() ||
       !std::ranges::equal(our_bands, bands.first(our_bands.size()))) {
-    return THIMBLE_REFUSAL_OTHER_KV_FORMAT;
+    // The bands have no checksum, but the fingerprint that a first block chains to covers them.
+    const uint64_t fingerprint = identity.fingerprint();
+    const bool was_made_with_ours = std::ranges::any_of(
+        records, [&](const StoredRecord& stored) { return stored.block.parent == fingerprint; });
+    return was_made_with_ours ? THIMBLE_REFUSAL_UNREADABLE_FILE : THIMBLE_REFUSAL_OTHER_KV_FORMAT;
   }
   return arithmetic == identity.arithmetic ? THIMBLE_REFUSAL_NONE
                                            : THIMBLE_REFUSAL_OTHER_ARITHMETIC;

@@ -40,7 +40,7 @@ struct PrefixFile {
   // Only the records of the blocks. They come first, so a file that is cut short may still have
   // them all.
   static Status read_blocks(std::span<const std::byte> file, std::span<const StoredRecord>& blocks);
-  // THIMBLE_REFUSAL_NONE if its blocks were made under this identity.
+  // THIMBLE_REFUSAL_NONE if its blocks were made under this identity, and its bands are intact.
   [[nodiscard]] thimble_refusal compare(const CacheIdentity& identity) const;
 };
 

@@ -289,9 +289,11 @@ def test_the_real_model_reuses_its_prefix_and_survives_damage_to_it(board, real,
     print(out)
     assert ", 1 computed" in out
     assert "Paris" in image.check(out, CAPITAL)[0]["text"]
-    out = boot(board, image.flipping(image.prefix, len(image.prefix) - 1), CAPITAL)
-    print(out)
-    assert "damaged blocks refused: 1" in out
-    image.check(out, CAPITAL)
+    # The file ends with the last checkpoint's state, and then 16 bytes of widths for each tile.
+    for from_end, report in ((10_000, "damaged blocks refused: 1"), (1, "KV widths are damaged")):
+        out = boot(board, image.flipping(image.prefix, len(image.prefix) - from_end), CAPITAL)
+        print(out)
+        assert report in out
+        image.check(out, CAPITAL)
     model = real.read_bytes()
     assert "refusing to start" in boot(board, image.flipping(model, len(model) // 2), status=1)

@@ -175,6 +175,22 @@ TEST_CASE("no flipped bit in a banded file, block or recent window changes an ou
   CHECK(unnoticed == 0);
 }
 
+TEST_CASE("a file whose bands are damaged or cut off is called damaged, not of other widths") {
+  BandedScene scene;
+  scene.options.context = 80;
+  std::vector<std::byte> file = prefix_of(*scene.model, scene.options, scene.after({}, 40));
+  const HostedSession hosted(*scene.model, scene.options);
+  const std::span<std::byte> bands = std::span(file).last(2 * sizeof(core::TileBands));
+  for (uint64_t bit = 0; bit < 8 * bands.size(); ++bit) {
+    flip_bit(bands, bit);
+    CHECK(hosted.pool.attach(file).status == THIMBLE_DAMAGED);
+    flip_bit(bands, bit);
+  }
+  CHECK(hosted.pool.attach(std::span(file).first(file.size() - 1)).status == THIMBLE_DAMAGED);
+  CHECK(hosted.stats().refused_blocks[THIMBLE_REFUSAL_OTHER_KV_FORMAT] == 0);
+  check(hosted.pool.attach(file));
+}
+
 TEST_CASE("a file with other bands is refused, in full and in window layers") {
   const auto model = seeded_model(with_bands(spec_with(core::LayerKind::kWindow)));
   for (const char* plain_layers : {"1=tq4", "0=tq4,2=tq4"}) {

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Times the same requests on two builds of the command, to show what a change costs.
 
 The builds take turns, in alternating order, so that they share the machine's noise. The result is

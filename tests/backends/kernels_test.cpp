@@ -101,17 +101,15 @@ struct AttentionCase {
     return out;
   }
 
-  // The first query's normalised output, in double and from decoded rows. With `magnitudes`,
-  // nothing cancels, which gives the size that errors are measured against.
-  [[nodiscard]] std::vector<double> plain_attention(bool magnitudes) const {
+  // The first query's normalised weight of each position, in double and from decoded rows.
+  [[nodiscard]] std::vector<double> plain_weights() const {
     const Query& query = queries[0];
     const bool dense = segment.format.widths.key == kF16Bits;
-    std::vector<double> out(size);
+    std::vector<double> weights(tiles.size() * kTileTokens);
     Floats row(size);
     double total = 0;
     for (size_t t = segment.hidden(query); t < segment.visible(query); ++t) {
-      const std::byte* tile = segment.tiles[t / kTileTokens];
-      read_row(segment.format, Side::kKey, t % kTileTokens, tile, row);
+      read_row(segment.format, Side::kKey, t % kTileTokens, segment.tiles[t / kTileTokens], row);
       float score = 0;
       for (size_t i = 0; i < size; ++i) {
         score +=
@@ -120,13 +118,46 @@ struct AttentionCase {
           score += query.centre[i] * phases[t / kTileTokens * size + i];
       }
       if (!dense && segment.first_position + t < segment.opening) score += query.first_offset;
-      const double weight = std::exp2(static_cast<double>(score));
-      read_row(segment.format, Side::kValue, t % kTileTokens, tile, row);
-      for (size_t i = 0; i < size; ++i)
-        out[i] += weight * static_cast<double>(magnitudes ? std::fabs(row[i]) : row[i]);
-      total += weight;
+      weights[t] = std::exp2(static_cast<double>(score));
+      total += weights[t];
     }
-    for (double& value : out) value /= total;
+    for (double& weight : weights) weight /= total;
+    return weights;
+  }
+
+  // How far a kernel may be from each of those weights. With quantized values it rounds a weight
+  // times its row's scale, to 1/127 of the largest in the tile.
+  [[nodiscard]] std::vector<double> slack_of(const std::vector<double>& weights) const {
+    const bool is_rounded = segment.format.widths.value != kF16Bits;
+    const double float_error = is_rounded ? 1e-4 : 1e-5;
+    const auto scale_of = [&](size_t t) {
+      return static_cast<double>(read_scale(segment.format, Side::kValue, t % kTileTokens,
+                                            segment.tiles[t / kTileTokens]));
+    };
+    std::vector<double> slack(weights.size());
+    for (size_t t = segment.hidden(queries[0]); t < segment.visible(queries[0]); ++t) {
+      slack[t] = weights[t] * float_error;
+      if (!is_rounded) continue;
+      const size_t first = t - t % kTileTokens;
+      double largest = 0;
+      for (size_t other = first; other < first + kTileTokens; ++other) {
+        largest = std::max(largest, weights[other] * scale_of(other));
+      }
+      slack[t] += std::min(weights[t], largest / 127 / 2 / scale_of(t));
+    }
+    return slack;
+  }
+
+  // The weighted sum of the decoded values. With `magnitudes`, nothing cancels.
+  [[nodiscard]] std::vector<double> sum_values(const std::vector<double>& weights,
+                                               bool magnitudes) const {
+    std::vector<double> out(size);
+    Floats row(size);
+    for (size_t t = 0; t < weights.size(); ++t) {
+      read_row(segment.format, Side::kValue, t % kTileTokens, segment.tiles[t / kTileTokens], row);
+      for (size_t i = 0; i < size; ++i)
+        out[i] += weights[t] * static_cast<double>(magnitudes ? std::fabs(row[i]) : row[i]);
+    }
     return out;
   }
 
@@ -446,17 +477,14 @@ TEST_CASE(
 
     const Floats out = test.attend(scalar::kBackend);
     const auto sum = static_cast<double>(out[test.size * test.queries.size() + 1]);
-    const std::vector<double> plain = test.plain_attention(false);
-    const std::vector<double> size = test.plain_attention(true);
-    double error = 0;
-    double energy = 0;
+    const std::vector<double> weights = test.plain_weights();
+    const std::vector<double> plain = test.sum_values(weights, false);
+    const std::vector<double> slack = test.sum_values(test.slack_of(weights), true);
+    size_t within = 0;
     for (size_t i = 0; i < plain.size(); ++i) {
-      error += std::pow(static_cast<double>(out[i]) / sum - plain[i], 2);
-      energy += size[i] * size[i];
+      within += std::fabs(static_cast<double>(out[i]) / sum - plain[i]) <= slack[i] ? 1U : 0U;
     }
-    // Weights are rounded to 1/127 of a tile's largest, so up to 31 of them can each be off by
-    // 0.4%.
-    CHECK(error <= energy * (format.widths.value == kF16Bits ? 1e-10 : 1e-3));
+    CHECK(within == plain.size());
   }
 }
 
